@@ -1,0 +1,33 @@
+/* The rules of this process, and what they decide for a connection. */
+#ifndef SDP_CONF_CONF_H
+#define SDP_CONF_CONF_H
+
+#include <sys/socket.h>
+
+#include "conf/settings.h"
+
+enum use { USE_TCP, USE_BOTH, USE_SDP };
+enum role { ROLE_CLIENT, ROLE_SERVER };
+
+struct question {
+    enum role role;
+    const struct sockaddr *server; /* the server end, in both roles */
+    const struct sockaddr *peer;   /* the other end; NULL while unknown, which matches no rule that has `peer` */
+};
+
+struct decision {
+    enum use use;
+    uint32_t move_after;
+    struct preference transports;
+    unsigned line; /* of the rule that matched; 0 if none did, or if it came from no file */
+};
+
+/* Copies the program's name and our variables before the program can overwrite them. No I/O, no allocation. */
+void conf_capture(char **argv, char **environment);
+
+/* The first of these calls reads the rules. A broken file is logged, and then everything is USE_TCP. */
+const struct settings *conf_settings(void);
+struct decision conf_decide(const struct question *question);
+bool conf_is_broken(void);
+
+#endif
