@@ -1,0 +1,20 @@
+/* The control lock covers all that is not a data call: creating and ending connections, channels and descriptors.
+ * It is recursive, and enters the guard. Order: control, an epoll set, a connection's incoming direction, its outgoing
+ * direction, a path's own locks, a connection's watchers. */
+#ifndef SDP_BASE_CONTROL_H
+#define SDP_BASE_CONTROL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+void control_lock(void);
+void control_unlock(void);
+
+/* Sleeps without the lock until control_announce or the deadline. False once the deadline has passed. */
+bool control_wait(uint64_t deadline);
+void control_announce(void);
+
+/* In the child of a fork that was made under the lock. */
+void control_forked(void);
+
+#endif

@@ -1,0 +1,56 @@
+#include "sdp_core/base/guard.h"
+
+#include <ucontext.h>
+
+_Thread_local struct guard guard;
+
+struct kernel_sigaction {
+    void *handler;
+    unsigned long flags;
+    void *restorer;
+    uint64_t mask;
+};
+
+bool guard_defer(int number, siginfo_t *info, void *context)
+{
+    if (!guard.depth)
+        return false;
+    uint64_t bit = UINT64_C(1) << (number - 1);
+    sigset_t *mask_after_return = &((ucontext_t *)context)->uc_sigmask;
+    if (!sigismember(mask_after_return, number)) {
+        sigaddset(mask_after_return, number);
+        __atomic_fetch_or(&guard.blocked, bit, __ATOMIC_RELAXED);
+    }
+    SYS(rt_sigprocmask, SIG_BLOCK, &bit, NULL, sizeof bit); /* SA_NODEFER left it open */
+    SYS(rt_tgsigqueueinfo, SYS(getpid), SYS(gettid), number, info);
+    __atomic_fetch_or(&guard.deferred, bit, __ATOMIC_RELAXED);
+    guard.sleep_for.tv_sec = 0;
+    guard.sleep_for.tv_nsec = 0;
+    return true;
+}
+
+void guard_deliver(void)
+{
+    uint64_t blocked = __atomic_exchange_n(&guard.blocked, 0, __ATOMIC_RELAXED);
+    guard.deferred = 0;
+    SYS(rt_sigprocmask, SIG_UNBLOCK, &blocked, NULL, sizeof blocked);
+}
+
+bool guard_restarts(void)
+{
+    for (uint64_t left = guard.deferred; left; left &= left - 1) {
+        struct kernel_sigaction action = {0};
+        SYS(rt_sigaction, __builtin_ctzll(left) + 1, NULL, &action, sizeof action.mask);
+        if (!(action.flags & SA_RESTART))
+            return false;
+    }
+    return true;
+}
+
+bool guard_in_handler(void)
+{
+    /* A handler that left by longjmp never cleared its mark, but then the stack has unwound past it. */
+    if ((uintptr_t)guard.handler_frame < (uintptr_t)__builtin_frame_address(0))
+        guard.handler_frame = NULL;
+    return guard.handler_frame;
+}

@@ -1,0 +1,50 @@
+/* No signal handler of the program runs while its thread is inside the library: the signal is put back and arrives
+ * when the thread leaves. So a handler may call anything, or longjmp, and finds no lock held. */
+#ifndef SDP_BASE_GUARD_H
+#define SDP_BASE_GUARD_H
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+#include "sdp_core/base/sys.h"
+
+struct guard {
+    unsigned depth;
+    volatile uint64_t deferred; /* bit N-1: signal N waits for guard_leave */
+    uint64_t blocked;           /* those of them that we blocked */
+    /* The timeout of the coming sleep. A deferred signal zeroes it, so one that comes just before is not slept on. */
+    volatile struct timespec sleep_for;
+    const void *handler_frame; /* while one of the program's handlers runs */
+};
+
+extern _Thread_local struct guard guard;
+
+void guard_deliver(void);
+
+static inline void guard_enter(void)
+{
+    guard.depth++;
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+static inline void guard_leave(void)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    unsigned depth = --guard.depth;
+    atomic_signal_fence(memory_order_seq_cst);
+    if (UNLIKELY(guard.deferred) && !depth)
+        guard_deliver();
+}
+
+/* From a signal handler. False if the thread is outside the library, and the program's handler may run. */
+bool guard_defer(int number, siginfo_t *info, void *context);
+
+/* Whether every deferred signal's handler asked for SA_RESTART. */
+bool guard_restarts(void);
+
+bool guard_in_handler(void);
+
+#endif

@@ -1,0 +1,39 @@
+/* The library's own descriptors. They lie above the program's numbers, are close-on-exec, and cannot be closed by the
+ * program. All but own_fd_is need the control lock. */
+#ifndef SDP_BASE_OWN_FD_H
+#define SDP_BASE_OWN_FD_H
+
+#include <stdbool.h>
+
+/* Moves `fd` up and stores the new number in *home, which must stay valid: it is rewritten if the program claims the
+ * number with dup2. `fd` may be a negative errno. On failure `fd` is closed and *home is -1. */
+bool own_fd_adopt(int *home, long fd);
+
+/* The same with a copy; `fd` stays open. */
+bool own_fd_copy(int *home, int fd);
+
+/* Closes *home, if it is open, and sets it to -1. */
+void own_fd_close(int *home);
+
+/* Gives up the claim, so that another library can close the descriptor. */
+void own_fd_disown(int fd);
+
+/* A forked child closes all of them but those marked here. */
+void own_fd_bequeath(int fd);
+void own_fd_forked(void);
+
+bool own_fd_is(int fd);
+
+/* The lowest of them from `fd` on, or -1. */
+int own_fd_next(unsigned fd);
+
+/* Frees the number for the program, and returns the descriptor's new one, or -1. */
+int own_fd_evict(int fd);
+
+/* Whether the program, having been given `fd`, is close to needing our numbers. */
+bool own_fd_crowded_by(int fd);
+
+/* One pointer for each descriptor, for the service thread; NULL if `fd` is not ours. It follows an eviction. */
+void **own_fd_tag(int fd);
+
+#endif

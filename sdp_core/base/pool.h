@@ -1,0 +1,22 @@
+/* Objects of one type, without malloc, so usable in a signal handler. Memory is never unmapped or given to another
+ * type, so a stale pointer may still be read. Under the control lock. */
+#ifndef SDP_BASE_POOL_H
+#define SDP_BASE_POOL_H
+
+#include <stddef.h>
+
+struct pool {
+    size_t size; /* of an object */
+    struct pool_slot *free;
+    char *fresh, *fresh_end;
+};
+
+/* Zeroed the first time; afterwards as it was given back. NULL when memory is out. */
+void *pool_take(struct pool *pool);
+void pool_give(struct pool *pool, void *object);
+
+/* Zeroed private pages, or NULL. */
+void *pages_take(size_t size);
+void pages_give(void *pages, size_t size);
+
+#endif

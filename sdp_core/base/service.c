@@ -1,0 +1,269 @@
+#include "sdp_core/base/service.h"
+
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include "sdp_core/base/clock.h"
+#include "sdp_core/base/control.h"
+#include "sdp_core/base/guard.h"
+#include "sdp_core/base/own_fd.h"
+
+enum { BATCH = 64 };
+
+static void bell_rang(struct watch *watch, uint32_t events);
+
+static enum { STOPPED, RUNNING, STOPPING } state;
+static int poller = -1;
+static struct watch bell = {.fd = -1, .ready = bell_rang};
+static pthread_t thread;
+static long thread_id;
+static _Thread_local bool on_service_thread;
+static LIST_HEAD(, timer) timers;
+static uint64_t next_due = NEVER;
+static struct errand *_Atomic errands;
+
+/* Held while callbacks run. A fork takes it before the allocator's locks, which a callback may need. */
+static pthread_mutex_t working = PTHREAD_MUTEX_INITIALIZER;
+
+static void ring_bell(void)
+{
+    SYS(write, bell.fd, &(uint64_t){1}, sizeof(uint64_t));
+}
+
+static void bell_rang(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    SYS(read, watch->fd, &(uint64_t){0}, sizeof(uint64_t));
+}
+
+/* An event names its watch by descriptor, as the watch may be gone by the time the event is handled. */
+static long register_watch(int operation, int fd, uint32_t events)
+{
+    return SYS(epoll_ctl, poller, operation, fd, (&(struct epoll_event){events, {.u64 = (uint64_t)fd << 1 | 1}}));
+}
+
+bool watch_set(struct watch *watch, uint32_t events)
+{
+    if (events == watch->events)
+        return true;
+    int operation = EPOLL_CTL_MOD;
+    if (!events || !watch->events)
+        operation = events ? EPOLL_CTL_ADD : EPOLL_CTL_DEL;
+    if (register_watch(operation, watch->fd, events) < 0 && events)
+        return false;
+    watch->events = events;
+    *own_fd_tag(watch->fd) = events ? watch : NULL;
+    return true;
+}
+
+void watch_close(struct watch *watch)
+{
+    if (watch->fd < 0)
+        return;
+    watch_set(watch, 0);
+    own_fd_close(&watch->fd);
+}
+
+bool service_evict(int fd)
+{
+    struct watch *watch = *own_fd_tag(fd);
+    int moved = own_fd_evict(fd);
+    if (moved >= 0 && watch) {
+        register_watch(EPOLL_CTL_DEL, fd, 0);
+        register_watch(EPOLL_CTL_ADD, moved, watch->events);
+    }
+    return moved >= 0;
+}
+
+void timer_set(struct timer *timer, uint64_t at)
+{
+    if (timer->at)
+        LIST_REMOVE(timer, link);
+    timer->at = 0;
+    if (at == NEVER)
+        return;
+    /* Rounding makes distant timers fall due together, so that few walks of the list serve thousands. */
+    uint64_t grain = UINT64_C(1) << (63 - __builtin_clzll(clock_left(at, clock_now()) / 8 + 1));
+    timer->at = (at + grain) & ~(grain - 1);
+    LIST_INSERT_HEAD(&timers, timer, link);
+    if (timer->at < next_due) {
+        next_due = timer->at;
+        if (!on_service_thread)
+            ring_bell();
+    }
+}
+
+static void run_timers(uint64_t now)
+{
+    LIST_HEAD(, timer) due = {0};
+    next_due = NEVER;
+    list_for_each (timer, LIST_FIRST(&timers), link.le_next) {
+        if (timer->at > now) {
+            next_due = least(next_due, timer->at);
+        } else {
+            LIST_REMOVE(timer, link);
+            LIST_INSERT_HEAD(&due, timer, link);
+        }
+    }
+    while (!LIST_EMPTY(&due)) {
+        struct timer *timer = LIST_FIRST(&due);
+        timer_set(timer, NEVER);
+        timer->due(timer);
+    }
+}
+
+void errand_request(struct errand *errand)
+{
+    if (atomic_exchange(&errand->queued, true))
+        return;
+    struct errand *first = errands;
+    do
+        errand->next = first;
+    while (!atomic_compare_exchange_weak(&errands, &first, errand));
+    if (!first && !on_service_thread)
+        ring_bell();
+}
+
+void errand_follow(struct errand *errand, int operation, int fd, uint32_t events)
+{
+    SYS(epoll_ctl, poller, operation, fd, (&(struct epoll_event){events | EPOLLET, {.ptr = errand}}));
+}
+
+static void take_errands(bool run)
+{
+    list_for_each (errand, atomic_exchange(&errands, NULL), next) {
+        errand->queued = false;
+        if (run)
+            errand->run(errand);
+    }
+}
+
+static void dispatch(const struct epoll_event *event)
+{
+    if (!(event->data.u64 & 1)) {
+        errand_request(event->data.ptr);
+        return;
+    }
+    void **tag = own_fd_tag((int)(event->data.u64 >> 1));
+    struct watch *watch = tag ? *tag : NULL;
+    if (watch)
+        watch->ready(watch, event->events);
+}
+
+static void *serve(void *unused)
+{
+    (void)unused;
+    struct epoll_event events[BATCH] = {0};
+    on_service_thread = true;
+    thread_id = SYS(gettid);
+    SYS(prctl, PR_SET_NAME, "libsdp");
+    for (long count = 0;;) {
+        pthread_mutex_lock(&working);
+        control_lock();
+        for (long i = 0; i < count; i++)
+            dispatch(&events[i]);
+        take_errands(true);
+        uint64_t now = clock_now();
+        if (now >= next_due)
+            run_timers(now);
+        int timeout = errands ? 0 : clock_milliseconds(clock_left(next_due, now));
+        bool finished = state == STOPPING && !errands;
+        int fd = poller;
+        control_unlock();
+        pthread_mutex_unlock(&working);
+        if (finished)
+            return NULL;
+        count = SYS(epoll_pwait, fd, events, BATCH, timeout);
+    }
+}
+
+static void pause_for_fork(void)
+{
+    guard_enter();
+    pthread_mutex_lock(&working);
+}
+
+static void resume_after_fork(void)
+{
+    pthread_mutex_unlock(&working);
+    guard_leave();
+}
+
+static bool create_thread(void)
+{
+    static bool prepared;
+    int saved = errno;
+    if (!prepared)
+        prepared = !pthread_atfork(pause_for_fork, resume_after_fork, resume_after_fork);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool created = prepared && !pthread_create(&thread, NULL, serve, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = saved;
+    return created;
+}
+
+static void close_descriptors(void)
+{
+    watch_close(&bell);
+    own_fd_close(&poller);
+}
+
+bool service_start(void)
+{
+    if (state != STOPPED || guard_in_handler())
+        return state == RUNNING;
+    /* Descriptors first: with a second thread, growing the kernel's table takes an RCU grace period. */
+    if (own_fd_adopt(&poller, SYS(epoll_create1, EPOLL_CLOEXEC)) &&
+        own_fd_adopt(&bell.fd, SYS(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)) && watch_set(&bell, EPOLLIN) &&
+        create_thread())
+        state = RUNNING;
+    else
+        close_descriptors();
+    return state == RUNNING;
+}
+
+bool service_running(void)
+{
+    return state == RUNNING;
+}
+
+bool service_is_this_thread(void)
+{
+    return on_service_thread;
+}
+
+void service_stop(void)
+{
+    if (state != RUNNING)
+        return;
+    state = STOPPING;
+    ring_bell();
+    guard_enter();
+    control_unlock();
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    pthread_join(thread, NULL);
+    pthread_setcancelstate(cancellation, NULL);
+    /* The join returns a moment before the kernel forgets the thread, and unshare would still count it. */
+    for (uint64_t deadline = clock_now() + SECOND; !SYS(tgkill, SYS(getpid), thread_id, 0) && clock_now() < deadline;)
+        SYS(sched_yield);
+    control_lock();
+    guard_leave();
+    close_descriptors();
+    state = STOPPED;
+}
+
+void service_forked(void)
+{
+    state = STOPPED;
+    poller = bell.fd = -1;
+    bell.events = 0;
+    while (!LIST_EMPTY(&timers))
+        timer_set(LIST_FIRST(&timers), NEVER);
+    next_due = NEVER;
+    take_errands(false);
+}

@@ -1,0 +1,50 @@
+/* The service thread: an event loop that answers peers while the program is busy elsewhere. Callbacks run on it under
+ * the control lock, never during a fork, and may be spurious. Only they may call malloc or dlopen. */
+#ifndef SDP_BASE_SERVICE_H
+#define SDP_BASE_SERVICE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "sdp_core/base/list.h"
+
+/* A descriptor from own_fd.h, kept in `fd`. Level-triggered unless `events` says otherwise. */
+struct watch {
+    int fd;
+    uint32_t events; /* as registered; 0 at first */
+    void (*ready)(struct watch *watch, uint32_t events);
+};
+
+struct timer {
+    void (*due)(struct timer *timer);
+    uint64_t at; /* 0 while not set */
+    LIST_ENTRY(timer) link;
+};
+
+/* Work that any thread can ask for, under any lock. It must outlive its last request: keep it static or in a pool. */
+struct errand {
+    void (*run)(struct errand *errand);
+    atomic_bool queued;
+    struct errand *next;
+};
+
+/* Under the control lock. */
+bool service_start(void);
+bool service_running(void);
+bool service_is_this_thread(void);
+bool watch_set(struct watch *watch, uint32_t events); /* 0: stop watching */
+void watch_close(struct watch *watch);                /* stops watching, and closes the descriptor if it is open */
+void timer_set(struct timer *timer, uint64_t at);     /* may fire an eighth late; NEVER cancels */
+bool service_evict(int fd);                           /* own_fd_evict, keeping any watch */
+
+/* From any thread while the service runs. */
+void errand_request(struct errand *errand);
+/* Runs the errand on edges of a descriptor that is not ours. `operation` is epoll_ctl's. */
+void errand_follow(struct errand *errand, int operation, int fd, uint32_t events);
+
+/* Under the control lock, which it drops meanwhile. Returns when the kernel no longer counts the thread. */
+void service_stop(void);
+void service_forked(void);
+
+#endif

@@ -1,0 +1,147 @@
+/* What the stream needs from a fast path. A channel is one attempt to move one connection onto a path. */
+#ifndef SDP_PATH_H
+#define SDP_PATH_H
+
+#include <poll.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "conf/conf.h"
+#include "sdp_core/address.h"
+#include "sdp_core/base/sys.h"
+#include "sdp_core/machine.h"
+
+/* In *channel->signals: `hear` has something new. The other bits are the path's own. */
+enum { SIGNAL_NEWS = 1 };
+
+/* The byte at stream offset N lies at bytes[N & (size - 1)]. */
+struct ring {
+    char *bytes;
+    size_t size;
+};
+
+/* The head of each path's own structure. The path fills in everything above `connection` before channel_opened. */
+struct channel {
+    const struct path *path;
+    _Atomic uint32_t *signals;
+    /* Readable when the peer rang, for sleepers to watch; NULL if the service thread wakes them with channel_wake. */
+    const int *doorbell;
+    const char *device; /* for reports; may be NULL */
+    uint8_t secret[SECRET_SIZE];
+    struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
+
+    struct connection *connection;
+    size_t window; /* out.end - out.acked stays within it; at most out_ring.size */
+
+    _Alignas(64) struct outgoing out; /* under the outgoing lock */
+    uint64_t lent_bytes;              /* sent without a copy */
+    _Alignas(64) struct incoming in;  /* under the incoming lock */
+};
+
+struct meeting {
+    struct connection *connection;
+    const int *socket; /* the TCP socket; its number may change between callbacks */
+    enum role role;
+    enum trust trust;
+    union address local, peer;
+};
+
+struct path {
+    const char *name;
+    enum transport transport;
+    bool crosses_hosts; /* so the idle TCP connection needs a keepalive */
+
+    /* Under the control lock. */
+
+    /* On the service thread: begins to look for the peer, and keeps at it, across refusals, until `close` comes a few
+     * seconds later. Both ends call it, at different moments. A later callback ends with channel_opened or
+     * channel_failed. `meeting` lasts as long as the channel. NULL and a reason if it cannot begin: REASON_NO_PATH
+     * passes the turn to the next path. */
+    struct channel *(*meet)(const struct meeting *meeting, enum reason *why_not);
+    /* In any state, on any thread, maybe in a signal handler. The peer comes to hear `broken`, after all that was
+     * said. No channel_* call for it may follow. */
+    void (*close)(struct channel *);
+    /* Optional. No channel is left and the service thread is about to end: cancel timers and close watches. */
+    void (*retire)(void);
+    /* Optional. In a forked child, whose copies of our descriptors are closed: forget all, and destroy nothing. */
+    void (*forked)(void);
+
+    /* Under both direction locks, on any thread. */
+
+    void (*say)(struct channel *, enum word, uint64_t offset); /* in order with the data; does nothing once fenced */
+    void (*hear)(struct channel *, struct news *);             /* clears SIGNAL_NEWS first */
+    void (*fence)(struct channel *);                           /* returns when nothing more can arrive */
+    void (*resent)(struct channel *);                          /* optional: the resend is in the kernel */
+
+    /* Under the outgoing lock. */
+
+    /* The ring's bytes from `from` to out.end are new. */
+    void (*publish)(struct channel *, uint64_t from);
+    /* Brings out.acked up to date, checked: it never falls, and never passes out.end. */
+    void (*collect_credit)(struct channel *);
+    /* Optional zero-copy, for zcopy_threshold bytes or more. Returns how many it accepted, having advanced out.end;
+     * those past out.acked are in the ring by then. Takes a bounded time. With 0 the stream copies a piece. */
+    size_t (*lend)(struct channel *, const void *bytes, size_t count);
+    /* Optional. The ring is empty and has long been idle: its memory may go. */
+    void (*trim)(struct channel *);
+    /* Wake the waiters once out.acked can reach `acked`. The caller checks again afterwards. */
+    void (*arm_writer)(struct channel *, uint64_t acked);
+
+    /* Under the incoming lock, once in.consumed has reached in.start. They go on working after a fence. */
+
+    /* How many bytes could be taken now. */
+    size_t (*readable)(struct channel *);
+    /* Copies out all that has arrived, up to `count`, advances in.consumed, and in time tells the writer: at the latest
+     * when a quarter of the ring is untold. `bytes` NULL discards. It is called once with `count` 0 on reaching
+     * in.start, which the writer must be told at once. */
+    size_t (*take)(struct channel *, void *bytes, size_t count);
+    /* The same without consuming, beginning `skip` bytes in. */
+    size_t (*peek)(struct channel *, void *bytes, size_t count, size_t skip);
+    /* Wake the waiters when more arrives, even if some is unread. The caller checks again afterwards. */
+    void (*arm_reader)(struct channel *);
+    /* With a doorbell: empties it. Needs no start. */
+    void (*answer)(struct channel *);
+};
+
+/* From a service callback, holding none of the path's locks. Either may call `close` before it returns. */
+void channel_opened(struct channel *channel);
+void channel_failed(struct channel *channel, enum reason reason);
+
+/* From any thread, under the path's own locks too. */
+void channel_has_news(struct channel *channel); /* sets SIGNAL_NEWS, and has the service thread step the machine */
+void channel_wake(struct channel *channel);     /* bytes or credit came for an armed waiter */
+
+/* Under the control lock: asks for a return, so that another connection can have the resources. */
+void channel_give_way(struct channel *channel);
+
+/* NULL for a kernel family. */
+const struct path *path_of(enum transport transport);
+
+static inline size_t ring_index(const struct ring *ring, uint64_t offset)
+{
+    return offset & (ring->size - 1);
+}
+
+/* How many of `count` bytes at `offset` lie before the ring wraps. */
+static inline size_t ring_run(const struct ring *ring, uint64_t offset, size_t count)
+{
+    return least(count, ring->size - ring_index(ring, offset));
+}
+
+static inline void ring_write(const struct ring *ring, uint64_t offset, const void *bytes, size_t count)
+{
+    size_t run = ring_run(ring, offset, count);
+    memcpy(ring->bytes + ring_index(ring, offset), bytes, run);
+    if (UNLIKELY(run < count))
+        memcpy(ring->bytes, (const char *)bytes + run, count - run);
+}
+
+static inline void ring_read(const struct ring *ring, uint64_t offset, void *bytes, size_t count)
+{
+    size_t run = ring_run(ring, offset, count);
+    memcpy(bytes, ring->bytes + ring_index(ring, offset), run);
+    if (UNLIKELY(run < count))
+        memcpy((char *)bytes + run, ring->bytes, count - run);
+}
+
+#endif

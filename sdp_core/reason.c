@@ -1,0 +1,39 @@
+#include "sdp_core/reason.h"
+
+#include <errno.h>
+
+#define REASON_ROW(name, code, passing, text) {code, text, passing},
+static const struct {
+    const char *code, *text;
+    bool may_pass;
+} rows[] = {REASONS(REASON_ROW)};
+
+const char *reason_code(enum reason reason)
+{
+    return rows[reason].code;
+}
+
+const char *reason_text(enum reason reason)
+{
+    return rows[reason].text;
+}
+
+bool reason_may_pass(enum reason reason)
+{
+    return rows[reason].may_pass;
+}
+
+enum reason reason_of_error(long error)
+{
+    switch (-error) {
+    case EPERM:
+    case EACCES:
+    case ENOSYS:
+    case ENOENT:
+    case EAFNOSUPPORT:
+    case EPROTONOSUPPORT:
+        return REASON_FORBIDDEN;
+    default:
+        return REASON_RESOURCES;
+    }
+}
