@@ -14,6 +14,9 @@ enum log_level {
     LOG_AT_ERROR = 9,
 };
 
+/* Until the rules have been read, errors go to stderr. `destination` must live on. */
+void log_configure(unsigned level, const char *destination);
+
 bool log_wanted(enum log_level level);
 
 /* One line in one write. Keeps errno; takes no lock, allocates nothing and is no cancellation point. */

@@ -8,11 +8,24 @@
 enum transport { TRANSPORT_SHM, TRANSPORT_VERBS, TRANSPORT_KERNEL_SDP, TRANSPORT_SMC, TRANSPORT_COUNT };
 enum manager { MANAGER_CMA, MANAGER_SCM, MANAGER_UCM, MANAGER_COUNT };
 enum trust { TRUST_KEY, TRUST_HOSTS };
+enum scope { SCOPE_ALL, SCOPE_LAUNCH, SCOPE_MPI };
+
+/* A number that was left to the library. */
+#define SETTING_AUTO UINT32_MAX
 
 /* Values of one enum, in order of preference. */
 struct preference {
     uint8_t count;
     uint8_t items[4];
+};
+
+/* One entry of the `devices` list. Any member may be SETTING_AUTO. */
+struct device_tuning {
+    uint32_t vendor;
+    uint32_t part;
+    uint32_t mtu; /* bytes */
+    uint32_t inline_size;
+    uint32_t queue_depth;
 };
 
 struct settings {
@@ -26,6 +39,19 @@ struct settings {
     enum trust trust;
     const char *key_file; /* NULL: look in the default places */
     bool deny_io_uring;
+    enum scope scope;
+    uint32_t log_level;
+    const char *log_destination;
+    const struct device_tuning *devices;
+    unsigned device_count;
 };
+
+/* The first entry of `devices` that fits an adapter; every member is SETTING_AUTO if none does. */
+struct device_tuning settings_tuning(const struct settings *settings, uint32_t vendor, uint32_t part);
+
+/* Indexed by the enums above, and ended by NULL. */
+extern const char *const transport_names[];
+extern const char *const manager_names[];
+extern const char *const trust_names[];
 
 #endif

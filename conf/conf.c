@@ -1,0 +1,106 @@
+#include "conf/conf.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/utsname.h>
+
+#include "conf/environment.h"
+#include "conf/log.h"
+#include "conf/matcher.h"
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static _Atomic bool loaded;
+static _Thread_local bool loading;
+
+/* Written once, before `loaded`. */
+static struct ruleset ruleset;
+static struct matcher matcher;
+static struct decision for_sdp_family = {.use = USE_SDP};
+static struct utsname machine;
+static bool broken;
+
+static void load(void)
+{
+    static struct report report;
+
+    uname(&machine);
+    ruleset_load(&ruleset, &report);
+    if (!matcher_init(&matcher, &ruleset, environment_program(), machine.nodename))
+        report_error(&report, "out of memory");
+    broken = report.errors;
+    ruleset_old_defaults(&ruleset, &for_sdp_family.trust, &for_sdp_family.transports);
+    log_configure(ruleset.settings.log_level, ruleset.settings.log_destination);
+    if (*report.first_warning)
+        log_line(LOG_AT_WARNING, "%s", report.first_warning);
+    if (broken) {
+        for_sdp_family.trust = ruleset.settings.trust; /* the broken file may have asked for a key */
+        log_line(LOG_AT_ERROR, "%s; every connection stays on TCP", report.first_error);
+    }
+    loaded = true;
+}
+
+/* Returns false to a call that comes back here from the loading itself. */
+static bool ensure_loaded(void)
+{
+    if (loaded || loading)
+        return loaded;
+
+    int saved_errno = errno, cancel_state;
+    sigset_t all, before;
+    /* A handler that connects, or jumps out, would leave `once` taken for ever. */
+    sigfillset(&all);
+    sigdelset(&all, SIGSYS);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    loading = true;
+    pthread_once(&once, load);
+    loading = false;
+    pthread_setcancelstate(cancel_state, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = saved_errno;
+    return true;
+}
+
+const struct settings *conf_settings(void)
+{
+    ensure_loaded();
+    return &ruleset.settings;
+}
+
+bool conf_is_broken(void)
+{
+    return ensure_loaded() && broken;
+}
+
+static void log_rules_tried(const struct rule *match)
+{
+    for (unsigned i = 0; i < ruleset.rule_count && &ruleset.rules[i] != match; i++)
+        log_line(LOG_AT_RULE_TRIED, "%s:%u: does not match", ruleset.origin, ruleset.rules[i].line);
+}
+
+struct decision conf_decide(const struct question *question)
+{
+    struct connection connection;
+
+    if (!ensure_loaded())
+        return (struct decision){.use = USE_TCP};
+
+    const struct rule *rule = connection_from(question, &connection) ? matcher_find(&matcher, &connection) : NULL;
+    struct decision decision = matcher_decide(&matcher, rule);
+    if (log_wanted(LOG_AT_RULE_TRIED))
+        log_rules_tried(rule);
+    if (rule)
+        log_line(LOG_AT_RULE_MATCHED, "%s:%u: matches the %s of port %u: use %s", ruleset.origin, rule->line,
+                 role_names[connection.role], connection.port, use_names[decision.use]);
+    else
+        log_line(LOG_AT_RULE_MATCHED, "no rule matches the %s of port %u: use tcp", role_names[connection.role],
+                 connection.port);
+    return decision;
+}
+
+struct decision conf_decide_for_sdp_family(void)
+{
+    ensure_loaded();
+    return for_sdp_family;
+}

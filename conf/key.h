@@ -1,0 +1,35 @@
+/* The keys that hosts share. A key file has one key a line, in hexadecimal: the current one, then maybe a second. */
+#ifndef SDP_CONF_KEY_H
+#define SDP_CONF_KEY_H
+
+#include <limits.h>
+#include <stdint.h>
+
+#include "conf/report.h"
+
+#define SYSTEM_KEY_FILE "/etc/libsdp.key"
+
+enum { KEY_SIZE = 32, KEYS_MAX = 2 };
+
+enum key_status {
+    KEY_LOADED,
+    KEY_MISSING,
+    KEY_UNSAFE,  /* others can write it, or can read a personal one */
+    KEY_INVALID, /* unreadable, or no key file */
+};
+
+struct keys {
+    unsigned count;
+    uint8_t key[KEYS_MAX][KEY_SIZE]; /* prove with key[0]; accept a proof by any */
+    char path[PATH_MAX];
+    char remedy[REPORT_SIZE]; /* unless loaded: the file, what is wrong, and what to do */
+};
+
+/* `key_file` is the setting; NULL looks in the default places. Reads the file at each call, logs nothing,
+ * keeps errno, and allocates for a moment. */
+enum key_status keys_load(const char *key_file, struct keys *keys);
+
+/* ~/.config/libsdp/key; false without $HOME. */
+bool key_personal_path(char path[PATH_MAX]);
+
+#endif

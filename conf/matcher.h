@@ -1,0 +1,23 @@
+/* Finds the first rule that fits a connection, without looking at most of the others. */
+#ifndef SDP_CONF_MATCHER_H
+#define SDP_CONF_MATCHER_H
+
+#include "conf/ruleset.h"
+
+struct matcher {
+    const struct ruleset *ruleset;
+    struct sieve *sieves; /* one for every 64 rules */
+    bool is_launcher;     /* the program is MPI's launcher or its daemon */
+};
+
+/* Returns false if memory ran out; the matcher then matches nothing. */
+bool matcher_init(struct matcher *matcher, const struct ruleset *ruleset, const char *program, const char *host);
+void matcher_free(struct matcher *matcher);
+
+/* NULL if no rule fits. */
+const struct rule *matcher_find(const struct matcher *matcher, const struct connection *connection);
+
+/* What a rule, or NULL, means under the settings. */
+struct decision matcher_decide(const struct matcher *matcher, const struct rule *rule);
+
+#endif

@@ -1,0 +1,64 @@
+#include "conf/settings.h"
+
+#include "conf/ruleset.h"
+
+const char *const transport_names[] = {"shm", "verbs", "kernel-sdp", "smc", NULL};
+const char *const manager_names[] = {"cma", "scm", "ucm", NULL};
+const char *const trust_names[] = {"key", "hosts", NULL};
+static const char *const scope_names[] = {"all", "launch", "mpi", NULL};
+
+#define SETTING(member) FIELD(struct settings, member)
+
+/* To add a setting, add a member to struct settings and a row here. */
+const struct field setting_fields[] = {
+    {SETTING(transports), parse_preference, "shm,verbs", "Paths, in order of preference.", .words = transport_names},
+    {SETTING(cm), parse_preference, "cma,scm", "RDMA connection managers, in order of preference.",
+     .words = manager_names},
+    {SETTING(move_after), parse_number, "32", "Data calls before a connection moves; 0 is at once. Bulk moves sooner.",
+     .max = INT32_MAX},
+    {SETTING(move_deadline_ms), parse_number, "5000", "Under sdp, the wait for a move before the connection is reset.",
+     .min = 1, .max = 3600000},
+    {SETTING(zcopy_threshold), parse_size, "65536", "The smallest send, in bytes, that is not copied; 0 is never.",
+     .max = 1 << 30},
+    {SETTING(spin_us), parse_number, "50", "The longest spin before a sleep; 0 is never.", .max = 1000000},
+    {SETTING(ring_size), parse_power_of_two, "262144", "Bytes of buffer in each direction; a power of two.",
+     .min = 128 << 10, .max = 4 << 20},
+    {SETTING(trust), parse_word, "key", "Between hosts: ask for the shared key, or trust any user of the peer's host.",
+     .words = trust_names},
+    {SETTING(key_file), parse_string,
+     .help = "The key. Unset: /etc/libsdp.key if readable, else ~/.config/libsdp/key."},
+    {SETTING(deny_io_uring), parse_boolean, "false",
+     .help = "Fail io_uring_setup with ENOSYS, so that a program that can do without a ring may move."},
+    {SETTING(scope), parse_word, "all", "In an MPI job, whose traffic may move: the launcher's, the ranks', or both.",
+     .words = scope_names},
+    {SETTING(log_level), parse_number, "9",
+     "Log from this level up: 9 errors, 8 warnings, 7 connections, 4 the rule that matched, 3 each rule tried, "
+     "2 calls, 1 debugging. 10 is silent.",
+     .max = 10},
+    {SETTING(log_destination), parse_destination, "stderr", .help = "stderr, syslog, or the path of a file."},
+    {0},
+};
+
+#define TUNING(member) FIELD(struct device_tuning, member)
+
+const struct field device_fields[] = {
+    {TUNING(vendor), parse_number, NULL, "The adapter's vendor_id, as ibv_devinfo shows it.", .max = 0xffffff},
+    {TUNING(part), parse_number, NULL, "Its vendor_part_id.", .max = 0xffffff},
+    {TUNING(mtu), parse_power_of_two, NULL, "The largest path MTU to use, in bytes.", .min = 256, .max = 4096},
+    {TUNING(inline_size), parse_size, NULL, "The largest message to send inline, in bytes.", .max = 1024},
+    {TUNING(queue_depth), parse_number, NULL, "Work requests in a send queue.", .min = 16, .max = 16384},
+    {0},
+};
+
+const struct device_tuning device_untuned = {SETTING_AUTO, SETTING_AUTO, SETTING_AUTO, SETTING_AUTO, SETTING_AUTO};
+
+struct device_tuning settings_tuning(const struct settings *settings, uint32_t vendor, uint32_t part)
+{
+    for (unsigned i = 0; i < settings->device_count; i++) {
+        const struct device_tuning *entry = &settings->devices[i];
+        if ((entry->vendor == SETTING_AUTO || entry->vendor == vendor) &&
+            (entry->part == SETTING_AUTO || entry->part == part))
+            return *entry;
+    }
+    return device_untuned;
+}
