@@ -10,7 +10,7 @@
 #include "conf/conf.h"
 #include "conf/text.h"
 
-static const char *const simple_variables[] = {"SIMPLE_LIBSDP", "ALWAYS_USE_SDP"};
+const char *const simple_variables[] = {"SIMPLE_LIBSDP", "ALWAYS_USE_SDP"};
 
 static atomic_bool captured;
 static bool overflowed;
@@ -18,17 +18,12 @@ static size_t used;
 static char program[NAME_MAX + 1];
 static char variables[4 * PATH_MAX]; /* name, zero, value, zero, and so on */
 
-static bool has_prefix(const char *text, const char *prefix)
-{
-    return text[0] == prefix[0] && strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool is_ours(const char *entry)
 {
     for (size_t i = 0; i < COUNT_OF(simple_variables); i++)
-        if (has_prefix(entry, simple_variables[i]) && entry[strlen(simple_variables[i])] == '=')
+        if (text_starts(entry, simple_variables[i]) && entry[strlen(simple_variables[i])] == '=')
             return true;
-    return has_prefix(entry, "HOME=") || (has_prefix(entry, VARIABLE_PREFIX) && strchr(entry, '='));
+    return text_starts(entry, "HOME=") || (text_starts(entry, VARIABLE_PREFIX) && strchr(entry, '='));
 }
 
 static void decode(char *name, char *value)
@@ -61,7 +56,7 @@ static void keep(const char *entry)
     }
     char *name = memcpy(variables + used, entry, size), *equals = strchr(name, '=');
     *equals = '\0';
-    if (has_prefix(name, HEX_VARIABLE_PREFIX))
+    if (text_starts(name, HEX_VARIABLE_PREFIX))
         decode(name, equals + 1);
     used += entry_size(name);
 }
@@ -74,9 +69,11 @@ void conf_capture(char **argv, char **environment)
         strncpy(program, basename(argv[0]), sizeof program - 1);
     if (getauxval(AT_SECURE))
         return;
-    for (; environment && *environment; environment++)
-        if (is_ours(*environment))
-            keep(*environment);
+    /* The first of a name counts, and a variable that the user set again must win over its inherited encoding. */
+    for (int encoded = 0; encoded <= 1; encoded++)
+        for (char **entry = environment; entry && *entry; entry++)
+            if (is_ours(*entry) && text_starts(*entry, HEX_VARIABLE_PREFIX) == encoded)
+                keep(*entry);
 }
 
 /* Another library's constructor may open a socket before ours has run. */

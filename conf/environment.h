@@ -10,6 +10,8 @@
 /* LIBSDP_HEX_NAME stands for LIBSDP_NAME, in hexadecimal: no shell on the way to another host can misread that. */
 #define HEX_VARIABLE_PREFIX "LIBSDP_HEX_"
 
+extern const char *const simple_variables[2];
+
 const char *environment_program(void);
 const char *environment_get(const char *name);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "conf/log.h"
 #include "conf/settings.h"
 #include "conf/text.h"
 
@@ -139,11 +140,16 @@ bool parse_string(const struct field *field, char *text, void *value, struct rep
     return true;
 }
 
+/* A bare word is more likely a misspelling than the name of a file. */
+bool destination_is_path(const char *destination)
+{
+    return strpbrk(destination, "/.") && !text_starts(destination, OLD_LOG_FILE_PREFIX);
+}
+
 bool parse_destination(const struct field *field, char *text, void *value, struct report *report)
 {
-    /* A bare word is more likely a misspelling than the name of a file. */
-    if (!text_same(text, "stderr") && !text_same(text, "syslog") && !strpbrk(text, "/.") &&
-        strncmp(text, "file ", strlen("file ")) != 0)
+    if (!text_same(text, "stderr") && !text_same(text, "syslog") && !destination_is_path(text) &&
+        !text_starts(text, OLD_LOG_FILE_PREFIX))
         return report_error(report, "%s must be stderr, syslog or a path such as ./sdp.log, not \"%.60s\"", field->name,
                             text);
     return parse_string(field, text, value, report);
@@ -155,6 +161,11 @@ const struct field *field_find(const struct field *table, const char *name)
         if (text_same(table->name, name))
             return table;
     return NULL;
+}
+
+bool field_is_string(const struct field *field)
+{
+    return field->parse == parse_string || field->parse == parse_destination;
 }
 
 bool field_set(const struct field *field, void *owner, const char *text, struct report *report)
@@ -178,6 +189,6 @@ void fields_set_initial(const struct field *table, void *owner, struct report *r
 void fields_free(const struct field *table, void *owner)
 {
     for (; table->name; table++)
-        if (table->parse == parse_string || table->parse == parse_destination)
+        if (field_is_string(table))
             free(*(char **)((char *)owner + table->offset));
 }

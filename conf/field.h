@@ -14,7 +14,7 @@ typedef bool field_parser(const struct field *field, char *text, void *value, st
 
 struct field {
     const char *name; /* NULL ends a table */
-    size_t offset;
+    size_t offset, size;
     field_parser *parse;
     const char *initial; /* the default, as a user would write it; NULL leaves the member as it is */
     const char *help;
@@ -22,7 +22,7 @@ struct field {
     const char *const *words; /* of a word or a preference; ended by NULL */
 };
 
-#define FIELD(type, member) #member, offsetof(type, member)
+#define FIELD(type, member) #member, offsetof(type, member), sizeof(((type *)0)->member)
 
 field_parser parse_number;       /* uint32_t */
 field_parser parse_size;         /* the same, and K or M may follow */
@@ -34,10 +34,13 @@ field_parser parse_preference; /* struct preference, from words between commas *
 field_parser parse_string;     /* char *, owned by the struct */
 field_parser parse_destination;
 
+bool destination_is_path(const char *destination);
+
 /* Decimal, or hexadecimal after 0x; no sign, no blank. Returns the first character after it, or NULL. */
 const char *read_number(const char *text, uint64_t *number);
 
 const struct field *field_find(const struct field *table, const char *name);
+bool field_is_string(const struct field *field);
 bool field_set(const struct field *field, void *owner, const char *text, struct report *report);
 void fields_set_initial(const struct field *table, void *owner, struct report *report);
 void fields_free(const struct field *table, void *owner);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "conf/grammar.h"
+#include "conf/log.h"
 #include "conf/text.h"
 
 #define USE_FORM "use sdp|tcp|both server|client PROGRAM ADDRESS:PORTS"
@@ -100,9 +101,9 @@ static bool parse_log_destination(struct ruleset *ruleset, char **line, struct r
 
     if (text_same(destination, "file")) {
         const char *name = next_word(line);
-        if (!*name || strlen(name) >= sizeof file - strlen("file "))
+        if (!*name || strlen(name) >= sizeof file - strlen(OLD_LOG_FILE_PREFIX))
             return report_error(report, "destination file needs a name, no longer than a path");
-        snprintf(file, sizeof file, "file %s", name);
+        snprintf(file, sizeof file, OLD_LOG_FILE_PREFIX "%s", name);
         destination = file;
     } else if (!text_same(destination, "stderr") && !text_same(destination, "syslog")) {
         return report_error(report, "destination must be stderr, syslog or file NAME, not \"%.60s\"", destination);

@@ -20,8 +20,6 @@
 #include "conf/environment.h"
 #include "conf/text.h"
 
-#define OLD_FILE_PREFIX "file "
-
 enum { LINE_SIZE = 1536, PREFIX_SIZE = 128 };
 enum sink { TO_STDERR, TO_SYSLOG, TO_FILE, TO_OLD_FILE };
 
@@ -36,8 +34,8 @@ void log_configure(unsigned level, const char *destination)
         return;
     if (text_same(destination, "syslog")) {
         sink = TO_SYSLOG;
-    } else if (strncmp(destination, OLD_FILE_PREFIX, strlen(OLD_FILE_PREFIX)) == 0) {
-        snprintf(path, sizeof path, "%s", destination + strlen(OLD_FILE_PREFIX));
+    } else if (text_starts(destination, OLD_LOG_FILE_PREFIX)) {
+        snprintf(path, sizeof path, "%s", destination + strlen(OLD_LOG_FILE_PREFIX));
         sink = TO_OLD_FILE;
     } else {
         /* The program may change its folder later. */

@@ -14,6 +14,9 @@ enum log_level {
     LOG_AT_ERROR = 9,
 };
 
+/* The destination "file NAME" is a file where OFED's libsdp would have put it. */
+#define OLD_LOG_FILE_PREFIX "file "
+
 /* Until the rules have been read, errors go to stderr. `destination` must live on. */
 void log_configure(unsigned level, const char *destination);
 

@@ -74,7 +74,7 @@ bool parse_subnet(const struct field *field, char *text, void *value, struct rep
     if (prefix_text && !parse_number(&prefix_field, text_trim(prefix_text), &prefix, report))
         return false;
     prefix = wildcard && !prefix_text ? 0 : prefix + 128 - most;
-    *(struct subnet *)value = (struct subnet){masked(address, prefix), (uint8_t)prefix};
+    *(struct subnet *)value = (struct subnet){masked(address, prefix), prefix};
     return true;
 }
 

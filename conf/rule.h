@@ -12,7 +12,7 @@ enum { ROLE_ANY = -1, USE_UNSET = -1, V4_MAPPED_BITS = 96 };
 /* IPv4 is held v4-mapped. The bits past the prefix are zero. */
 struct subnet {
     struct in6_addr address;
-    uint8_t prefix;
+    uint32_t prefix;
 };
 
 struct port_range {

@@ -6,7 +6,7 @@
 
 #define DEFAULT_RULES_FILE "/etc/libsdp.conf"
 
-enum { RULESET_MAX_RULES = 50000, RULESET_MAX_DEVICES = 64 };
+enum { RULESET_MAX_RULES = 50000, RULESET_MAX_DEVICES = 64, RULESET_MAX_SETTINGS = 64 };
 
 struct ruleset {
     struct settings settings;

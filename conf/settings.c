@@ -39,6 +39,8 @@ const struct field setting_fields[] = {
     {0},
 };
 
+_Static_assert(COUNT_OF(setting_fields) <= RULESET_MAX_SETTINGS, "ruleset.given has a bit for each");
+
 #define TUNING(member) FIELD(struct device_tuning, member)
 
 const struct field device_fields[] = {

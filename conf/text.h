@@ -2,6 +2,8 @@
 #ifndef SDP_CONF_TEXT_H
 #define SDP_CONF_TEXT_H
 
+#include <string.h>
+
 #include "conf/report.h"
 
 enum { TEXT_MAX_SIZE = 4 << 20 };
@@ -15,6 +17,11 @@ char *text_next_line(char **text, struct report *report);
 
 /* Drops the blanks at both ends, in place. */
 char *text_trim(char *text);
+
+static inline bool text_starts(const char *text, const char *prefix)
+{
+    return text[0] == prefix[0] && strncmp(text, prefix, strlen(prefix)) == 0;
+}
 
 /* Compares without regard to case. The program's locale has no say, as it has in strcasecmp. */
 bool text_same(const char *one, const char *other);

@@ -1,0 +1,105 @@
+#include <errno.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/cli.h"
+#include "cli/message.h"
+
+static const struct command {
+    const char *name;
+    subcommand *main;
+    const char *synopsis, *summary;
+} commands[] = {
+    {"run", run_command, "[--config FILE] [--scope launch|mpi|all] [--SETTING VALUE]... -- COMMAND...",
+     "Run a command or an MPI job under the library."},
+    {"check", check_command, "[FILE]", "Find the errors in a rules file, or in the rules and variables in force."},
+    {"explain", explain_command, "[--config FILE] [--peer ADDRESS] [--host NAME] client|server PROGRAM ADDRESS:PORT",
+     "Say what the rules decide for a connection, and which rule does."},
+    {"convert", convert_command, "OLD", "Print an old-style rules file in the new format."},
+    {"keygen", keygen_command, "[FILE]", "Create a key, unless there is one."},
+    {"settings", settings_command, "[--names | --roff]", "Print the settings in force, their names, or their manual."},
+};
+
+static const struct command *current;
+
+static void print_help(void)
+{
+    puts("Usage: sdp COMMAND [ARGUMENTS]\n       sdp --help | --version\n\n"
+         "libsdp moves TCP connections onto RDMA or shared memory.\n\nCommands:");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        printf("  sdp %s %s\n      %s\n", commands[i].name, commands[i].synopsis, commands[i].summary);
+    print_settings_help();
+}
+
+void usage_error(const char *format, ...)
+{
+    char cause[REPORT_SIZE];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    complain("%s", cause);
+    if (current)
+        fprintf(stderr, "Usage: sdp %s %s\n", current->name, current->synopsis);
+    else
+        fputs("`sdp --help` lists the commands.\n", stderr);
+    exit(EXIT_USAGE);
+}
+
+int next_option(int argc, char **argv, const struct option *options)
+{
+    const char *word = argv[optind];
+    int option = getopt_long(argc, argv, "+:h", options, NULL);
+
+    if (option == '?')
+        usage_error("unknown or ambiguous option %s", word);
+    if (option == ':')
+        usage_error("%s needs a value", word);
+    if (option == 'h') {
+        printf("Usage: sdp %s %s\n%s\n", current->name, current->synopsis, current->summary);
+        if (current->main == run_command)
+            print_settings_help();
+        exit(EXIT_SUCCESS);
+    }
+    return option;
+}
+
+char **operands(int argc, char **argv, int least, int most)
+{
+    next_option(argc, argv, (const struct option[]){END_OF_OPTIONS});
+    if (argc - optind < least || argc - optind > most)
+        usage_error("too %s arguments", argc - optind < least ? "few" : "many");
+    return argv + optind;
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 1)
+        usage_error("a command is missing");
+    if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 || strcmp(argv[0], "help") == 0) {
+        print_help();
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(argv[0], "--version") == 0) {
+        puts("sdp " SDP_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(argv[0], commands[i].name) == 0) {
+            current = &commands[i];
+            return current->main(argc, argv);
+        }
+    }
+    usage_error("unknown command \"%s\"", argv[0]);
+}
+
+int main(int argc, char **argv)
+{
+    int status = dispatch(argc - 1, argv + 1);
+
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return complain("cannot write the output: %s", strerror(errno));
+    return status;
+}

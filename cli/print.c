@@ -1,0 +1,112 @@
+#include "cli/print.h"
+
+#include <arpa/inet.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+void print_escaped(const char *text)
+{
+    char escaped[4 * PATH_MAX];
+
+    escape_controls(escaped, sizeof escaped, text);
+    fputs(escaped, stdout);
+}
+
+static void print_string(const char *text)
+{
+    putchar('"');
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        if (*at < ' ' || *at > '~')
+            printf("\\x%02x", *at);
+        else
+            printf("%s%c", strchr("\"\\", *at) ? "\\" : "", *at);
+    }
+    putchar('"');
+}
+
+static void print_preference(const struct preference *preference, const char *const *words)
+{
+    for (unsigned i = 0; i < preference->count; i++)
+        printf("%s\"%s\"", i ? ", " : "[", words[preference->items[i]]);
+    putchar(']');
+}
+
+static void print_subnet(const struct subnet *subnet)
+{
+    char text[INET6_ADDRSTRLEN];
+
+    if (IN6_IS_ADDR_V4MAPPED(&subnet->address))
+        printf("\"%s/%u\"", inet_ntop(AF_INET, &subnet->address.s6_addr32[3], text, sizeof text),
+               subnet->prefix - V4_MAPPED_BITS);
+    else
+        printf("\"%s/%u\"", inet_ntop(AF_INET6, &subnet->address, text, sizeof text), subnet->prefix);
+}
+
+static void print_ports(const struct port_range *ports)
+{
+    if (ports->first == ports->last)
+        printf("\"%u\"", ports->first);
+    else
+        printf("\"%u-%u\"", ports->first, ports->last);
+}
+
+static const void *value_of(const struct field *field, const void *owner)
+{
+    return (const char *)owner + field->offset;
+}
+
+void print_field(const struct field *field, const void *owner)
+{
+    const void *value = value_of(field, owner);
+
+    printf("%s = ", field->name);
+    if (field_is_string(field))
+        print_string(*(const char *const *)value);
+    else if (field->parse == parse_word)
+        print_string(field->words[*(const int *)value]);
+    else if (field->parse == parse_preference)
+        print_preference(value, field->words);
+    else if (field->parse == parse_subnet)
+        print_subnet(value);
+    else if (field->parse == parse_ports)
+        print_ports(value);
+    else if (field->parse == parse_boolean)
+        fputs(*(const bool *)value ? "true" : "false", stdout);
+    else if (*(const uint32_t *)value == SETTING_AUTO)
+        print_string("auto");
+    else
+        printf("%u", *(const uint32_t *)value);
+    putchar(';');
+}
+
+void print_setting(const struct field *setting, const struct settings *settings)
+{
+    if (field_is_string(setting) && !*(const char *const *)value_of(setting, settings))
+        printf("# %s is not set", setting->name);
+    else
+        print_field(setting, settings);
+    putchar('\n');
+}
+
+static void print_rule(const struct rule *rule)
+{
+    fputs("  {", stdout);
+    for (const struct field *field = rule_fields; field->name; field++) {
+        if (memcmp(value_of(field, rule), value_of(field, &rule_for_everything), field->size) != 0) {
+            putchar(' ');
+            print_field(field, rule);
+        }
+    }
+    fputs(" }", stdout);
+}
+
+void print_rules(const struct ruleset *ruleset)
+{
+    puts("rules = (");
+    for (unsigned i = 0; i < ruleset->rule_count; i++) {
+        print_rule(&ruleset->rules[i]);
+        puts(i + 1 < ruleset->rule_count ? "," : "");
+    }
+    puts(");");
+}

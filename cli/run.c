@@ -1,0 +1,156 @@
+/* `sdp run` prepares the environment and becomes the command, so signals and the exit status need no passing on. */
+#include "cli/run.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/job.h"
+#include "cli/message.h"
+#include "conf/environment.h"
+
+#ifndef MULTIARCH
+#define MULTIARCH ""
+#endif
+
+/* The statuses of env(1). */
+enum { EXIT_NOT_PREPARED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+enum { FIRST_SETTING_OPTION = 256, OPTION_NAME_SIZE = 64 };
+
+/* The command may change its folder, and a daemon on another host starts in the home folder. */
+static void set_path(const char *variable, const char *path)
+{
+    char *folder = *path == '/' ? NULL : getcwd(NULL, 0);
+    char *absolute = format_text("%s%s%s", folder ?: "", folder ? "/" : "", path);
+
+    setenv(variable, absolute, true);
+    free(absolute);
+    free(folder);
+}
+
+void choose_rules_file(const char *path)
+{
+    if (!*path)
+        usage_error("--config needs a file");
+    for (size_t i = 0; i < COUNT_OF(simple_variables); i++)
+        unsetenv(simple_variables[i]);
+    setenv(RULES_FILE_VARIABLE, path, true);
+}
+
+static void anchor_paths(void)
+{
+    static const char *const variables[] = {RULES_FILE_VARIABLE, "LIBSDP_KEY_FILE", "LIBSDP_LOG_DESTINATION"};
+
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *value = getenv(variables[i]);
+        if (value && *value && (!strstr(variables[i], "LOG") || destination_is_path(value)))
+            set_path(variables[i], value);
+    }
+}
+
+static void set_setting(const struct field *setting, const char *value)
+{
+    struct report report = {.source = "run"};
+    struct settings scratch = {0};
+
+    if (!field_set(setting, &scratch, value, &report))
+        usage_error("%s", report.first_error);
+    fields_free(setting_fields, &scratch);
+
+    char *variable = format_text(VARIABLE_PREFIX "%s", setting->name);
+    for (char *at = variable; *at; at++)
+        *at = (char)toupper(*at);
+    setenv(variable, value, true);
+    free(variable);
+}
+
+/* Returns whether a rules file was named. */
+static bool read_options(int argc, char **argv)
+{
+    static char names[RULESET_MAX_SETTINGS][OPTION_NAME_SIZE];
+    static struct option options[RULESET_MAX_SETTINGS + 3] = {{"config", required_argument, NULL, 'c'}, END_OF_OPTIONS};
+    struct option *next = options;
+    bool named = false;
+
+    while (next->name)
+        next++;
+    for (int i = 0; setting_fields[i].name; i++) {
+        snprintf(names[i], sizeof names[i], "%s", setting_fields[i].name);
+        for (char *at = names[i]; (at = strchr(at, '_'));)
+            *at = '-';
+        int argument = setting_fields[i].parse == parse_boolean ? optional_argument : required_argument;
+        *next++ = (struct option){names[i], argument, NULL, FIRST_SETTING_OPTION + i};
+    }
+    for (int option; (option = next_option(argc, argv, options)) != -1;) {
+        named |= option == 'c';
+        if (option == 'c')
+            choose_rules_file(optarg);
+        else
+            set_setting(&setting_fields[option - FIRST_SETTING_OPTION], optarg ?: "true");
+    }
+    return named;
+}
+
+/* Beside this program in a build folder, or in the library folder of its prefix. */
+static bool find_library(char library[PATH_MAX])
+{
+    static const char *const folders[] = {".", ("../lib/" MULTIARCH), "../lib64", "../lib"};
+    char self[PATH_MAX];
+    const char *home = realpath("/proc/self/exe", self) ? dirname(self) : NULL;
+    bool found = false;
+
+    for (size_t i = 0; home && !found && i < COUNT_OF(folders); i++) {
+        char *candidate = format_text("%s/%s/" LIBRARY_SONAME, home, folders[i]);
+        found = realpath(candidate, library);
+        free(candidate);
+    }
+    if (!found)
+        complain("cannot find " LIBRARY_SONAME " beside this program or in ../lib");
+    else if (strpbrk(library, " :"))
+        return !complain("LD_PRELOAD cannot hold a path with a blank or a colon; move or install %s", library);
+    return found;
+}
+
+/* Broken rules that were inherited are the library's to log; the job runs all the same. */
+static bool prepare_key(bool rules_must_hold)
+{
+    struct report report = {.print = rules_must_hold ? print_finding : NULL};
+    struct ruleset ruleset;
+
+    ruleset_load(&ruleset, &report);
+    if (!rules_must_hold && *report.first_warning)
+        print_finding(report.first_warning);
+    if (!report.errors)
+        job_ensure_key(&ruleset.settings);
+    ruleset_free(&ruleset);
+    return !report.errors || !rules_must_hold;
+}
+
+int run_command(int argc, char **argv)
+{
+    char library[PATH_MAX];
+    bool rules_named = read_options(argc, argv);
+    char **command = argv + optind;
+
+    if (!*command)
+        usage_error("the command to run is missing");
+    anchor_paths();
+    if (!find_library(library) || !prepare_key(rules_named))
+        return EXIT_NOT_PREPARED;
+
+    char *preload = job_preload(getenv("LD_PRELOAD"), library);
+    setenv("LD_PRELOAD", preload, true);
+    free(preload);
+    reach_mpi_daemons(library);
+    warn_if_out_of_reach(*command);
+
+    execvp(*command, command);
+    int cause = errno;
+    complain("cannot run %s: %s", *command, strerror(cause));
+    return cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
