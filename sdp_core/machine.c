@@ -190,9 +190,11 @@ static void judge(struct machine *m, const struct sighting *seen)
 {
     bool like_marker = !memcmp(seen->bytes, m->secret, earlier(seen->count, SECRET_SIZE));
     if (!seen->count && seen->broken) {
-        if (m->in->consumed < m->news.arrived)
+        /* No resend will come, so an end that leaves has nothing to wait for; others drain the ring first. */
+        bool drained = m->in->consumed >= m->news.arrived;
+        if (!drained && !m->return_in)
             return;
-        if (m->news.complete && !m->resent_bytes)
+        if (drained && m->news.complete && !m->resent_bytes)
             m->effects->forgive_reset(m);
         set_reader(m, READER_DONE);
     } else if (like_marker && seen->count == MARKER_SIZE) {
@@ -244,6 +246,8 @@ static void step_started_reader(struct machine *m, const struct sighting *seen, 
         judge(m, seen);
     } else if (seen->broken && !seen->count) {
         set_reader(m, READER_DONE); /* bytes before the start are lost, so the ring is of no use */
+    } else if (seen->broken && m->return_in) {
+        m->failure = REASON_PEER; /* a marker may lie behind the unread bytes, and waiting will not tell */
     }
 }
 

@@ -128,7 +128,9 @@ void machine_init(struct machine *machine, const struct effects *effects, struct
 void machine_hold(struct machine *machine, uint64_t now);
 
 /* Does all that can be done now. Call it on news, on events of the TCP socket, when the reader reaches in->start or the
- * end of a fenced ring, after setting return_out or return_in, and at machine_deadline. */
+ * end of a fenced ring, after setting return_out or return_in, once a refused prepare_* may succeed, and at
+ * machine_deadline. Before giving the program TCP's error, step and ask for the route again: the ring may hold more.
+ * A fenced reader sends no credit, so a verbs writer whose window stays full must set return_out. */
 void machine_step(struct machine *machine, uint64_t now);
 
 uint64_t machine_deadline(const struct machine *machine);

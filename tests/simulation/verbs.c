@@ -1,0 +1,170 @@
+/* A reliable queue pair: messages arrive in order and complete later, with no help from the peer's CPU. */
+#include "tests/simulation/world.h"
+
+static void post(struct end *end, unsigned kind, uint64_t offset)
+{
+    struct queue_pair *pair = &end->queue_pair;
+    require(pair->posted < MOST_MESSAGES, "too many messages");
+    if (!pair->in_error && !world.violation)
+        pair->messages[pair->posted++] = (struct message){kind, offset};
+}
+
+static void stop_deliveries(struct queue_pair *pair)
+{
+    pair->last_delivery = pair->delivered + random_below(pair->posted - pair->delivered + 1);
+}
+
+/* The peer's writes bounce from now on, and some that have landed are never acknowledged. */
+static void enter_error(struct end *end)
+{
+    struct queue_pair *other = &end->peer->queue_pair;
+    end->queue_pair.in_error = true;
+    other->last_completion = other->completed + random_below(other->delivered - other->completed + 1);
+}
+
+static void fence(struct end *end)
+{
+    struct queue_pair *pair = &end->queue_pair;
+    if (pair->in_error)
+        return;
+    enter_error(end);
+    stop_deliveries(pair);
+    world.reached[FALSE_ERROR] |= pair->completed < pair->delivered;
+    for (size_t i = pair->completed; i < pair->posted; i++)
+        if (pair->messages[i].kind == WORD_AT)
+            world.reached[i < pair->delivered ? UNCONFIRMED_AT : LOST_AT] = true;
+}
+
+static void close_channel(struct end *end, bool orderly)
+{
+    if (orderly && !end->queue_pair.in_error) {
+        post(end, MESSAGE_HANG_UP, 0);
+        enter_error(end);
+        end->queue_pair.last_delivery = end->queue_pair.posted;
+    } else {
+        fence(end); /* an idle peer hears nothing */
+    }
+}
+
+void cut_link(struct end *from)
+{
+    from->queue_pair.link_down = world.link_cut = true;
+    world.reached[HALF_CLOSED_CUT] |= from->socket.fin_queued && from->machine.reader == READER_FAST;
+}
+
+static bool can_deliver(const struct end *end)
+{
+    const struct queue_pair *pair = &end->queue_pair;
+    return pair->delivered < (pair->in_error ? pair->last_delivery : pair->posted) && !pair->link_down &&
+           !end->peer->queue_pair.in_error;
+}
+
+static void deliver(struct end *end)
+{
+    struct message message = end->queue_pair.messages[end->queue_pair.delivered++];
+    struct queue_pair *other = &end->peer->queue_pair;
+    TRACE(end, "message %#x (%llu) lands", message.kind, (unsigned long long)message.offset);
+    if (message.kind == MESSAGE_DATA) {
+        other->news.arrived = message.offset;
+        return;
+    }
+    if (message.kind == MESSAGE_CREDIT) {
+        other->credit = message.offset;
+        return;
+    }
+    if (message.kind == WORD_START)
+        other->news.start = message.offset;
+    if (message.kind == WORD_AT)
+        other->news.at = message.offset;
+    if (message.kind == MESSAGE_HANG_UP)
+        other->news.broken = true;
+    else
+        other->news.heard |= message.kind;
+    end->peer->step_due = true;
+}
+
+static bool can_complete(const struct end *end)
+{
+    const struct queue_pair *pair = &end->queue_pair, *other = &end->peer->queue_pair;
+    return pair->completed < (other->in_error ? pair->last_completion : pair->delivered) && !pair->in_error &&
+           !other->link_down;
+}
+
+static void complete(struct end *end)
+{
+    struct queue_pair *pair = &end->queue_pair;
+    if (pair->messages[pair->completed++].kind == WORD_AT)
+        pair->news.frozen = end->step_due = true;
+}
+
+static bool can_fail(const struct end *end)
+{
+    const struct queue_pair *pair = &end->queue_pair, *other = &end->peer->queue_pair;
+    return pair->completed < pair->posted && !pair->in_error &&
+           (pair->link_down || other->link_down || (other->in_error && !can_deliver(end->peer)));
+}
+
+static void fail(struct end *end)
+{
+    fence(end);
+    end->queue_pair.news.broken = end->step_due = true;
+}
+
+static bool link_is_down(const struct end *end)
+{
+    /* Half of the cuts last for good. */
+    return end->queue_pair.link_down && world.window % 2;
+}
+
+static void mend_link(struct end *end)
+{
+    end->queue_pair.link_down = false;
+}
+
+static void say(struct end *end, enum word word, uint64_t offset)
+{
+    post(end, word, offset);
+}
+
+static void hear(struct end *end, struct news *news)
+{
+    *news = end->queue_pair.news;
+}
+
+static void publish(struct end *end)
+{
+    if (end->out.end > end->out.start)
+        post(end, MESSAGE_DATA, end->out.end);
+}
+
+static uint64_t credit(const struct end *end)
+{
+    return end->queue_pair.credit;
+}
+
+static uint64_t arrived(const struct end *end)
+{
+    return end->queue_pair.news.arrived;
+}
+
+static bool take(struct end *end, uint64_t cursor)
+{
+    struct queue_pair *pair = &end->queue_pair;
+    if (cursor == end->in.start || cursor - pair->told >= world.window / 4 || one_in(4)) {
+        pair->told = cursor;
+        post(end, MESSAGE_CREDIT, cursor);
+    }
+    return true;
+}
+
+static const struct event events[] = {
+    {"its RDMA write travels", NETWORK, can_deliver, deliver},
+    {"its RDMA write completes", NETWORK, can_complete, complete},
+    {"its RDMA write fails", NETWORK, can_fail, fail},
+    {"its link comes back", OUTSIDE, link_is_down, mend_link},
+    {0},
+};
+
+const struct channel_model verbs_model = {
+    "verbs", events, say, hear, fence, close_channel, publish, NULL, credit, arrived, take,
+};
