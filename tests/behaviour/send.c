@@ -146,11 +146,6 @@ CASE(timeout_makes_a_send_short_then_refused, STALLS)
     FAR(take, EXPECT_RANGE(total, 1, TOO_MUCH));
 }
 
-FAR_STEP(fill)
-{
-    return fill(fd);
-}
-
 CASE(both_ends_full_at_once, STALLS)
 {
     long count = fill(fd);

@@ -15,6 +15,7 @@ enum case_flags {
     NEEDS_ROOT = 1 << 6,     /* run only with --with root */
     NEEDS_TLS = 1 << 7,      /* run only with --with tls */
     NEEDS_IO_URING = 1 << 8, /* run only with --with io_uring */
+    NEEDS_DENIAL = 1 << 9,   /* run only with --with deny_io_uring */
 };
 
 struct test_case {

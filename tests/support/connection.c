@@ -188,3 +188,13 @@ void prove_still_on_path(int fd)
              kernel_far - end->kernel_far, kernel_near - end->kernel_near);
     }
 }
+
+void prove_stays_on_tcp(int fd)
+{
+    for (int i = 0; i < 100; i++) {
+        long kernel_far = ping(fd);
+        EXPECT(kernel_far, current_end()->sent);
+        sleep_us(100);
+    }
+    EXPECT(kernel_received(fd), current_end()->received);
+}

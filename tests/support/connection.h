@@ -45,5 +45,7 @@ void warm_up(int fd);
 void prove_open(int fd);
 /* Since the warm-up TCP has carried nothing; or, where the run expects TCP, the payload and not a byte more. */
 void prove_still_on_path(int fd);
+/* Keeps a new connection busy for as long as a move usually takes; TCP must have carried all of it. */
+void prove_stays_on_tcp(int fd);
 
 #endif

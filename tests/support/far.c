@@ -113,6 +113,19 @@ FAR_STEP(take_soon)
     return far_take(fd, argument);
 }
 
+FAR_STEP(fill)
+{
+    return fill(fd);
+}
+
+FAR_STEP(give_by_stdio)
+{
+    FILE *stream = fdopen(dup(fd), "w");
+    EXPECT_TRUE(stream);
+    SENDS(fwrite(outgoing(argument), 1, (size_t)argument, stream), argument);
+    return EXPECT(fclose(stream), 0);
+}
+
 FAR_STEP(take_back)
 {
     EXPECT(recv(fd, inbox, (size_t)argument, MSG_WAITALL), argument);

@@ -26,6 +26,8 @@ long far_result(void);
 
 far_step far_give, far_take;           /* the argument is a count of bytes */
 far_step far_give_soon, far_take_soon; /* the same after a moment, in which the near side usually falls asleep */
+far_step far_give_by_stdio;            /* which makes the connection return */
+far_step far_fill;                     /* returns the count */
 far_step far_take_back;                /* expects an echo of the last bytes that it gave */
 far_step far_take_to_end;              /* returns the count; expects a clean end of file */
 far_step far_take_to_reset;            /* returns the count; expects ECONNRESET */

@@ -131,6 +131,14 @@ long finish_task(struct task *task)
     return task->result;
 }
 
+void cancel_task(struct task *task)
+{
+    void *result = NULL;
+    EXPECT(pthread_cancel(task->thread), 0);
+    EXPECT(pthread_join(task->thread, &result), 0);
+    EXPECT_TRUE(result == PTHREAD_CANCELED);
+}
+
 long receive_byte(int fd)
 {
     return recv(fd, inbox, 1, 0);

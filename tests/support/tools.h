@@ -36,6 +36,11 @@ void set_nonblocking(int fd, bool on);
 #define ARRIVE(fd, size) (HERE, arrive(fd, size))
 void arrive(int fd, long size);
 
+/* Leaves LOAD unread bytes at each end, which a hand-over must not lose; and reads them. */
+enum { LOAD = 2000 };
+#define LOAD_BOTH_WAYS(fd) (GIVE(fd, LOAD), ARRIVE(fd, LOAD))
+#define UNLOAD_BOTH_WAYS(fd) (TAKE(fd, LOAD), (void)FAR(take, LOAD))
+
 /* What poll reports: at once, or as soon as there is anything. */
 int events_now(int fd, int events);
 int events_soon(int fd, int events);
@@ -60,6 +65,7 @@ void start_task(struct task *task, long (*function)(int fd), int fd);
 void start_blocked_task(struct task *task, long (*function)(int fd), int fd);
 /* Returns the function's result, and sets errno as it did. */
 long finish_task(struct task *task);
+void cancel_task(struct task *task);
 long receive_byte(int fd);
 
 extern volatile sig_atomic_t signals_caught;

@@ -1,0 +1,66 @@
+/* Promise 5, for a process that has moved connections. */
+#include <sys/resource.h>
+#include <time.h>
+
+#include "tests/support/tools.h"
+
+static long wait_on_set(int set)
+{
+    struct epoll_event event;
+    return epoll_wait(set, &event, 1, -1);
+}
+
+/* Whether the process's threads slept through `rounds` milliseconds. One switch is this sleep's own. */
+static bool sleeps_soundly(void)
+{
+    struct rusage before, after;
+    OK(getrusage(RUSAGE_SELF, &before));
+    long start = clock();
+    sleep_us(job.rounds * 1000);
+    long used_us = clock() - start;
+    OK(getrusage(RUSAGE_SELF, &after));
+    return after.ru_nvcsw - before.ru_nvcsw <= 1 && used_us < job.rounds * 1000 / 20;
+}
+
+CASE(idle_connections_cost_no_cpu, UNCONNECTED | FAST)
+{
+    struct task reader, waiter;
+    int set = OK(epoll_create1(0));
+    for (int i = 0; i < 4; i++)
+        OK(epoll_change(set, EPOLL_CTL_ADD, open_connection((struct opening){0}), EPOLLIN));
+    start_blocked_task(&waiter, wait_on_set, set);
+    start_blocked_task(&reader, receive_byte, open_connection((struct opening){0}));
+    AWAIT(sleeps_soundly());
+    FAR(give, 1);
+    RECEIVES(finish_task(&reader), 1);
+    cancel_task(&waiter);
+}
+
+CASE(one_service_thread_at_most, FAST)
+{
+    open_connection((struct opening){0});
+    EXPECT_RANGE(count_entries("/proc/self/task"), 1, 2);
+}
+
+CASE(nothing_is_written_to_stdout, UNCONNECTED | ENDS)
+{
+    int ends[2];
+    OK(pipe(ends));
+    OK(dup2(ends[1], STDOUT_FILENO));
+    fd = open_connection((struct opening){0});
+    FAR(die, 0);
+    take_rest(fd);
+    OK(close(fd));
+    EXPECT(fflush(stdout), 0);
+    EXPECT(unread_bytes(ends[0]), 0);
+}
+
+/* As Redis, PostgreSQL and nginx do. It shows most under a rule that names this program. */
+CASE(title_and_environment_may_be_overwritten, UNCONNECTED | FAST)
+{
+    memset(program_invocation_name, 'x', strlen(program_invocation_name));
+    for (char **entry = environ; *entry; entry++)
+        memset(*entry, 'x', strlen(*entry));
+    OK(clearenv());
+    open_connection((struct opening){0});
+}
