@@ -1,10 +1,13 @@
 # The black-box suites: behaviour (small cases) and streams (long seeded ones), on one harness.
 HARNESS_SOURCES := $(wildcard tests/support/*.c)
+SUITE_PROGRAMS := $(addprefix $(BUILD)/tests/,behaviour streams bystander early_bird)
 
 $(BUILD)/tests/behaviour: $(call objects,$(sort $(wildcard tests/behaviour/*.c)) $(HARNESS_SOURCES))
-$(BUILD)/tests/behaviour:
+$(BUILD)/tests/streams: $(call objects,$(sort $(wildcard tests/streams/*.c)) $(HARNESS_SOURCES))
+$(BUILD)/tests/bystander: $(call objects,tests/behaviour/programs/bystander.c)
+$(BUILD)/tests/early_bird: $(call objects,tests/behaviour/programs/early_bird.c)
+$(SUITE_PROGRAMS):
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $^ -ldl -lrt -o $@
 
-.PHONY: test-programs
-test-programs: $(BUILD)/tests/behaviour
+test-programs: $(SUITE_PROGRAMS)
