@@ -1,6 +1,8 @@
 CLI_SOURCES := $(wildcard cli/*.c)
 MULTIARCH := $(shell $(CC) -print-multiarch)
 
+# What `make install` puts into bin.
+PROGRAMS += $(BUILD)/sdp
 all: $(BUILD)/sdp
 
 $(BUILD)/obj/cli/run.o: DIALECT += -DMULTIARCH='"$(MULTIARCH)"'

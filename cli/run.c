@@ -22,35 +22,34 @@
 enum { EXIT_NOT_PREPARED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 enum { FIRST_SETTING_OPTION = 256, OPTION_NAME_SIZE = 64 };
 
-/* The command may change its folder, and a daemon on another host starts in the home folder. */
-static void set_path(const char *variable, const char *path)
-{
-    char *folder = *path == '/' ? NULL : getcwd(NULL, 0);
-    char *absolute = format_text("%s%s%s", folder ?: "", folder ? "/" : "", path);
-
-    setenv(variable, absolute, true);
-    free(absolute);
-    free(folder);
-}
-
 void choose_rules_file(const char *path)
 {
-    if (!*path)
+    if (!path || !*path)
         usage_error("--config needs a file");
     for (size_t i = 0; i < COUNT_OF(simple_variables); i++)
         unsetenv(simple_variables[i]);
     setenv(RULES_FILE_VARIABLE, path, true);
 }
 
+/* The command may change its folder, and a daemon on another host starts in the home folder. */
+static void anchor(const char *variable)
+{
+    const char *path = getenv(variable);
+    char folder[PATH_MAX];
+
+    if (!path || !*path || *path == '/' || !getcwd(folder, sizeof folder))
+        return;
+    char *absolute = format_text("%s/%s", folder, path);
+    setenv(variable, absolute, true);
+    free(absolute);
+}
+
 static void anchor_paths(void)
 {
-    static const char *const variables[] = {RULES_FILE_VARIABLE, "LIBSDP_KEY_FILE", "LIBSDP_LOG_DESTINATION"};
-
-    for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        const char *value = getenv(variables[i]);
-        if (value && *value && (!strstr(variables[i], "LOG") || destination_is_path(value)))
-            set_path(variables[i], value);
-    }
+    anchor(RULES_FILE_VARIABLE);
+    anchor("LIBSDP_KEY_FILE");
+    if (destination_is_path(getenv("LIBSDP_LOG_DESTINATION") ?: ""))
+        anchor("LIBSDP_LOG_DESTINATION");
 }
 
 static void set_setting(const struct field *setting, const char *value)

@@ -17,11 +17,11 @@
 #define LIBCONFIG_SONAME "libconfig.so.9"
 #endif
 
-#define LIBCONFIG_CALLS(X)                                                                                  \
-    X(config_init)                                                                                          \
-    X(config_destroy)                                                                                       \
-    X(config_read_string) X(config_setting_get_elem) X(config_setting_get_int64) X(config_setting_get_bool) \
-        X(config_setting_get_string)
+/* clang-format off */
+#define LIBCONFIG_CALLS(X) \
+    X(config_init) X(config_destroy) X(config_read_string) X(config_setting_get_elem) \
+    X(config_setting_get_int64) X(config_setting_get_bool) X(config_setting_get_string)
+/* clang-format on */
 
 static struct {
     LIBCONFIG_CALLS(LIBRARY_POINTER)

@@ -1,0 +1,34 @@
+#!/usr/bin/env bats
+# `sdp run -- mpirun` with a daemon that is started as on another host. MPIRUN may name another Open MPI's mpirun.
+# shellcheck disable=SC2016
+# shellcheck source=tests/helpers/one-host.bash
+source "$BATS_TEST_DIRNAME/helpers/one-host.bash"
+# shellcheck source=tests/conf/mpi.bash
+source "$BATS_TEST_DIRNAME/conf/mpi.bash"
+
+setup() {
+	one_host_setup
+	add_interface
+	export WORK HOME=$WORK
+	export OMPI_MCA_plm_rsh_agent=$ROOT/tests/conf/remote-shell PRTE_MCA_plm_ssh_agent=$ROOT/tests/conf/remote-shell
+	JOB=(timeout 60 "${MPIRUN:-mpirun}" --bind-to none --mca pml ob1 --mca btl "tcp,self" --host "127.0.0.1,192.0.2.2" -n 2)
+}
+
+@test "run reaches the daemons and ranks of other hosts, with odd values intact" {
+	local odd="$WORK/a b;\$(touch ran)'\".conf"
+	local rank='echo "${REMOTE:-here}" $(grep -lF libsdp.so /proc/$$/maps /proc/$PPID/maps | wc -l) $("$0" decide)'
+	echo 'rules = ( { use = "both"; } );' >"$odd"
+	run -0 on a "$BUILD/sdp" run --move-after 1 -- "$BUILD/sdp" run --config "$odd" --move-after 3 -- \
+		"${JOB[@]}" sh -c "$rank" "$BUILD/tests/conf_probe"
+	grep -qx '192.0.2.2 2 both line=1 move_after=3 trust=key shm verbs' <<<"$output"
+	grep -qx 'here 2 both line=1 move_after=3 trust=key shm verbs' <<<"$output"
+
+	run -0 on a "${JOB[@]}" sh -c "$rank" "$BUILD/tests/conf_probe"
+	grep -q '^192.0.2.2 0 ' <<<"$output"
+}
+
+@test "each scope moves its own traffic and no other" {
+	for scope in none launch mpi all; do
+		assert_scope_holds "$scope" "${JOB[@]}"
+	done
+}

@@ -1,0 +1,108 @@
+#!/usr/bin/env bats
+# The sdp command's arguments, and `sdp run`.
+# shellcheck disable=SC2016,SC2030,SC2031
+# shellcheck source=tests/conf/helpers.bash
+source "$BATS_TEST_DIRNAME/conf/helpers.bash"
+
+@test "help lists every setting, and each command has its own" {
+	[[ $(sdp --version) =~ ^sdp\ [0-9]+\.[0-9]+\.[0-9]+$ ]]
+	run -0 sdp --help
+	for name in move_after $(sdp settings --names); do
+		assert_output_has "  $name = "
+	done
+	for command in run check explain convert keygen settings; do
+		[[ $(sdp "$command" --help) == "Usage: sdp $command "* ]]
+	done
+}
+
+@test "bad arguments give status 2 and the cause" {
+	while IFS='|' read -r arguments cause; do
+		read -ra words <<<"$arguments"
+		run -2 sdp "${words[@]}"
+		assert_output_has "$cause"
+	done <<-'END'
+		|a command is missing
+		frob|unknown command "frob"
+		check a b|too many arguments
+		convert|too few arguments
+		check --fast|unknown or ambiguous option --fast
+		explain --config|--config needs a value
+		explain client x|expected a role, a program and ADDRESS:PORT
+		explain both x 10.0.0.1:1|role must be client or server
+		explain client x 10.0.0.1|has no port
+		explain client x 10.0.0.0/8:1|not a subnet or a range
+		run|the command to run is missing
+		run --scope some -- true|scope must be all, launch or mpi
+		run --move-after -3 -- true|move_after must be a whole number
+	END
+}
+
+@test "output that cannot be written is a failure" {
+	run -1 bash -c 'sdp convert "$0" >/dev/full' "$FIXTURES/old.conf"
+	assert_output_has "No space left"
+}
+
+@test "run loads the library beside any other, and only once" {
+	sdp run -- grep -qF "$BUILD/libsdp.so.1" /proc/self/maps
+	assert_equal "$(LD_PRELOAD=libm.so.6 sdp run sdp run printenv LD_PRELOAD)" "libm.so.6:$BUILD/libsdp.so.1"
+}
+
+@test "run passes on arguments, the exit status and signals" {
+	assert_equal "$(sdp run -- printf '[%s]' 'a b' '' '$(x)' --help)" '[a b][][$(x)][--help]'
+	run -42 sdp run -- sh -c 'exit 42'
+	run -127 sdp run -- ./absent
+	run -126 sdp run -- "$HOME"
+	sdp run -- bash -c 'trap "exit 7" TERM; touch ready; while sleep 0.05; do :; done' 3>&- &
+	eventually 20 test -e ready
+	kill $!
+	wait $! || status=$?
+	assert_equal "$status" 7
+}
+
+@test "run's rules file and settings hold in another folder" {
+	echo 'rules = ( { use = "both"; } );' >'my rules'
+	SIMPLE_LIBSDP=1 run -0 sdp run --config 'my rules' --move-after 3 --transports=shm -- env -C / conf_probe decide
+	assert_equal "$output" "both line=1 move_after=3 trust=key shm"
+	assert_equal "$(sdp run --deny-io-uring printenv LIBSDP_DENY_IO_URING)" true
+	run -125 sdp run --config absent -- touch ran
+	assert_output_has "absent: cannot open"
+	[[ ! -e ran ]]
+}
+
+@test "run creates a key only where one is needed, and runs without one" {
+	sdp run --trust hosts -- true
+	sdp run --transports shm -- true
+	[[ ! -e .config ]]
+	run -0 with_empty /etc 'sdp run -- conf_probe keys'
+	[[ $output == loaded* ]]
+	run -0 sdp run --key-file absent -- echo ran
+	[[ $output == *"between hosts will stay on TCP"*ran ]]
+}
+
+@test "run warns of a static program, and not of one that is setuid to the caller" {
+	run -0 sdp run -- conf_static
+	assert_output_has "conf_static is statically linked"
+	assert_equal "$(sdp run -- true 2>&1)" ""
+	install -m 4755 /bin/true setuid
+	assert_equal "$(sdp run -- ./setuid 2>&1)" ""
+}
+
+@test "run says so when it has no library that it can preload" {
+	mkdir 'a b'
+	cp "$BUILD/sdp" 'a b'
+	run -125 'a b/sdp' run -- true
+	assert_output_has "cannot find libsdp.so.1"
+	cp "$BUILD/libsdp.so.1" 'a b'
+	run -125 'a b/sdp' run -- true
+	assert_output_has "a path with a blank or a colon"
+}
+
+@test "scope tells the launcher from the ranks, and launch connections move at once" {
+	for launcher in mpirun orted prterun prted; do
+		[[ $(sdp explain client "$launcher" 10.0.0.1:1) == both*' move_after=0 '* ]]
+		LIBSDP_SCOPE=launch assert_use both client "$launcher" 10.0.0.1:1
+		LIBSDP_SCOPE=mpi assert_use tcp client "$launcher" 10.0.0.1:1
+	done
+	LIBSDP_SCOPE=launch assert_use tcp client solver 10.0.0.1:1
+	[[ $(LIBSDP_SCOPE=mpi sdp explain client solver 10.0.0.1:1) == both*' move_after=32 '* ]]
+}

@@ -1,0 +1,83 @@
+#!/usr/bin/env bats
+# `make install` and the packages.
+# shellcheck disable=SC2016
+# shellcheck source=tests/conf/helpers.bash
+source "$BATS_TEST_DIRNAME/conf/helpers.bash"
+
+make_in_checkout() { env -u MAKEFLAGS make -s -C "$ROOT" BUILD="$(realpath --relative-base="$ROOT" "$BUILD")" "$@"; }
+
+@test "an installed sdp finds its library, and the header compiles" {
+	make_in_checkout install PREFIX="$HOME/prefix"
+	prefix/bin/sdp run -- grep -qF "$HOME/prefix/lib/libsdp.so.1" /proc/self/maps
+	LD_LIBRARY_PATH=prefix/lib LD_PRELOAD=libsdp.so grep -qF "$HOME/prefix/lib/libsdp.so.1" /proc/self/maps
+	cc -fsyntax-only -Iprefix/include -xc - <<-'END'
+		#include <sdp_inet.h>
+		_Static_assert(AF_INET_SDP == 27 && PF_INET6_SDP == 28 && SDP_ZCOPY_THRESH == 80, "OFED's numbers");
+	END
+}
+
+@test "installing keeps /etc/libsdp.conf, and puts nothing else in /etc" {
+	make_in_checkout install DESTDIR="$HOME/new root"
+	cmp "new root/etc/libsdp.conf" "$ROOT/conf/libsdp.conf"
+	echo mine >"new root/etc/libsdp.conf"
+	make_in_checkout install DESTDIR="$HOME/new root"
+	assert_equal "$(cat "new root"/etc/*)" mine
+}
+
+@test "the man pages render cleanly, and name every setting and command" {
+	make_in_checkout install PREFIX="$HOME/prefix"
+	for page in prefix/share/man/*/*; do
+		MANWIDTH=200 man --warnings -l "$page" >"${page##*/}" 2>warnings
+		assert_equal "$(<warnings)" ""
+	done
+	for name in move_after $(sdp settings --names); do
+		grep -qw "$name" libsdp.conf.5
+	done
+	for command in run $(sdp --help | awk '/^  sdp / { print $2 }'); do
+		grep -qE "^ +$command( |$)" sdp.1 || fail "sdp.1 lacks $command"
+	done
+}
+
+completions() {
+	bash -c 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _sdp sdp "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[*]}"' \
+		"$ROOT/packaging/completion.bash" sdp "$@"
+}
+
+@test "bash completes commands, options and values" {
+	assert_equal "$(completions c)" "check convert"
+	assert_equal "$(completions run --move-a)" "--move-after"
+	assert_equal "$(completions run --scope l)" "launch"
+	assert_equal "$(completions run -- conf_ran)" "conf_random_rules"
+	assert_equal "$(completions explain --p)" "--peer"
+	assert_equal "$(completions explain s)" "server"
+	assert_equal "$(completions explain client s)" ""
+}
+
+# bats test_tags=full
+@test "the module file preloads the library until it is unloaded" {
+	make_in_checkout install PREFIX="$HOME/prefix"
+	run -0 bash -ec 'source /usr/share/modules/init/bash; module use prefix/share/modules/modulefiles
+		module load libsdp; printenv LD_PRELOAD; module unload libsdp; echo "${LD_PRELOAD:-none}"'
+	assert_equal "${lines[*]}" "$HOME/prefix/lib/libsdp.so.1 none"
+}
+
+# bats test_tags=full
+@test "the debs are clean under lintian, work unpacked, and keep the rules file" {
+	"$ROOT/packaging/build-package" deb 1.2.3 . >log
+	lintian --fail-on error,warning ./*.deb
+	assert_equal "$(dpkg-deb --info libsdp_1.2.3_*.deb conffiles)" /etc/libsdp.conf
+	dpkg-deb --field libsdp_1.2.3_*.deb Depends | grep -q 'libconfig[0-9]'
+	dpkg-deb --extract libsdp_1.2.3_*.deb root
+	dpkg-deb --extract libsdp-slurm_1.2.3_*.deb root
+	root/usr/bin/sdp run -- grep -q "$HOME/root/usr/lib/.*/libsdp.so.1" /proc/self/maps
+	[[ -f root$(awk '/^optional/ { print $2 }' root/etc/slurm/plugstack.conf.d/sdp.conf) ]]
+}
+
+# bats test_tags=full
+@test "the rpms work unpacked, and keep the rules file" {
+	"$ROOT/packaging/build-package" rpm 1.2.3 . >log
+	rpm -qp --queryformat '[%{FILENAMES} %{FILEFLAGS:fflags}\n]' libsdp-1.2.3-*.rpm | grep -qx '/etc/libsdp.conf cn'
+	rpm -qlp libsdp-slurm-1.2.3-*.rpm | grep -q spank_sdp.so
+	rpm2cpio libsdp-1.2.3-*.rpm | cpio -id
+	usr/bin/sdp run -- grep -q "$HOME/usr/lib.*/libsdp.so.1" /proc/self/maps
+}

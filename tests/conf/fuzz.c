@@ -1,0 +1,49 @@
+/* libFuzzer's entry: any bytes as a rules file, in either grammar. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "conf/matcher.h"
+#include "conf/text.h"
+
+static void check_finding(const char *finding)
+{
+    for (const unsigned char *at = (const unsigned char *)finding; *at; at++)
+        if (*at < ' ')
+            abort();
+}
+
+/* The sieves must find what a plain search finds, here for the lowest corner of each rule. */
+static void check_matching(const struct ruleset *ruleset)
+{
+    struct matcher matcher;
+
+    matcher_init(&matcher, ruleset, "java", "node1");
+    for (const struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count; rule++) {
+        struct connection connection = {ROLE_CLIENT, true, rule->ports.first, rule->address.address,
+                                        rule->peer.address};
+        const struct rule *first = NULL;
+        for (unsigned i = 0; !first && i < ruleset->rule_count; i++)
+            if (rule_fits_process(&ruleset->rules[i], "java", "node1") &&
+                rule_fits_connection(&ruleset->rules[i], &connection))
+                first = &ruleset->rules[i];
+        if (matcher_find(&matcher, &connection) != first || rule->use < USE_TCP || rule->use > USE_SDP)
+            abort();
+    }
+    matcher_free(&matcher);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct report report = {.print = check_finding};
+    struct ruleset ruleset;
+
+    ruleset_init(&ruleset, &report);
+    char *text = text_clean((const char *)data, size, &report);
+    if (text)
+        ruleset_parse(&ruleset, text, &report);
+    if (!report.errors)
+        check_matching(&ruleset);
+    free(text);
+    ruleset_free(&ruleset);
+    return 0;
+}

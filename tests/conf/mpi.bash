@@ -1,0 +1,29 @@
+# For the tests that run mpirun, on one host or in the lab.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+
+# On one host Open MPI wants an interface besides loopback; its traffic still crosses loopback.
+add_interface() {
+	on a sh -ec 'ip link add wire type veth peer name far-end
+		ip address add 192.0.2.1/24 dev wire
+		ip link set far-end up
+		ip link set wire up'
+}
+
+# assert_scope_holds launch|mpi|all|none MPIRUN...
+# Two ranks exchange 8 MiB, and the far one prints 4 MiB, so the bytes on TCP tell which of the two moved.
+assert_scope_holds() {
+	local scope=$1 unit=$((1 << 20)) launcher=("$BUILD/sdp" run --scope "$1" --trust hosts --) least on_tcp
+	case $scope in
+	all) least=0 ;;
+	mpi) least=4 ;;
+	launch) least=8 ;;
+	none) least=12 launcher=() ;;
+	esac
+	start_counting
+	on a "${launcher[@]}" "${@:2}" "$BUILD/tests/conf_mpi_ring" 4096 4096 >"$WORK/printed"
+	on_tcp=$(tcp_bytes_counted)
+	assert_equal "$(wc -c <"$WORK/printed")" $((4 * unit))
+	report "scope $scope: $on_tcp bytes by TCP"
+	((on_tcp >= least * unit && on_tcp < (least + 2) * unit)) || fail "expected about $least MiB by TCP" || return
+	assert_fast_path_carried $(((10 - least) * unit))
+}

@@ -1,0 +1,60 @@
+#!/usr/bin/env bats
+# One mpirun across both hosts, by ssh; and what needs a real root.
+# shellcheck disable=SC2016
+# shellcheck source=tests/helpers/lab.bash
+source "$BATS_TEST_DIRNAME/../helpers/lab.bash"
+# shellcheck source=tests/conf/mpi.bash
+source "$BATS_TEST_DIRNAME/../conf/mpi.bash"
+
+# Sets $JOB to an mpirun on a that reaches b by an sshd of the test's own.
+prepare_job() {
+	local port
+	port=$(free_port b)
+	ssh-keygen -q -t ed25519 -N '' -f "$WORK/id"
+	on b mkdir -p /run/sshd
+	start b sshd /usr/sbin/sshd -D -e -f /dev/null -h "$WORK/id" -p "$port" -o "ListenAddress=$(address b)" \
+		-o "AuthorizedKeysFile=$WORK/id.pub" -o StrictModes=no -o UsePAM=yes
+	wait_for_port b "$port"
+	JOB=(timeout 150 mpirun --allow-run-as-root --bind-to none --mca pml ob1 --mca btl "tcp,self" --mca osc ^ucx
+		--mca btl_tcp_if_include "$(address a)/24" --mca oob_tcp_if_include "$(address a)/24"
+		--mca plm_rsh_args "-F /dev/null -i $WORK/id -p $port -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -q"
+		--host "$(address a),$(address b)" -n 2)
+}
+
+# bats test_tags=full
+@test "a job runs when one host lacks the library" {
+	prepare_job
+	local only_on_a
+	only_on_a=$(on a mktemp -d)
+	on a cp "$BUILD/sdp" "$BUILD/libsdp.so.1" "$only_on_a"
+	run -0 on a "$only_on_a/sdp" run --trust hosts -- "${JOB[@]}" "$BUILD/tests/conf_mpi_ring" 64 1
+	on a rm -r "$only_on_a"
+	[[ $output == *"cannot be preloaded"* && $output == *0000000000* ]]
+}
+
+# bats test_tags=guests
+@test "a setuid program ignores the variables, and sdp run warns of it" {
+	use_ordinary_user
+	local folder
+	folder=$(on a sh -ec 'cd "$(mktemp -d)"; mount -t tmpfs -o mode=755 none "$PWD"; cd "$PWD"
+		install -m 755 "$0" plain; install -m 4755 "$0" setuid; pwd' "$BUILD/tests/conf_probe")
+	run -0 on a "${AS_USER[@]}" env SIMPLE_LIBSDP=1 LIBSDP_LOG_LEVEL=1 "LIBSDP_LOG_DESTINATION=$folder/log" sh -c \
+		'"$0/plain" decide 2>/dev/null; "$1" run -- "$0/setuid" decide; ls "$0"' "$folder" "$BUILD/sdp"
+	on a umount "$folder"
+	[[ ${lines[0]} == sdp* && ${lines[1]} == *"is setuid"* && ${lines[2]} == both*trust=key* ]]
+	assert_equal "${lines[*]:3}" "plain setuid"
+}
+
+@test "another user's key or log file is refused" {
+	run -0 on a sh -ec 'cd "$(mktemp -d)"; "$0/sdp" keygen key; touch log; chown 1234 key log
+		LIBSDP_KEY_FILE=key LIBSDP_LOG_DESTINATION=./log "$0/tests/conf_probe" keys 9:hello; [ ! -s log ]; rm -r "$PWD"' "$BUILD"
+	[[ $output == *"unsafe key: the key belongs to user 1234"* && $output == *"cannot log to"* ]]
+}
+
+# bats test_tags=full
+@test "across hosts, each scope moves its own traffic and no other" {
+	prepare_job
+	for scope in none launch mpi all; do
+		assert_scope_holds "$scope" "${JOB[@]}"
+	done
+}
