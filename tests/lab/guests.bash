@@ -70,14 +70,16 @@ start_guest() {
 		-kernel "$kernel"/boot/vmlinuz-* -initrd initramfs \
 		-append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests side=$side number=$number" \
 		-virtfs "local,path=${folder//,/,,},mount_tag=folder,security_model=none" \
-		-device virtio-serial-pci -chardev "socket,id=ssh,path=$side.serial,server=on,wait=off" \
+		-device virtio-serial-pci -chardev "socket,id=ssh,path=$side.serial,server=on,wait=on" \
 		-device virtserialport,chardev=ssh "${options[@]}" </dev/null &>"$side.qemu.log" &
-	wait_for_socket "$side.serial"
-	wait_for_socket wire1
+	# Commands travel by ssh over a serial port, so they leave the guests' network counters alone.
+	connect "$side" -F none -i key -o IdentitiesOnly=yes -o UserKnownHostsFile=known_hosts -o KexAlgorithms=curve25519-sha256 \
+		-o ProxyCommand="socat - UNIX-CONNECT:$side.serial,retry=300,interval=0.1" "root@$side" &
+	connections+=($!)
 }
 
 boot_guests() {
-	local side lock
+	local lock connections=()
 	mkdir -p "$cache" "$folder"
 	chmod 1777 "$folder"
 	exec {lock}>"$cache/lock"
@@ -87,10 +89,8 @@ boot_guests() {
 	make_initramfs
 	rm -f wire[01] [ab].serial
 	start_guest a 1 on
+	wait_for_socket wire1
 	start_guest b 2 off
-	# Commands travel by ssh over a serial port, so they leave the guests' network counters alone.
-	for side in a b; do
-		connect "$side" -F none -i key -o IdentitiesOnly=yes -o UserKnownHostsFile=known_hosts \
-			-o KexAlgorithms=curve25519-sha256 -o ProxyCommand="socat - UNIX-CONNECT:$side.serial" "root@$side"
-	done
+	wait "${connections[0]}"
+	wait "${connections[1]}"
 }

@@ -56,7 +56,7 @@ load ../helpers/lab
 	"$LAB" smc
 	start a sink python3 -c "
 import socket
-listener = socket.socket($family)
+listener = socket.socket(socket.AF_INET, fileno=socket.socket($family).detach())
 listener.bind(('', $port))
 listener.listen()
 print(len(listener.accept()[0].makefile('rb').read(4000000)))"
@@ -64,7 +64,7 @@ print(len(listener.accept()[0].makefile('rb').read(4000000)))"
 	start_counting
 	on b python3 -c "
 import socket
-sender = socket.socket($family)
+sender = socket.socket(socket.AF_INET, fileno=socket.socket($family).detach())
 sender.connect(('$(address a)', $port))
 sender.sendall(bytes(4000000))
 sender.recv(1)"
@@ -95,4 +95,14 @@ sender.recv(1)"
 	assert_equal "${lines[-1]}" "2 passed, 0 failed"
 	assert_logged sshd-a "Accepted publickey"
 	assert_logged sshd-b "Accepted publickey"
+}
+
+# bats test_tags=full
+@test "lab: no message to a command is ever left waiting" {
+	run -0 bash -c '
+		coproc "$0" pipe a cat
+		for round in {1..5000}; do
+			echo "$round" >&"${COPROC[1]}"
+			read -r -t 20 reply <&"${COPROC[0]}" && ((reply == round)) || exit 1
+		done' "$LAB"
 }
