@@ -1,10 +1,11 @@
 # What tests on one host and tests in the lab share. Load one-host or lab, not this; docs/lab.md lists the functions.
 # shellcheck disable=SC2034 # the tests use these
-bats_require_minimum_version 1.5.0
+[[ -z ${BATS_VERSION:-} ]] || bats_require_minimum_version 1.5.0
 
 ROOT=$(realpath "${BASH_SOURCE[0]%/*}/../..")
 BUILD=$(cd "$ROOT" && realpath -m "${BUILD:-build}")
 LIBSDP=$BUILD/libsdp.so
+FIXTURES=$ROOT/tests/fixtures
 PATH=$PATH:/usr/sbin:/sbin
 
 fail() {
@@ -100,14 +101,20 @@ tcp_bytes_counted() { echo $(($(tcp_bytes) - TCP_BYTES_BEFORE)); }
 
 roce_packets_counted() { echo $(($(roce_packets) - ROCE_PACKETS_BEFORE)); }
 
-# assert_left_tcp BYTES [PERCENT]   Of the BYTES or more sent since start_counting, 90% or PERCENT did not go by TCP.
-assert_left_tcp() {
-	local payload=$1 floor=${2:-90} on_tcp percent
+# report_left_tcp BYTES   Says how much of the BYTES or more sent since start_counting did not go by TCP.
+report_left_tcp() {
+	local payload=$1 on_tcp
 	((payload > 0)) || fail "no payload to judge by" || return
 	on_tcp=$(tcp_bytes_counted)
-	percent=$((on_tcp < payload ? 100 * (payload - on_tcp) / payload : 0))
-	report "$percent% of $payload bytes left TCP"
-	((percent >= floor)) || fail "$on_tcp of $payload bytes went by TCP" || return
+	PERCENT_OFF_TCP=$((on_tcp < payload ? 100 * (payload - on_tcp) / payload : 0))
+	report "$PERCENT_OFF_TCP% of $payload bytes left TCP"
+}
+
+# assert_left_tcp BYTES [PERCENT]   The same, and that is 90% or PERCENT at least.
+assert_left_tcp() {
+	local payload=$1 floor=${2:-90}
+	report_left_tcp "$payload" || return
+	((PERCENT_OFF_TCP >= floor)) || fail "only $PERCENT_OFF_TCP% of $payload bytes left TCP" || return
 	assert_fast_path_carried $((payload * floor / 100))
 }
 
@@ -120,5 +127,21 @@ assert_stayed_on_tcp() {
 
 # assert_logged NAME TEXT
 assert_logged() { grep -qF -- "$2" "$WORK/$1.log" || fail "$1.log lacks: $2"; }
+
+moves_of() { grep -c "moved to $FAST_PATH" "$WORK/$1.log" || true; }
+
+has_moved() { (($(moves_of "$1") >= $2)); }
+
+# wait_for_moves NAME COUNT
+wait_for_moves() { eventually 30 has_moved "$@"; }
+
+# use_rules RULES   From here on $SDP takes these rules.
+use_rules() {
+	local file
+	file=$(mktemp "$WORK/rules.XXXXXX")
+	echo "rules = ( $1 );" >"$file"
+	chmod 644 "$file"
+	SDP+=("LIBSDP_CONFIG_FILE=$file")
+}
 
 assert_equal() { [[ $1 == "$2" ]] || fail "got '$1', expected '$2'"; }
