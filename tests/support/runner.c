@@ -43,11 +43,11 @@ static struct {
     long slice, repeat;
     const char *exceptions[MAX_EXCEPTIONS];
     int exception_count;
-    char **globs;
-    int glob_count;
 } options = {
     .role = ANY_ROLE, .unavailable = NEEDS_ROOT | NEEDS_TLS | NEEDS_IO_URING | NEEDS_DENIAL, .slice = 1, .repeat = 1};
 
+static char **globs;
+static int glob_count;
 static struct test_case *cases;
 static const struct test_case *running;
 static union address server;
@@ -206,9 +206,9 @@ static bool matches(const char *glob, const struct test_case *test)
 
 static bool selected(const struct test_case *test)
 {
-    bool wanted = options.glob_count == 0;
-    for (int i = 0; i < options.glob_count; i++)
-        wanted |= matches(options.globs[i], test);
+    bool wanted = glob_count == 0;
+    for (int i = 0; i < glob_count; i++)
+        wanted |= matches(globs[i], test);
     for (int i = 0; i < options.exception_count; i++)
         wanted &= !matches(options.exceptions[i], test);
     return wanted && !(test->flags & options.unavailable);
@@ -318,20 +318,20 @@ int main(int argc, char **argv)
 {
     parse_options(argc, argv);
     const char *command = options.list || optind == argc ? "" : argv[optind++];
-    options.globs = argv + optind;
-    options.glob_count = argc - optind;
+    globs = &argv[optind];
+    glob_count = argc - optind;
     if (strcmp(command, "serve") == 0) {
         int listener = listen_for_runs(optind < argc ? argv[optind] : "127.0.0.1");
         printf("%d\n", port_of(&server));
         fflush(stdout);
         serve(listener);
     }
-    for (int i = 0; i < options.glob_count; i++) {
+    for (int i = 0; i < glob_count; i++) {
         const struct test_case *test = cases;
-        while (test && !(matches(options.globs[i], test) && selected(test)))
+        while (test && !(matches(globs[i], test) && selected(test)))
             test = test->next;
         if (!test)
-            errx(2, "no case that can run here matches %s", options.globs[i]);
+            errx(2, "no case that can run here matches %s", globs[i]);
     }
     if (options.list) {
         for (const struct test_case *test = cases; test; test = test->next)

@@ -1,0 +1,83 @@
+#!/usr/bin/env bats
+# The behaviour suite on one host, and what promise 5 says of the library as a file.
+# shellcheck disable=SC2034 # suite.bash reads SETTINGS
+
+load helpers/one-host
+load support/suite
+
+NEEDS=()
+((UID != 0)) || NEEDS=(--with root)
+
+@test "behaviour: kernel TCP passes" {
+	on_one_side plain behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
+}
+
+@test "behaviour: a case fails if its bytes are not on the path that the run expects" {
+	run -1 on_one_side plain behaviour --path shm --patience 1 --role client peek_blocks
+	[[ $output == *"in vain for ping_bypasses_tcp"* ]]
+}
+
+@test "behaviour: shm passes every case" {
+	on_one_side library behaviour "${NEEDS[@]}"
+}
+
+# bats test_tags=full
+@test "behaviour: shm passes every case with no spinning" {
+	SETTINGS=(LIBSDP_SPIN_US=0)
+	on_one_side library behaviour "${NEEDS[@]}"
+}
+
+@test "behaviour: the library at the near end only" {
+	on_two_sides library plain behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
+}
+
+@test "behaviour: the library at the far end only" {
+	on_two_sides plain library behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
+}
+
+@test "guest: a rule still knows the program after it has overwritten its title and environment" {
+	echo 'rules = ({ use = "both"; program = "behaviour"; });' >"$WORK/rules.conf"
+	SETTINGS=("LIBSDP_CONFIG_FILE=$WORK/rules.conf")
+	on_one_side library behaviour 'title_and_*'
+}
+
+@test "guest: idle connections cost no CPU" {
+	on_one_side library behaviour --role client --rounds "$(by_size 1200 5000)" --patience 20 'idle_connections_*'
+}
+
+exported_names() { nm -D --defined-only "$1" | awk '{ sub(/@.*/, "", $3); print $3 }' | sort -u; }
+
+@test "guest: the library exports only calls of libc" {
+	local libc
+	libc=$(ldd "$LIBSDP" | awk '$1 == "libc.so.6" { print $3 }')
+	exported_names "$LIBSDP" | grep -qx recv
+	assert_equal "$(comm -23 <(exported_names "$LIBSDP") <(exported_names "$libc"))" ""
+}
+
+@test "guest: loading the library needs only libc" {
+	run -0 objdump -p "$LIBSDP"
+	[[ $output == *NEEDED*libc.so.6* ]]
+	# Before glibc 2.34 its threads and dlopen were files of their own.
+	assert_equal "$(awk '$1 == "NEEDED" && $2 !~ /^(libc|libdl|libpthread|ld-linux.*)\.so/' <<<"$output")" ""
+}
+
+# What the bystander prints, and its calls that name a file or make a thread or a descriptor, less the loader's.
+trace_bystander() {
+	strace -f -qq -e signal=none -e trace=%file,%net,clone,clone3,memfd_create,eventfd2,epoll_create1,pipe2,timerfd_create \
+		-o "$WORK/trace" "$@" "$BUILD/tests/bystander"
+	grep -v -e 'libsdp\.so' -e AT_EMPTY_PATH "$WORK/trace" | sed -E 's/^[0-9]+ +//; s/\(([^"]*("[^"]*"))?.*/ \2/'
+}
+
+@test "guest: a process without TCP sockets gets no thread, no descriptor and no file read" {
+	run -0 trace_bystander
+	[[ $output == *"/proc/self/task: 1"*socketpair* ]]
+	local without=$output
+	run -0 trace_bystander -E "LD_PRELOAD=$LIBSDP" -E LIBSDP_MOVE_AFTER=0
+	diff <(echo "$without") <(echo "$output")
+}
+
+@test "guest: calls work before any constructor, and from inside an allocator that is starting" {
+	choose_wrapper library
+	assert_equal "$(on a timeout 20 "${WRAPPER[@]}" "$BUILD/tests/early_bird")" "done"
+	assert_equal "$(on a timeout 20 "${WRAPPER[@]}" "$BUILD/tests/early_bird" allocator-first)" "done"
+}

@@ -1,0 +1,52 @@
+#!/usr/bin/env bats
+# The behaviour suite between two hosts, and the cases that need the guests' kernel.
+# shellcheck disable=SC2034 # suite.bash reads SETTINGS and FAR_ADDRESS
+
+load ../helpers/lab
+load ../support/suite
+
+OPTIONS=(--patience 40 --with root --with io_uring --with tls)
+
+setup() {
+	lab_setup
+	on_both modprobe tls
+}
+
+# An odd slice takes both roles in turn.
+@test "behaviour: kernel TCP passes between two hosts" {
+	on_two_sides plain plain behaviour "${OPTIONS[@]}" --slice "$(by_size 61 11)"
+}
+
+@test "behaviour: verbs passes, with the near end as client" {
+	on_two_sides library library behaviour "${OPTIONS[@]}" --role client --slice "$(by_size 23 1)"
+}
+
+@test "behaviour: verbs passes, with the near end as server" {
+	on_two_sides library library behaviour "${OPTIONS[@]}" --role server --slice "$(by_size 23 1)" --seed 12
+}
+
+# bats test_tags=full
+@test "behaviour: verbs passes over IPv6" {
+	FAR_ADDRESS=$(address b ipv6)
+	on_two_sides library library behaviour "${OPTIONS[@]}" --slice 23
+}
+
+# bats test_tags=full
+@test "behaviour: the library on one of two hosts" {
+	on_two_sides library plain behaviour "${OPTIONS[@]}" --slice 23
+	on_two_sides plain library behaviour "${OPTIONS[@]}" --slice 23 --seed 2
+}
+
+@test "behaviour: kernel TLS and io_uring on shm" {
+	on_one_side library behaviour "${OPTIONS[@]}" kernel_tls 'io_uring.*'
+	SETTINGS=(LIBSDP_DENY_IO_URING=true)
+	on_one_side library behaviour "${OPTIONS[@]}" --with deny_io_uring 'denied_ring_*'
+}
+
+# bats test_tags=guests
+@test "guest: nothing is sized by a descriptor limit of 2^30" {
+	choose_wrapper library
+	on a sh -c 'echo 1073741816 >/proc/sys/fs/nr_open'
+	on a prlimit --nofile=1073741816 --as=1000000000 "${WRAPPER[@]}" "$BUILD/tests/behaviour" run --path shm \
+		"${OPTIONS[@]}" --role client dup_shares_the_stream set_inside_a_set
+}

@@ -1,0 +1,38 @@
+#!/usr/bin/env bats
+# The long seeded tests on verbs. A failure prints the --seed that repeats it.
+# shellcheck disable=SC2034 # suite.bash reads SETTINGS
+
+load ../helpers/lab
+load ../support/suite
+
+on_verbs() { on_two_sides library library streams --patience 40 "$@"; }
+
+@test "streams: random sends arrive exact, both ways at once" {
+	on_verbs --rounds "$(by_size 2 8)" --slice "$(by_size 2 1)" --seed 2 'duplex.*'
+}
+
+# bats test_tags=full
+@test "streams: so does a send of 64 MiB" {
+	on_verbs --rounds 256 duplex.blocking_threads
+}
+
+@test "streams: the writer closes or exits right after its last send" {
+	on_verbs --rounds 2 --slice "$(by_size 3 1)" --repeat "$(by_size 1 3)" 'leaving.*'
+}
+
+@test "streams: a buffer is reused, unmapped or remapped right after a send" {
+	on_verbs --rounds "$(by_size 2 10)" 'buffers.*'
+}
+
+@test "streams: random calls get the answers of kernel TCP" {
+	on_verbs --repeat "$(by_size 1 10)" 'differential.*'
+}
+
+@test "streams: kill -9 never gives a clean end of file after a gap" {
+	on_verbs --rounds 3000 --slice "$(by_size 3 1)" --repeat "$(by_size 1 10)" 'kill.*'
+}
+
+@test "streams: no wake-up is lost" {
+	SETTINGS=(LIBSDP_SPIN_US=0)
+	on_verbs --rounds "$(by_size 200 2000)" 'wake.*'
+}
