@@ -192,6 +192,8 @@ static struct step random_step(bool may_end)
         if (random_below(8) == 0)
             step.call = FAR_GIVE;
         step.size = random_size(LARGEST_BITS) - 1;
+        if (step.call <= WAITALL && random_below(2) == 0)
+            step.size = MOST_UNREAD; /* or the queue would seldom be empty */
         step.events = (uint32_t)random_below(UINT32_MAX) & events;
     } while (!is_possible(&states[REFERENCE], step));
     return step;
