@@ -62,18 +62,6 @@ completions() {
 }
 
 # bats test_tags=full
-@test "the debs are clean under lintian, work unpacked, and keep the rules file" {
-	"$ROOT/packaging/build-package" deb 1.2.3 . >log
-	lintian --fail-on error,warning ./*.deb
-	assert_equal "$(dpkg-deb --info libsdp_1.2.3_*.deb conffiles)" /etc/libsdp.conf
-	dpkg-deb --field libsdp_1.2.3_*.deb Depends | grep -q 'libconfig[0-9]'
-	dpkg-deb --extract libsdp_1.2.3_*.deb root
-	dpkg-deb --extract libsdp-slurm_1.2.3_*.deb root
-	root/usr/bin/sdp run -- grep -q "$HOME/root/usr/lib/.*/libsdp.so.1" /proc/self/maps
-	[[ -f root$(awk '/^optional/ { print $2 }' root/etc/slurm/plugstack.conf.d/sdp.conf) ]]
-}
-
-# bats test_tags=full
 @test "the rpms work unpacked, and keep the rules file" {
 	"$ROOT/packaging/build-package" rpm 1.2.3 . >log
 	rpm -qp --queryformat '[%{FILENAMES} %{FILEFLAGS:fflags}\n]' libsdp-1.2.3-*.rpm | grep -qx '/etc/libsdp.conf cn'

@@ -46,9 +46,12 @@ static void race(void)
 {
     pthread_t threads[16];
     struct decision decisions[COUNT_OF(threads)];
+    pthread_attr_t small_stack;
 
+    pthread_attr_init(&small_stack);
+    pthread_attr_setstacksize(&small_stack, 32 << 10);
     for (size_t i = 0; i < COUNT_OF(threads); i++)
-        require(pthread_create(&threads[i], NULL, decide_in_thread, &decisions[i]) == 0, "threads start");
+        require(pthread_create(&threads[i], &small_stack, decide_in_thread, &decisions[i]) == 0, "threads start");
     for (size_t i = 0; i < COUNT_OF(threads); i++) {
         pthread_join(threads[i], NULL);
         print_decision(decisions[i]);
