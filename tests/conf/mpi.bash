@@ -1,12 +1,22 @@
 # For the tests that run mpirun, on one host or in the lab.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
-# On one host Open MPI wants an interface besides loopback; its traffic still crosses loopback.
+# On one host, Open MPI and Slurm want an interface besides loopback; their traffic still crosses loopback.
+# An ordinary user can add one only while making a namespace, so the test goes on in an inner one.
+# shellcheck disable=SC2016
 add_interface() {
-	on a sh -ec 'ip link add wire type veth peer name far-end
+	local unshare=(unshare --net) outer=$NAMESPACE_PID
+	((UID == 0)) || unshare+=(--map-current-user --keep-caps)
+	start a inner "${unshare[@]}" sh -ec 'ip link add wire type veth peer name far-end
 		ip address add 192.0.2.1/24 dev wire
-		ip link set far-end up
-		ip link set wire up'
+		for link in lo far-end wire; do ip link set $link up; done
+		touch "$0"
+		exec sleep 600' "$WORK/ready"
+	eventually 20 test -e "$WORK/ready"
+	NAMESPACE_PID=$(pid_of inner)
+	IN_NAMESPACE=("${IN_NAMESPACE[@]/#$outer/$NAMESPACE_PID}")
+	kill "$outer"
+	rm "$WORK/inner.a.started" # teardown ends it as the namespace's holder
 }
 
 # assert_scope_holds launch|mpi|all|none MPIRUN...
