@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# `sdp run -- mpirun` with a daemon that is started as on another host. MPIRUN may name another Open MPI's mpirun.
+# `sdp run -- mpirun` with a daemon that is started as on another host.
 # shellcheck disable=SC2016
 # shellcheck source=tests/helpers/one-host.bash
 source "$BATS_TEST_DIRNAME/helpers/one-host.bash"
@@ -11,7 +11,7 @@ setup() {
 	add_interface
 	export WORK HOME=$WORK
 	export OMPI_MCA_plm_rsh_agent=$ROOT/tests/conf/remote-shell PRTE_MCA_plm_ssh_agent=$ROOT/tests/conf/remote-shell
-	JOB=(timeout 60 "${MPIRUN:-mpirun}" --bind-to none --mca pml ob1 --mca btl "tcp,self" --host "127.0.0.1,192.0.2.2" -n 2)
+	JOB=(timeout 60 mpirun --bind-to none --mca pml ob1 --mca btl "tcp,self" --host "127.0.0.1,192.0.2.2" -n 2)
 }
 
 @test "run reaches the daemons and ranks of other hosts, with odd values intact" {
@@ -28,6 +28,7 @@ setup() {
 }
 
 @test "each scope moves its own traffic and no other" {
+	build_ring
 	for scope in none launch mpi all; do
 		assert_scope_holds "$scope" "${JOB[@]}"
 	done

@@ -1,5 +1,5 @@
 CONF_OBJECTS := $(call objects,$(CONF_SOURCES))
-CONF_TESTS := $(addprefix $(BUILD)/tests/conf_,probe probe_awkward random_rules fuzz static mpi_ring)
+CONF_TESTS := $(addprefix $(BUILD)/tests/conf_,probe probe_awkward random_rules fuzz static)
 test-programs: $(CONF_TESTS)
 $(CONF_TESTS): | $(BUILD)/tests/
 
@@ -21,9 +21,6 @@ $(BUILD)/tests/conf_static: tests/conf/static.c
 
 MPI_HEADERS = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 lint: DIALECT += $(MPI_HEADERS)
-
-$(BUILD)/tests/conf_mpi_ring: tests/conf/mpi_ring.c
-	$(COMPILE) $(MPI_HEADERS) $< $$(mpicc --showme:link) -o $@
 
 .PHONY: package-test-deps
 test-full: package-test-deps

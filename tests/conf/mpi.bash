@@ -19,6 +19,9 @@ add_interface() {
 	rm "$WORK/inner.a.started" # teardown ends it as the namespace's holder
 }
 
+# Built by the test, so that it fits whichever Open MPI is first in PATH.
+build_ring() { OMPI_CC=cc mpicc "$ROOT/tests/conf/mpi_ring.c" -o "$WORK/ring"; }
+
 # assert_scope_holds launch|mpi|all|none MPIRUN...
 # Two ranks exchange 8 MiB, and the far one prints 4 MiB, so the bytes on TCP tell which of the two moved.
 assert_scope_holds() {
@@ -30,7 +33,7 @@ assert_scope_holds() {
 	none) least=12 launcher=() ;;
 	esac
 	start_counting
-	on a "${launcher[@]}" "${@:2}" "$BUILD/tests/conf_mpi_ring" 4096 4096 >"$WORK/printed"
+	on a "${launcher[@]}" "${@:2}" "$WORK/ring" 4096 4096 >"$WORK/printed"
 	on_tcp=$(tcp_bytes_counted)
 	assert_equal "$(wc -c <"$WORK/printed")" $((4 * unit))
 	report "scope $scope: $on_tcp bytes by TCP"

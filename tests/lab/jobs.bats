@@ -10,6 +10,7 @@ source "$BATS_TEST_DIRNAME/../conf/mpi.bash"
 prepare_job() {
 	local port
 	port=$(free_port b)
+	build_ring
 	ssh-keygen -q -t ed25519 -N '' -f "$WORK/id"
 	on b mkdir -p /run/sshd
 	start b sshd /usr/sbin/sshd -D -e -f /dev/null -h "$WORK/id" -p "$port" -o "ListenAddress=$(address b)" \
@@ -27,7 +28,7 @@ prepare_job() {
 	local only_on_a
 	only_on_a=$(on a mktemp -d)
 	on a cp "$BUILD/sdp" "$BUILD/libsdp.so.1" "$only_on_a"
-	run -0 on a "$only_on_a/sdp" run --trust hosts -- "${JOB[@]}" "$BUILD/tests/conf_mpi_ring" 64 1
+	run -0 on a "$only_on_a/sdp" run --trust hosts -- "${JOB[@]}" "$WORK/ring" 64 1
 	on a rm -r "$only_on_a"
 	[[ $output == *"cannot be preloaded"* && $output == *0000000000* ]]
 }
