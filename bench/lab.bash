@@ -1,0 +1,117 @@
+# The parts that need two hosts joined by RDMA. The server is on a, the client on b.
+# shellcheck disable=SC2154,SC2034 # bench/run and sampling.bash share their variables with this file
+# shellcheck source=tests/helpers/lab.bash
+source "$here/../tests/helpers/lab.bash"
+
+peers='libsdp tcp verbs rsockets smc'
+# Settings in the caller's environment reach the library here as they do on one host.
+mapfile -t settings < <(env | grep '^LIBSDP_')
+
+setup() {
+	lab_setup
+	[[ $part == lab-zcopy || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
+}
+
+choose_peer() {
+	local libsdp=(env "LD_PRELOAD=$LIBSDP" LIBSDP_TRUST=hosts "${settings[@]}")
+	client=() target=tcp:$(address a):$port moves=''
+	case $peer in
+	libsdp) client=("${libsdp[@]}") moves=yes ;;
+	zcopy-*) client=("${libsdp[@]}" "LIBSDP_ZCOPY_THRESHOLD=${peer#zcopy-}") moves=yes ;;
+	rsockets) client=(env "LD_PRELOAD=${BENCH_RSOCKETS:-/usr/lib/$(uname -m)-linux-gnu/rsocket/librspreload.so}") ;;
+	smc) target=smc:${target#tcp:} ;;
+	esac
+	server=("${client[@]}")
+}
+
+# traffic ping-pong|stream SIZE   rsockets and SMC-R fall back to TCP too, so they give the same proof.
+traffic() {
+	start_measure_server
+	measure "$1" -s "$2"
+	[[ $peer != tcp ]] || return 0
+	holds "${result[rdma_packets]} * 4096 >= 0.9 * ${result[payload]}" ||
+		fail "${result[rdma_packets]} RoCE packets cannot have carried ${result[payload]} bytes"
+}
+
+# perftest PROGRAM SIZE OPTION...   Leaves the fields of its result line in $fields.
+perftest() {
+	local command output
+	read -ra command <<<"$1 ${BENCH_PERFTEST_OPTIONS:-}"
+	command+=(--CPU-freq --port "$port" --size "${@:2}")
+	start a server "${command[@]}"
+	wait_for_port a "$port"
+	output=$(on b timeout 300 "${command[@]}" "$(address a)")
+	read -ra fields < <(grep -E "^ *$2 " <<<"$output") || fail "no figure in: $output"
+	wait_for_exit server
+}
+
+# Polling is fastest on an adapter, but starves Soft-RoCE of the CPU. The faster of the two ways is the one to beat.
+raw_latency() {
+	local trips=$((seconds * 200)) way
+	[[ -z ${LAB_HOST_A:-} ]] || trips=$((seconds * 50000))
+	result=([median]=1e18)
+	for way in ib_write_lat 'ib_send_lat --events'; do
+		port=$(free_port a)
+		start_counting
+		perftest "$way" "$1" --iters "$trips"
+		holds "${fields[4]} * 1000 < ${result[median]}" || continue
+		result=([median]="${fields[4]} * 1000" [p99]="${fields[7]} * 1000")
+		result+=([messages]=$((2 * trips)) [rdma_packets]=$(roce_packets_counted))
+	done
+}
+
+latency() {
+	local row
+	row="$(size_name "$1") ping-pong over RDMA"
+	if [[ $peer == verbs ]]; then
+		raw_latency "$1"
+	else
+		traffic ping-pong "$1"
+	fi
+	record "$row, median" us "${result[median]} / 1000"
+	record "$row, 99th percentile" us "${result[p99]} / 1000"
+	[[ $peer == tcp ]] || record "$row, RoCE packets a message" '' "${result[rdma_packets]} / ${result[messages]}"
+}
+
+stream() {
+	if [[ $peer == verbs ]]; then
+		perftest ib_write_bw "$1" --duration $((seconds + 2)) --margin 1 --tx-depth "$(($1 >= 65536 ? 8 : 128))"
+		# Its two figures are rounded: MiB/s has the digits for large messages, millions a second for small ones.
+		if (($1 >= 4096)); then result[rate]="${fields[3]} * 1048576 / $1"; else result[rate]="${fields[4]} * 1e6"; fi
+	else
+		traffic stream "$1"
+	fi
+}
+
+bandwidth() {
+	stream "$1"
+	record_bandwidth "$(size_name "$1") sends $2" "$1"
+}
+
+rate() {
+	local row
+	row="$(size_name "$1") messages over RDMA"
+	stream "$1"
+	record "$row" k/s "${result[rate]} / 1000"
+	[[ $peer == tcp || $peer == verbs ]] ||
+		record "$row, RoCE packets a message" '' "${result[rdma_packets]} / ${result[messages]}"
+}
+
+part_lab_latency() {
+	for size in $(sizes 8 '8 1024 16384'); do compare "$peers" latency "$size"; done
+}
+
+part_lab_bandwidth() {
+	for size in $(sizes 1048576 '4096 65536 1048576'); do compare "$peers" bandwidth "$size" 'over RDMA'; done
+}
+
+part_lab_rate() {
+	for size in $(sizes 8 '8 512'); do compare "$peers" rate "$size"; done
+}
+
+# A threshold only decides whether a send of some size is copied, so each size runs both ways.
+part_lab_zcopy() {
+	for size in $(sizes 1048576 '16384 65536 262144 1048576 4194304'); do
+		compare 'zcopy-0 zcopy-16384' bandwidth "$size" 'by zcopy_threshold'
+	done
+}

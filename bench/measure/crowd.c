@@ -1,0 +1,198 @@
+/* What idle connections cost: speed, CPU, descriptors and memory. Both ends wait in one epoll set each. */
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "bench/measure/measure.h"
+
+enum { CHUNK = 50 * KIB, EVENTS = 64 };
+
+static char buffer[CHUNK];
+static pid_t ends[2];
+static int epoll = -1, *fds; /* the first is the busy one */
+static size_t open_count;
+
+static void echo_for_ever(int listener)
+{
+    epoll = watch_for_input(epoll, listener);
+    for (;;) {
+        struct epoll_event events[EVENTS];
+        for (int count = epoll_wait(epoll, events, EVENTS, -1); count-- > 0;) {
+            int fd = events[count].data.fd;
+            if (fd == listener) {
+                watch_for_input(epoll, accept_client(listener));
+                continue;
+            }
+            ssize_t received = recv(fd, buffer, sizeof buffer, 0);
+            if (received > 0)
+                send_all(fd, buffer, (size_t)received);
+            else
+                close(fd);
+        }
+    }
+}
+
+static void exchange_on_all(void *context)
+{
+    (void)context;
+    for (size_t i = 0; i < open_count; i++)
+        exchange(fds[i], buffer, SMALL);
+}
+
+static void open_connections(size_t count)
+{
+    for (; count; count--) {
+        fds[open_count] = connect_to_address();
+        epoll = watch_for_input(epoll, fds[open_count++]);
+    }
+    warm_up(fds, open_count, exchange_on_all, NULL);
+}
+
+/* The first connection bears the costs that a process pays only once. */
+static void start_ends(void)
+{
+    int listener = listen_at_address();
+    ends[0] = getpid();
+    ends[1] = fork_server();
+    if (!ends[1])
+        echo_for_ever(listener);
+    close(listener);
+    fds = allocate((options.count + 1) * sizeof *fds);
+    memset(buffer, 1, sizeof buffer);
+    open_connections(1);
+}
+
+static double descriptors(pid_t pid)
+{
+    char pattern[64];
+    glob_t found;
+    snprintf(pattern, sizeof pattern, "/proc/%d/fd/*", pid);
+    check(!glob(pattern, GLOB_NOSORT, NULL, &found), pattern);
+    double count = (double)found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+static double resident_kib(pid_t pid)
+{
+    char text[256];
+    double kib = 0;
+    snprintf(text, sizeof text, "/proc/%d/smaps_rollup", pid);
+    FILE *file = fopen(text, "r");
+    check(file, text);
+    while (fgets(text, sizeof text, file))
+        if (!strncmp(text, "Rss:", 4))
+            kib = strtod(text + 4, NULL);
+    fclose(file);
+    return kib;
+}
+
+static double cpu_seconds(pid_t pid)
+{
+    clockid_t clock;
+    struct timespec time = {0};
+    check(!clock_getcpuclockid(pid, &clock) && !clock_gettime(clock, &time), "reading a CPU clock");
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+struct gauge {
+    double (*read)(pid_t);
+    double before[2];
+};
+
+static struct gauge start_gauge(double (*read)(pid_t))
+{
+    return (struct gauge){read, {read(ends[0]), read(ends[1])}};
+}
+
+/* At the end where it grew more. */
+static double growth(const struct gauge *gauge)
+{
+    double client = gauge->read(ends[0]) - gauge->before[0], server = gauge->read(ends[1]) - gauge->before[1];
+    return client > server ? client : server;
+}
+
+static void stay_idle(double seconds)
+{
+    struct epoll_event event;
+    check(!epoll_wait(epoll, &event, 1, (int)(seconds * 1000)), "staying idle");
+}
+
+static void busy_round_trip(void *context)
+{
+    (void)context;
+    struct epoll_event event;
+    send_all(fds[0], buffer, SMALL);
+    check(epoll_wait(epoll, &event, 1, -1) == 1 && receive_all(event.data.fd, buffer, SMALL), "awaiting the echo");
+}
+
+static void check_still_moved(void)
+{
+    uint64_t before = tcp_bytes(fds, open_count);
+    exchange_on_all(NULL);
+    check(!options.await_move || tcp_bytes(fds, open_count) == before, "keeping the idle connections moved");
+}
+
+void crowd(void)
+{
+    start_ends();
+    struct gauge own_descriptors = start_gauge(descriptors), memory = start_gauge(resident_kib);
+    double began = now();
+    open_connections(options.count);
+    print_result("opening_seconds", now() - began);
+    stay_idle(options.idle_seconds);
+    print_result("descriptors", growth(&own_descriptors) - (double)options.count);
+    print_result("resident_kib", growth(&memory));
+
+    struct gauge cpu = start_gauge(cpu_seconds);
+    stay_idle(options.idle_seconds);
+    print_result("cpu_percent", 100 * growth(&cpu) / options.idle_seconds);
+
+    struct counters before = read_counters(fds, 1);
+    began = now();
+    size_t trips = repeat_for(options.seconds, busy_round_trip, NULL);
+    print_result("rate", (double)trips / (now() - began));
+    print_proof(fds, 1, before, trips * 2 * SMALL);
+    check_still_moved();
+}
+
+/* A shared page that no end has mapped is in nobody's resident set, yet still takes memory. */
+static double shared_kib(void)
+{
+    char line[512], *rest;
+    size_t page = (size_t)getpagesize(), pages = 0;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    check(maps, "/proc/self/maps");
+    while (fgets(line, sizeof line, maps)) {
+        if (!strstr(line, "/memfd:"))
+            continue;
+        uintptr_t at = strtoul(line, &rest, 16), end = strtoul(rest + 1, NULL, 16);
+        for (unsigned char present; at < end; at += page)
+            pages += !mincore((void *)at, page, &present) && present & 1;
+    }
+    fclose(maps);
+    return (double)(pages * page) / KIB;
+}
+
+void idle_memory(void)
+{
+    start_ends();
+    struct gauge memory = start_gauge(resident_kib);
+    double shared_before = shared_kib();
+    open_connections(options.count);
+    struct counters before = read_counters(fds, open_count);
+    for (size_t i = 1; i < open_count; i++)
+        for (size_t sent = 0; sent < options.size; sent += CHUNK)
+            exchange(fds[i], buffer, CHUNK);
+    stay_idle(options.idle_seconds);
+    print_result("resident_kib", growth(&memory) / (double)options.count);
+    print_result("shared_kib", (shared_kib() - shared_before) / (double)options.count);
+    check_still_moved();
+    print_proof(fds, open_count, before, 2 * options.count * options.size);
+}

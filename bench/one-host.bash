@@ -1,0 +1,132 @@
+# The parts that need one host. Each runs in a network namespace of its own.
+# shellcheck disable=SC2154,SC2034 # bench/run and sampling.bash share their variables with this file
+# shellcheck source=tests/helpers/one-host.bash
+source "$here/../tests/helpers/one-host.bash"
+# shellcheck source=bench/servers.bash
+source "$here/servers.bash"
+
+IFS=, read -r server_cpu client_cpu <<<"${BENCH_CPUS:-0,1}"
+server_cpus=$server_cpu client_cpus=$client_cpu
+ulimit -n "$(ulimit -Hn)"
+
+# Sets the words before each end's command, where the client connects, and whether the connection must move.
+choose_peer() {
+	local preload=(env "LD_PRELOAD=$LIBSDP")
+	server=(taskset -c "$server_cpus") client=(taskset -c "$client_cpus")
+	target=tcp:127.0.0.1:$port moves=''
+	case $peer in
+	libsdp | alone | a-tenth) server+=("${preload[@]}") client+=("${preload[@]}") moves=yes ;;
+	client-only) client+=("${preload[@]}") ;;
+	server-only) server+=("${preload[@]}") ;;
+	unix) target=unix:$WORK/socket ;;
+	ceiling)
+		preload=(env "LD_PRELOAD=$BUILD/bench/ceiling.so" "RINGS=$(mktemp -d "$WORK/rings.XXXXXX")")
+		server+=("${preload[@]}") client+=("${preload[@]}")
+		;;
+	esac
+}
+
+# traffic ping-pong|stream SIZE
+traffic() {
+	if [[ $peer == ring ]]; then
+		measure "ring-$1" -s "$2" -c "$server_cpu"
+	else
+		start_measure_server
+		measure "$1" -s "$2"
+	fi
+}
+
+latency() {
+	traffic ping-pong 8
+	record "8 B ping-pong$1, median" ns "${result[median]}"
+	record "8 B ping-pong$1, 99th percentile" ns "${result[p99]}"
+}
+
+bandwidth() {
+	traffic stream "$1"
+	record_bandwidth "$(size_name "$1") sends${2:-}" "$1"
+}
+
+rate() {
+	traffic stream "$1"
+	record "$(size_name "$1") messages" k/s "${result[rate]} / 1000"
+}
+
+part_latency() { compare 'libsdp tcp unix ring' latency ''; }
+
+part_bandwidth() {
+	for size in $(sizes 1048576 '1024 16384 65536 1048576'); do compare 'libsdp tcp unix ring' bandwidth "$size"; done
+}
+
+part_rate() {
+	for size in $(sizes 8 '8 64 512'); do compare 'libsdp tcp unix ring' rate "$size"; done
+}
+
+part_one_core() {
+	client_cpus=$server_cpu
+	compare 'libsdp tcp unix' latency ' on one core'
+	compare 'libsdp tcp unix' bandwidth 1048576 ' on one core'
+}
+
+crowd() {
+	local count=5000
+	[[ $peer != a-tenth ]] || count=500
+	[[ $peer != alone ]] || count=0
+	measure crowd -n "$count" -c "$server_cpu" -i "$seconds"
+	record 'a busy connection beside 5,000 idle' k/s "${result[rate]} / 1000"
+	((count)) || return 0
+	record 'CPU while all are idle' % "${result[cpu_percent]}"
+	record 'own descriptors for each' '' "${result[descriptors]} / $count"
+	record 'opening and moving them all' s "${result[opening_seconds]}"
+	record 'resident memory for them all' MiB "${result[resident_kib]} / 1024"
+}
+
+part_idle() { compare 'libsdp alone a-tenth tcp' crowd; }
+
+memory() {
+	measure idle-memory -n 64 -s 10000000 -c "$server_cpu" -i "$1"
+	record "resident at an end after 10 MB and $1 s idle" KiB "${result[resident_kib]}"
+	record "shared by both ends after 10 MB and $1 s idle" KiB "${result[shared_kib]}"
+}
+
+part_memory() { once=yes compare libsdp memory "$(by_mode 2 60)"; }
+
+# instructions send|recv|write ROW
+instructions() {
+	local count=20000
+	client+=(valgrind --quiet --tool=callgrind "--toggle-collect=counted_$1" "--callgrind-out-file=$WORK/callgrind")
+	measure calls -n "$count"
+	record "$2" instructions "$(awk '$1 == "totals:" { print $2 }' "$WORK/callgrind") / $count"
+}
+
+part_instructions() {
+	local once=yes
+	compare libsdp instructions send 'a small send'
+	compare libsdp instructions recv 'a small recv'
+	compare 'libsdp tcp' instructions write 'a write to another descriptor'
+}
+
+connections() {
+	moves='' # they are too short to move, and that is what is measured
+	start_measure_server
+	measure connections
+	record 'one-request connections' k/s "${result[rate]} / 1000"
+}
+
+part_connections() { compare 'libsdp tcp' connections; }
+
+plain_peer() {
+	traffic ping-pong 8
+	record 'round trips with the library at one end' k/s "1e6 / (2 * ${result[median]})"
+}
+
+part_plain_peer() { compare 'client-only server-only tcp' plain_peer; }
+
+start_process() {
+	local library=$LIBSDP
+	[[ $peer == libsdp ]] || library=$BUILD/bench/empty.so
+	collect taskset -c "$client_cpu" "$MEASURE" start -t "$seconds" -l "$library"
+	record 'starting a process' us "${result[median]} / 1000"
+}
+
+part_start() { compare 'libsdp empty' start_process; }
