@@ -11,7 +11,7 @@ test-programs: bench-programs
 
 $(BUILD)/bench/measure: $(wildcard bench/measure/*)
 	@mkdir -p $(@D)
-	$(COMPILE) $(LDFLAGS) $(filter %.c,$^) -o $@
+	$(COMPILE) $(LDFLAGS) $(filter %.c,$^) -lrdmacm -libverbs -o $@
 
 $(BUILD)/bench/ceiling.so: bench/ceiling.c
 	@mkdir -p $(@D)

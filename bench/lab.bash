@@ -26,7 +26,7 @@ choose_peer() {
 
 # traffic ping-pong|stream SIZE   rsockets and SMC-R fall back to TCP too, so they give the same proof.
 traffic() {
-	start_measure_server
+	start_measure_server serve
 	measure "$1" -s "$2"
 	[[ $peer != tcp ]] || return 0
 	holds "${result[rdma_packets]} * 4096 >= 0.9 * ${result[payload]}" ||
@@ -42,29 +42,20 @@ perftest() {
 	wait_for_port a "$port"
 	output=$(on b timeout 300 "${command[@]}" "$(address a)")
 	read -ra fields < <(grep -E "^ *$2 " <<<"$output") || fail "no figure in: $output"
-	wait_for_exit server
-}
-
-# Polling is fastest on an adapter, but starves Soft-RoCE of the CPU. The faster of the two ways is the one to beat.
-raw_latency() {
-	local trips=$((seconds * 200)) way
-	[[ -z ${LAB_HOST_A:-} ]] || trips=$((seconds * 50000))
-	result=([median]=1e18)
-	for way in ib_write_lat 'ib_send_lat --events'; do
-		port=$(free_port a)
-		start_counting
-		perftest "$way" "$1" --iters "$trips"
-		holds "${fields[4]} * 1000 < ${result[median]}" || continue
-		result=([median]="${fields[4]} * 1000" [p99]="${fields[7]} * 1000")
-		result+=([messages]=$((2 * trips)) [rdma_packets]=$(roce_packets_counted))
-	done
 }
 
 latency() {
-	local row
+	local row trips=$((seconds * 200))
 	row="$(size_name "$1") ping-pong over RDMA"
 	if [[ $peer == verbs ]]; then
-		raw_latency "$1"
+		[[ -z ${LAB_HOST_A:-} ]] || trips=$((seconds * 50000))
+		start_counting
+		perftest ib_write_lat "$1" --iters "$trips"
+		result=([median]="${fields[4]} * 1000" [p99]="${fields[7]} * 1000")
+		result+=([messages]=$((2 * trips)) [rdma_packets]=$(roce_packets_counted))
+	elif [[ $peer == verbs-sleeping ]]; then
+		start_measure_server verbs-serve -s "$1"
+		measure verbs-ping-pong -s "$1"
 	else
 		traffic ping-pong "$1"
 	fi
@@ -98,7 +89,7 @@ rate() {
 }
 
 part_lab_latency() {
-	for size in $(sizes 8 '8 1024 16384'); do compare "$peers" latency "$size"; done
+	for size in $(sizes 8 '8 1024 16384'); do compare "$peers verbs-sleeping" latency "$size"; done
 }
 
 part_lab_bandwidth() {

@@ -31,7 +31,7 @@ traffic() {
 	if [[ $peer == ring ]]; then
 		measure "ring-$1" -s "$2" -c "$server_cpu"
 	else
-		start_measure_server
+		start_measure_server serve
 		measure "$1" -s "$2"
 	fi
 }
@@ -108,7 +108,7 @@ part_instructions() {
 
 connections() {
 	moves='' # they are too short to move, and that is what is measured
-	start_measure_server
+	start_measure_server serve
 	measure connections
 	record 'one-request connections' k/s "${result[rate]} / 1000"
 }

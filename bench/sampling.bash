@@ -76,9 +76,9 @@ measure() {
 	[[ -z $moves ]] || left_tcp "${result[payload]}" "${result[tcp_bytes]}"
 }
 
-# Not every peer's listener shows in ss, so the server says when it is ready.
+# start_measure_server COMMAND [OPTION...]   Not every peer's listener shows in ss, so the server says when it is ready.
 start_measure_server() {
-	start a server "${server[@]}" "$MEASURE" serve -a "$target"
+	start a server "${server[@]}" "$MEASURE" -a "$target" "$@"
 	eventually 60 grep -qs listening "$WORK/server.log"
 }
 

@@ -22,6 +22,8 @@ static const struct {
     {"connections", connections, "one request on each new connection"},
     {"ring-ping-pong", ring_ping_pong, "a cache line's crossing"},
     {"ring-stream", ring_stream, "SIZE bytes at a time through a bare ring"},
+    {"verbs-serve", verbs_serve, "the other end of the next"},
+    {"verbs-ping-pong", verbs_ping_pong, "one-way latency of SIZE bytes on a bare queue pair"},
     {"crowd", crowd, "a busy connection beside COUNT idle ones"},
     {"idle-memory", idle_memory, "COUNT connections that carry SIZE bytes and fall idle"},
     {"requests", requests, "COUNT connections in each thread send REQUEST and await REPLY"},
@@ -49,6 +51,12 @@ void *allocate(size_t size)
 void print_result(const char *name, double value)
 {
     printf("%s %.3f\n", name, value);
+}
+
+void announce_listening(void)
+{
+    puts("listening");
+    fflush(stdout);
 }
 
 int fork_server(void)

@@ -24,6 +24,7 @@ typedef void operation(void *context);
 void check(bool succeeded, const char *what);
 void *allocate(size_t size);
 void print_result(const char *name, double value);
+void announce_listening(void);
 int fork_server(void); /* as fork; the child is pinned, and dies with its parent */
 
 /* timing.c */
@@ -50,9 +51,13 @@ struct counters {
 struct counters read_counters(const int *fds, size_t count);
 void print_proof(const int *fds, size_t count, struct counters before, size_t payload);
 
+/* stream.c */
+void time_ping_pong(const int *fds, size_t count, operation *trip, void *context);
+
 /* The commands. */
 void serve(void), ping_pong(void), stream(void), connections(void);
 void ring_ping_pong(void), ring_stream(void);
+void verbs_serve(void), verbs_ping_pong(void);
 void crowd(void), idle_memory(void);
 void requests(void), redis_fork(void);
 void calls(void), start_process(void);

@@ -42,8 +42,7 @@ void ring_ping_pong(void)
             STORE(read, turn);
         }
     }
-    warm_up(NULL, 0, round_trip, NULL);
-    time_operation(round_trip, NULL, 2);
+    time_ping_pong(NULL, 0, round_trip, NULL);
 }
 
 static size_t least(size_t a, size_t b)

@@ -1,5 +1,4 @@
 /* One connection at a time, with blocking calls. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -36,8 +35,7 @@ void serve(void)
 {
     char *buffer = allocate(LARGEST_MESSAGE);
     int listener = listen_at_address();
-    puts("listening");
-    fflush(stdout);
+    announce_listening();
     for (;;) {
         int fd = accept_client(listener);
         struct order order;
@@ -64,14 +62,19 @@ static void round_trip(void *context)
     exchange(client->fd, client->message, options.size);
 }
 
+void time_ping_pong(const int *fds, size_t count, operation *trip, void *context)
+{
+    warm_up(fds, count, trip, context);
+    struct counters before = read_counters(fds, count);
+    size_t messages = 2 * time_operation(trip, context, 2);
+    print_proof(fds, count, before, messages * options.size);
+    print_result("messages", (double)messages);
+}
+
 void ping_pong(void)
 {
     struct client client = open_client(true);
-    warm_up(&client.fd, 1, round_trip, &client);
-    struct counters before = read_counters(&client.fd, 1);
-    size_t messages = 2 * time_operation(round_trip, &client, 2);
-    print_proof(&client.fd, 1, before, messages * options.size);
-    print_result("messages", (double)messages);
+    time_ping_pong(&client.fd, 1, round_trip, &client);
     close(client.fd);
 }
 
