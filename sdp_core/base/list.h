@@ -5,8 +5,8 @@
 #include <sys/queue.h>
 
 /* The body may unlink `item`. */
-#define list_for_each(item, first, next)                                         \
-    for (__typeof__(first) item = (first), item##_following = NULL; /* NOLINT */ \
+#define list_for_each(item, first, next)                                             \
+    for (__typeof__(&*(first)) item = (first), item##_following = NULL; /* NOLINT */ \
          (item) && (item##_following = (item)->next, 1); (item) = item##_following)
 
 #endif

@@ -65,7 +65,8 @@ bool own_fd_copy(int *home, int fd)
 
 bool own_fd_adopt(int *home, long fd)
 {
-    bool placed = own_fd_copy(home, (int)fd);
+    /* A new descriptor gets the lowest free number, so it shows how many the program has left. */
+    bool placed = own_fd_copy(home, own_fd_crowded_by((int)fd) ? -1 : (int)fd);
     if (fd >= 0)
         SYS(close, fd);
     return placed;

@@ -191,16 +191,18 @@ static void resume_after_fork(void)
     guard_leave();
 }
 
+void service_prepare(void)
+{
+    pthread_atfork(pause_for_fork, resume_after_fork, guard_leave);
+}
+
 static bool create_thread(void)
 {
-    static bool prepared;
     int saved = errno;
-    if (!prepared)
-        prepared = !pthread_atfork(pause_for_fork, resume_after_fork, resume_after_fork);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool created = prepared && !pthread_create(&thread, NULL, serve, NULL);
+    bool created = !pthread_create(&thread, NULL, serve, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     errno = saved;
     return created;
@@ -260,6 +262,7 @@ void service_stop(void)
 void service_forked(void)
 {
     state = STOPPED;
+    pthread_mutex_init(&working, NULL);
     poller = bell.fd = -1;
     bell.events = 0;
     while (!LIST_EMPTY(&timers))

@@ -29,6 +29,9 @@ struct errand {
     struct errand *next;
 };
 
+/* Once, under no lock, and after the allocator has set itself up. */
+void service_prepare(void);
+
 /* Under the control lock. */
 bool service_start(void);
 bool service_running(void);

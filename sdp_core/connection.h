@@ -1,0 +1,140 @@
+/* One TCP socket of the program, shared by its duplicates. */
+#ifndef SDP_CONNECTION_H
+#define SDP_CONNECTION_H
+
+#include "conf/log.h"
+#include "sdp_core/base/lock.h"
+#include "sdp_core/base/service.h"
+#include "sdp_core/options.h"
+#include "sdp_core/path.h"
+
+enum mode {
+    MODE_KERNEL,  /* on TCP for good: calls go straight to libc */
+    MODE_PLAIN,   /* on TCP for now: calls go to libc, and are counted */
+    MODE_MANAGED, /* moved or about to: the stream serves every call, and none blocks in the kernel */
+    MODE_FOREIGN, /* inherited through fork and not yet used: an ancestor may have moved it */
+};
+
+enum { SHUT_READING = 1, SHUT_WRITING = 2 };
+
+struct direction {
+    _Alignas(64) struct lock lock;
+    struct channel *_Atomic fast; /* set while the ring serves this direction with no questions asked */
+    _Atomic uint64_t in_kernel;   /* calls now inside libc, below a generation count: see plain.h */
+    _Atomic uint64_t tcp_bytes;   /* our own count, to compare with the kernel's */
+    bool count_is_stale;          /* another process may have used the socket */
+};
+
+/* Woken when the connection's readiness may have changed. */
+struct watcher {
+    void (*wake)(struct watcher *watcher);
+    LIST_ENTRY(watcher) link;
+};
+
+struct connection {
+    /* A stale pointer may touch these, so they outlast the connection. */
+    struct direction in, out;
+    _Alignas(64) _Atomic enum mode mode;
+    atomic_uint references; /* one for all the descriptors, and one for each slow call */
+    struct errand errand;
+    struct lock watch_lock;
+
+    /* Under watch_lock. */
+    LIST_HEAD(, watcher) watchers;
+    LIST_HEAD(, registration) registrations; /* changed under the control lock too */
+
+    /* Under no lock. */
+    _Atomic int64_t countdown;        /* data calls until the next attempt to move */
+    _Atomic uint64_t not_before;      /* no attempt until then */
+    _Atomic enum reason returning;    /* why a return is asked for */
+    atomic_int error;                 /* taken from the kernel by us, and owed to the program */
+    atomic_uint kernel_registrations; /* in epoll sets, where only the kernel can wake the waiter */
+    atomic_uint blocked_sends;
+    atomic_bool silent;      /* nothing has come yet: the peer may be waiting for a move */
+    atomic_bool catching_up; /* bytes that had reached the ring are being resent */
+    struct blocking blocking;
+
+    /* Changed under both direction locks. */
+    int fd;
+    struct channel *channel; /* open */
+    struct machine machine;
+    struct borrowed borrowed;
+    atomic_bool insisting;   /* under `sdp`, and not moved yet */
+    atomic_uint shut_wanted; /* SHUT_*: shutdowns that wait behind a return */
+    bool writing_is_shut, tcp_ended, tcp_broken;
+    bool may_hold_writer;     /* the program has not been promised room since its last send */
+    uint32_t followed_events; /* of the TCP socket, by the service thread */
+    uint64_t catch_up_deadline;
+
+    /* Under the outgoing lock. */
+    char *early; /* sent under `sdp` before the move */
+    size_t early_count;
+    bool dormant; /* the idle ring's memory was given back */
+
+    /* Under the control lock. */
+    LIST_ENTRY(connection) link;
+    unsigned descriptors;
+    bool connected, closing, fd_is_own, descriptors_released;
+    struct meeting meeting;
+    struct decision decision;
+    struct channel *attempt; /* still looking for the peer */
+    bool wants_attempt, eager;
+    unsigned attempts, moves, returns;
+    enum reason reason; /* why it is on TCP */
+    enum reason pinned; /* why it will stay there */
+    uint64_t attempt_deadline, insist_deadline, return_deadline, idle_check_at, idle_check_end;
+    struct timer timer;
+    struct share *share;
+    _Atomic uint32_t *share_word;
+    const int *owner_bell;
+};
+
+LIST_HEAD(connection_list, connection);
+extern struct connection_list connections; /* under the control lock */
+
+/* Under the control lock. NULL when memory is out: the socket then stays on TCP. */
+struct connection *connection_create(int fd);
+
+/* After accept, or a connect that succeeded or is under way: applies the rules. Under the control lock. */
+void connection_established(struct connection *connection, enum role role, const union address *peer);
+
+/* Under the control lock: `fd` stands for the socket from now on. With `copy`, a descriptor of our own does. */
+bool connection_rehome(struct connection *connection, int fd, bool copy);
+
+/* False if it is gone. Both inside the guard. */
+bool connection_hold(struct connection *connection);
+void connection_release(struct connection *connection);
+
+void connection_wake(struct connection *connection);
+
+/* One log line: "LOCAL -> PEER: WHAT (code): explanation". */
+void connection_log(const struct connection *connection, enum log_level level, const char *what, enum reason reason);
+
+/* Records why it stays on TCP, and logs each new reason. Under the control lock. */
+void connection_stays(struct connection *connection, enum reason reason);
+
+static inline void connection_lock(struct connection *connection)
+{
+    lock_take(&connection->in.lock);
+    lock_take(&connection->out.lock);
+}
+
+static inline void connection_unlock(struct connection *connection)
+{
+    lock_drop(&connection->out.lock);
+    lock_drop(&connection->in.lock);
+}
+
+/* Whether the kernel alone would give the program a wrong answer. */
+static inline bool connection_is_ours(const struct connection *connection)
+{
+    return connection->mode == MODE_MANAGED || connection->error;
+}
+
+/* Under the control lock: nothing of the stream is outside the kernel, or about to be. */
+static inline bool connection_is_on_tcp(const struct connection *connection)
+{
+    return !connection->channel && !connection->attempt && !connection->wants_attempt && !connection->insisting;
+}
+
+#endif

@@ -1,0 +1,135 @@
+#include "sdp_core/leave.h"
+
+#include "sdp_core/base/control.h"
+#include "sdp_core/drive.h"
+#include "sdp_core/move.h"
+#include "sdp_core/process.h"
+#include "sdp_core/share.h"
+
+/* The service thread enforces the deadlines. This one only keeps a stuck thread from hanging the program. */
+static uint64_t backstop(void)
+{
+    return clock_now() + conf_settings()->move_deadline_ms * MILLISECOND + LEAVE_TIME + 2 * SECOND;
+}
+
+static void finish(struct connection *c, uint64_t deadline)
+{
+    if (c->mode == MODE_FOREIGN && c->pinned)
+        share_await(c, deadline);
+    while (c->returning && !connection_is_on_tcp(c) && control_wait(deadline))
+        continue;
+}
+
+void leave_begin(struct connection *c, enum reason reason, bool for_good)
+{
+    if (for_good && !c->pinned) {
+        c->pinned = reason;
+        share_pin(c);
+        if (connection_is_on_tcp(c) && reason != REASON_CLOSED)
+            connection_stays(c, reason);
+    }
+    if (c->mode == MODE_FOREIGN) {
+        if (for_good)
+            share_ask(c);
+        return;
+    }
+    if (!c->returning)
+        c->returning = reason;
+    /* A vfork child has descriptors of its own, so the parent's thread must do the work. */
+    if (process_is_vfork_child() && !connection_is_on_tcp(c))
+        errand_request(&c->errand);
+    else
+        move_tend(c);
+}
+
+static void leave(struct connection *c, enum reason reason, bool for_good)
+{
+    if (c->mode == MODE_KERNEL)
+        return;
+    control_lock();
+    if (connection_hold(c)) {
+        leave_begin(c, reason, for_good);
+        if (c->returning || c->mode == MODE_FOREIGN)
+            finish(c, backstop());
+        connection_release(c);
+    }
+    control_unlock();
+}
+
+void leave_for_now(struct connection *c, enum reason reason)
+{
+    leave(c, reason, false);
+}
+
+void leave_for_good(struct connection *c, enum reason reason)
+{
+    leave(c, reason, true);
+}
+
+void leave_begin_all(enum reason reason)
+{
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        if (!connection_is_on_tcp(c))
+            leave_begin(c, reason, false);
+}
+
+void leave_finish_all(void)
+{
+    uint64_t deadline = 0;
+    for (struct connection *c = LIST_FIRST(&connections), *next; c; c = next) {
+        /* The reference keeps its place in the list while the lock is dropped. */
+        bool held = c->mode != MODE_KERNEL && connection_hold(c);
+        if (held)
+            finish(c, deadline = deadline ? deadline : backstop());
+        next = LIST_NEXT(c, link);
+        if (held)
+            connection_release(c);
+    }
+}
+
+bool leave_by_shutdown(struct connection *c, int how)
+{
+    share_claim(c);
+    if (c->mode == MODE_KERNEL || how < SHUT_RD || how > SHUT_RDWR)
+        return false;
+    unsigned wanted = (how != SHUT_WR ? SHUT_READING : 0U) | (how != SHUT_RD ? SHUT_WRITING : 0U);
+    control_lock();
+    connection_lock(c);
+    drive_step_locked(c);
+    bool ours = (c->channel && !c->tcp_broken) || c->early_count;
+    c->writing_is_shut |= c->connected && wanted & SHUT_WRITING;
+    if (ours) {
+        c->shut_wanted |= wanted;
+        if (wanted & SHUT_READING && !c->returning)
+            c->returning = REASON_CLOSED;
+        drive_step_locked(c);
+    }
+    connection_unlock(c);
+    if (wanted & SHUT_READING && c->connected)
+        leave_begin(c, REASON_CLOSED, true);
+    connection_wake(c);
+    control_unlock();
+    return ours;
+}
+
+void leave_by_close(struct connection *c)
+{
+    connection_hold(c);
+    c->closing = true;
+    c->descriptors = 0;
+    if (c->reason == REASON_NOT_BUSY && connection_is_on_tcp(c) && !c->share)
+        connection_log(c, LOG_AT_CONNECTION, "stays on TCP", c->reason);
+    if (!c->returning)
+        c->returning = REASON_CLOSED;
+    move_tend(c);
+    if (!connection_is_on_tcp(c) && options_close_blocks(c))
+        finish(c, backstop());
+    /* The service thread, or a call that another thread is blocked in, still needs the socket. */
+    bool needed = c->references > 1;
+    if (!needed || !connection_rehome(c, c->fd, true)) {
+        if (!connection_is_on_tcp(c))
+            finish(c, backstop());
+        connection_rehome(c, -1, false);
+    }
+    connection_release(c);
+}

@@ -1,0 +1,24 @@
+/* A connection's career: growing busy, looking for the peer, running on a channel, and coming back to TCP. */
+#ifndef SDP_MOVE_H
+#define SDP_MOVE_H
+
+#include "sdp_core/connection.h"
+
+/* Under the control lock, when the rules have allowed a new connection to move. */
+void move_begin_counting(struct connection *connection);
+
+/* The countdown has run out. Under no lock; keeps errno. */
+void move_consider(struct connection *connection);
+
+/* Under the control lock, on any thread: does whatever is due. The connection may be gone afterwards. */
+void move_tend(struct connection *connection);
+
+/* A peer under `sdp` sends nothing until the move, so a connection that stays silent must try it unasked. There may be
+ * no service thread yet, so waiters do it: this moves those that are due, and says when to call again. */
+uint64_t move_check_silent(uint64_t now);
+extern _Atomic uint64_t move_silent_due; /* NEVER if there is nothing to check */
+
+/* Under the control lock. While any reason is set, no move begins. Returns the one before. */
+enum reason move_halt(enum reason reason);
+
+#endif

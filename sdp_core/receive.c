@@ -1,0 +1,206 @@
+/* Receiving on a connection that is moved, or about to be. */
+#include "sdp_core/drive.h"
+#include "sdp_core/leave.h"
+#include "sdp_core/move.h"
+#include "sdp_core/share.h"
+#include "sdp_core/tcp.h"
+#include "sdp_core/transfer.h"
+
+enum { SERVED_FLAGS = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_PEEK | MSG_WAITALL | MSG_TRUNC | MSG_CMSG_CLOEXEC };
+
+/* What one stretch of receiving found, if not an error. */
+enum outcome { DRAINED, FILLED, AT_START, ENDED };
+
+static enum route route_of(const struct connection *c, uint64_t *limit)
+{
+    *limit = UINT64_MAX;
+    return c->channel ? machine_receive_route(&c->machine, limit) : ROUTE_TCP;
+}
+
+static long receive_from_ring(struct channel *channel, struct transfer *t)
+{
+    while (t->left) {
+        struct iovec part = transfer_next(t);
+        void *bytes = t->flags & MSG_TRUNC ? NULL : part.iov_base;
+        size_t count;
+        if (!part.iov_base && !(t->flags & MSG_TRUNC))
+            return channel->path->readable(channel) ? -EFAULT : DRAINED;
+        if (!(t->flags & MSG_PEEK))
+            count = channel->path->take(channel, bytes, part.iov_len);
+        else if (bytes)
+            count = channel->path->peek(channel, bytes, part.iov_len, t->done);
+        else
+            count = least(part.iov_len, channel->path->readable(channel) - t->done);
+        transfer_advance(t, count);
+        if (count < part.iov_len)
+            return DRAINED;
+    }
+    return FILLED;
+}
+
+/* The ring's bytes behind those that TCP still holds. */
+static size_t beyond_start(const struct connection *c)
+{
+    const struct machine *m = &c->machine;
+    return least(m->news.arrived - least(m->news.arrived, m->in->start), c->channel->in_ring.size);
+}
+
+static void peek_beyond_start(struct connection *c, struct transfer *t)
+{
+    for (size_t at = 0, count = beyond_start(c); at < count && t->left;) {
+        struct iovec part = transfer_next(t);
+        size_t step = least(part.iov_len, count - at);
+        if (part.iov_base && !(t->flags & MSG_TRUNC))
+            ring_read(&c->channel->in_ring, c->channel->in.start + at, part.iov_base, step);
+        transfer_advance(t, step);
+        at += step;
+    }
+}
+
+static long receive_from_tcp(struct connection *c, struct transfer *t, uint64_t limit, bool *busy)
+{
+    /* As in the kernel, queued bytes come before an error, and a call that has bytes leaves the error alone. */
+    if (UNLIKELY(c->error) && !tcp_unread(c->fd))
+        return t->done ? ENDED : -atomic_exchange(&c->error, 0);
+    size_t asked = limit;
+    long count = transfer_by_tcp(t, SYS_recvmsg, c->fd, t->flags & ~MSG_WAITALL, &asked);
+    if (count <= 0) {
+        if (count == -EAGAIN)
+            return DRAINED;
+        return count ? transfer_fail(c, t, count) : ENDED;
+    }
+    if (t->flags & MSG_PEEK) {
+        if ((uint64_t)count == limit)
+            peek_beyond_start(c, t);
+        return DRAINED;
+    }
+    *busy |= plain_count(c, &c->in, (size_t)count);
+    if (c->channel)
+        c->channel->in.consumed += (uint64_t)count;
+    if ((uint64_t)count == limit)
+        return AT_START;
+    return (size_t)count < asked ? DRAINED : FILLED;
+}
+
+static void step_if(struct connection *c, bool needed)
+{
+    if (LIKELY(!needed))
+        return;
+    lock_take(&c->out.lock);
+    drive_step_locked(c);
+    lock_drop(&c->out.lock);
+}
+
+/* Without a step the machine would not notice these. */
+static bool has_unannounced_change(const struct connection *c)
+{
+    return c->channel && !c->in.fast &&
+           (c->catching_up || (c->machine.reader >= READER_FAST && c->machine.reader != READER_DONE));
+}
+
+static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
+{
+    step_if(c, drive_has_news(c) || has_unannounced_change(c));
+    for (bool stepped = false;;) {
+        uint64_t limit;
+        enum route route = route_of(c, &limit);
+        long outcome = DRAINED;
+        if (route == ROUTE_TCP)
+            outcome = receive_from_tcp(c, t, limit, busy);
+        else if (route == ROUTE_RING)
+            outcome = receive_from_ring(c->channel, t);
+
+        if (outcome == AT_START) {
+            c->channel->path->take(c->channel, NULL, 0);
+            step_if(c, true);
+        } else if (route == ROUTE_RING && !stepped && (c->machine.fenced || drive_has_news(c))) {
+            step_if(c, stepped = true); /* the ring froze under us, or we have emptied its last bytes */
+            if (t->done)
+                return outcome;
+        } else if (outcome != FILLED) {
+            return outcome;
+        }
+        if (!t->left)
+            return FILLED;
+    }
+}
+
+static long attempt_once(struct connection *c, struct transfer *t)
+{
+    bool busy = false;
+    lock_take(&c->in.lock);
+    long outcome = receive_locked(c, t, &busy);
+    bool is_shut = c->shut_wanted & SHUT_READING && !c->catching_up;
+    lock_drop(&c->in.lock);
+    if (UNLIKELY(busy))
+        move_consider(c);
+    if (outcome < 0)
+        return outcome;
+    return outcome == ENDED || is_shut || !t->left || (t->done && !(t->flags & MSG_WAITALL)) ? 0 : -EAGAIN;
+}
+
+static long attempt(struct connection *c, struct transfer *t)
+{
+    if (LIKELY(!(t->flags & MSG_PEEK)))
+        return attempt_once(c, t);
+    /* Each peek begins at the head of the stream. One that waits for all ends with the stream. */
+    struct transfer peek = *t;
+    peek.done = 0;
+    bool ended = t->flags & MSG_WAITALL && !c->in.fast && sys_poll_now(c->fd, POLLRDHUP);
+    long result = attempt_once(c, &peek);
+    t->done = peek.done;
+    return ended && t->done ? 0 : result;
+}
+
+/* TCP lets a receive of nothing wait for the first byte. */
+static long await_a_byte(struct connection *c, int flags, const struct transfer_kind *kind)
+{
+    char byte;
+    struct transfer peek = {&(struct iovec){&byte, 1}, 1, flags | MSG_PEEK, .left = 1};
+    long result = transfer_run(c, &peek, kind);
+    return result > 0 ? 0 : result;
+}
+
+long stream_receive(struct connection *c, struct transfer *t)
+{
+    static const struct transfer_kind receiving = {false, attempt};
+    long error;
+    if (t->flags & MSG_ERRQUEUE)
+        return STREAM_PASS;
+    share_claim(c);
+    if (t->flags & ~SERVED_FLAGS)
+        leave_for_good(c, REASON_UNUSUAL_CALL);
+    if (!transfer_measure(t, &error))
+        return error;
+    bool in_pieces =
+        c->error || (c->mode == MODE_PLAIN && (c->silent || (t->flags & MSG_WAITALL && transfer_is_bulk(t))));
+    if (!in_pieces && plain_enter(&t->ticket, c, &c->in))
+        return STREAM_PASS;
+    return t->left ? transfer_run(c, t, &receiving) : await_a_byte(c, t->flags, &receiving);
+}
+
+static size_t unread_locked(struct connection *c)
+{
+    uint64_t limit;
+    step_if(c, drive_has_news(c) || has_unannounced_change(c));
+    enum route route = route_of(c, &limit);
+    if (route == ROUTE_RING)
+        return c->channel->path->readable(c->channel);
+    if (c->catching_up)
+        return least(c->machine.news.arrived - c->channel->in.consumed, INT32_MAX);
+    size_t queued = route == ROUTE_TCP ? tcp_unread(c->fd) : 0;
+    return queued < limit ? queued : limit + beyond_start(c);
+}
+
+long stream_unread(struct connection *c)
+{
+    share_claim(c);
+    if (c->mode != MODE_MANAGED)
+        return -1;
+    guard_enter();
+    lock_take(&c->in.lock);
+    size_t count = unread_locked(c);
+    lock_drop(&c->in.lock);
+    guard_leave();
+    return (long)count;
+}

@@ -1,0 +1,196 @@
+/* Sending on a connection that is moved, or about to be. */
+#include "sdp_core/base/pool.h"
+#include "sdp_core/drive.h"
+#include "sdp_core/leave.h"
+#include "sdp_core/move.h"
+#include "sdp_core/share.h"
+#include "sdp_core/transfer.h"
+
+enum {
+    PIECE = 32 << 10, /* the reader copies one while we copy the next, and both stay in cache */
+    TCP_PIECE = 1 << 20,
+    EARLY_SIZE = 128 << 10,
+    SERVED_FLAGS = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR | MSG_DONTROUTE | MSG_CONFIRM | MSG_WAITALL,
+};
+
+enum route stream_send_route(const struct connection *c)
+{
+    if (c->channel)
+        return machine_send_route(&c->machine);
+    return c->insisting ? ROUTE_HELD : ROUTE_TCP;
+}
+
+size_t stream_room(const struct connection *c)
+{
+    const struct channel *channel = c->channel;
+    if (!channel)
+        return EARLY_SIZE - c->early_count;
+    return channel->window - least(channel->window, channel->out.end - channel->out.acked);
+}
+
+void stream_drop_early(struct connection *c)
+{
+    if (c->early)
+        pages_give(c->early, EARLY_SIZE);
+    c->early = NULL;
+    c->early_count = 0;
+    c->insisting = false;
+}
+
+/* Copies up to `count` bytes. False if it met a null pointer. */
+static bool copy_in(struct transfer *t, const struct ring *ring, uint64_t *end, size_t count)
+{
+    while (count && t->left) {
+        struct iovec part = transfer_next(t);
+        size_t step = least(part.iov_len, count);
+        if (!part.iov_base)
+            return false;
+        ring_write(ring, *end, part.iov_base, step);
+        *end += step;
+        count -= step;
+        transfer_advance(t, step);
+    }
+    return true;
+}
+
+static bool lend(struct channel *channel, struct transfer *t)
+{
+    size_t threshold = conf_settings()->zcopy_threshold;
+    struct iovec part = transfer_next(t);
+    if (!threshold || part.iov_len < threshold || !part.iov_base)
+        return false;
+    size_t lent = channel->path->lend(channel, part.iov_base, part.iov_len);
+    transfer_advance(t, lent);
+    return lent;
+}
+
+static long send_to_ring(struct connection *c, struct transfer *t, bool held)
+{
+    struct channel *channel = c->channel;
+    if (!held && channel->path->lend && lend(channel, t))
+        return 0;
+    if (!held && stream_room(c) < least(t->left, PIECE))
+        channel->path->collect_credit(channel);
+    size_t room = stream_room(c);
+    if (!room)
+        return -EAGAIN;
+    uint64_t from = channel->out.end;
+    bool whole = copy_in(t, &channel->out_ring, &channel->out.end, least(room, PIECE));
+    if (!held && channel->out.end != from)
+        channel->path->publish(channel, from);
+    if (UNLIKELY(c->dormant)) {
+        c->dormant = false;
+        errand_request(&c->errand);
+    }
+    return whole ? 0 : -EFAULT;
+}
+
+static long send_to_tcp(struct connection *c, struct transfer *t, bool *busy)
+{
+    size_t asked = TCP_PIECE;
+    int flags = t->flags | (t->done ? MSG_NOSIGNAL : 0) | (t->left > TCP_PIECE ? MSG_MORE : 0);
+    long sent = transfer_by_tcp(t, SYS_sendmsg, c->fd, flags, &asked);
+    if (sent < 0)
+        return transfer_fail(c, t, sent);
+    *busy |= plain_count(c, &c->out, (size_t)sent);
+    return (size_t)sent < asked ? -EAGAIN : 0;
+}
+
+static long send_early(struct connection *c, struct transfer *t, bool *busy)
+{
+    unsigned events = sys_poll_now(c->fd, POLLOUT);
+    if (events & (POLLERR | POLLHUP) || (c->writing_is_shut && !c->early_count))
+        return send_to_tcp(c, t, busy); /* for the error */
+    if (!(events & POLLOUT) || !stream_room(c))
+        return -EAGAIN;
+    if (!c->early && !(c->early = pages_take(EARLY_SIZE)))
+        return -ENOMEM;
+    options_arm_linger(c);
+    uint64_t end = c->early_count;
+    bool whole = copy_in(t, &(struct ring){c->early, EARLY_SIZE}, &end, stream_room(c));
+    c->early_count = end;
+    return whole ? 0 : -EFAULT;
+}
+
+static long refuse_after_shutdown(const struct transfer *t)
+{
+    if (!t->done && !(t->flags & MSG_NOSIGNAL))
+        SYS(tgkill, SYS(getpid), SYS(gettid), SIGPIPE);
+    return -EPIPE;
+}
+
+static long send_piece(struct connection *c, struct transfer *t, bool *busy)
+{
+    if (UNLIKELY(c->error))
+        return t->done ? -EPIPE : -atomic_exchange(&c->error, 0);
+    if (UNLIKELY(c->shut_wanted & SHUT_WRITING))
+        return refuse_after_shutdown(t);
+    enum route route = stream_send_route(c);
+    if (route == ROUTE_TCP)
+        return send_to_tcp(c, t, busy);
+    if (!t->left)
+        return 0;
+    if (route == ROUTE_WAIT)
+        return -EAGAIN;
+    return c->channel ? send_to_ring(c, t, route == ROUTE_HELD) : send_early(c, t, busy);
+}
+
+static bool waits_to_start(const struct connection *c)
+{
+    return c->channel && c->machine.writer == WRITER_TCP && c->machine.news.heard & WORD_READY;
+}
+
+/* Right after a send the program expects nothing of the next one, so even a writer with a long queue can start. */
+static void start_writer(struct connection *c)
+{
+    connection_lock(c);
+    c->may_hold_writer = true;
+    drive_step_locked(c);
+    c->may_hold_writer = false;
+    connection_unlock(c);
+}
+
+static long attempt(struct connection *c, struct transfer *t)
+{
+    long result;
+    size_t before = t->done;
+    do {
+        bool busy = false;
+        lock_take(&c->out.lock);
+        if (UNLIKELY(drive_has_news(c))) {
+            lock_drop(&c->out.lock);
+            drive_step(c);
+            lock_take(&c->out.lock);
+        }
+        /* One hold of the lock keeps a send whole among other threads', as far as TCP does. */
+        do
+            result = send_piece(c, t, &busy);
+        while (!result && t->left && !busy && !drive_has_news(c) && !waits_to_start(c));
+        bool starts = waits_to_start(c);
+        lock_drop(&c->out.lock);
+        if (UNLIKELY(starts))
+            start_writer(c);
+        if (UNLIKELY(busy))
+            move_consider(c);
+    } while (!result && t->left);
+    if (result == -EAGAIN && (t->done != before || !t->done) && c->mode == MODE_MANAGED) {
+        c->blocked_sends++; /* an edge-triggered waiter is now owed an event */
+        connection_wake(c);
+    }
+    return result;
+}
+
+long stream_send(struct connection *c, struct transfer *t)
+{
+    static const struct transfer_kind sending = {true, attempt};
+    long error;
+    share_claim(c);
+    if (t->flags & ~SERVED_FLAGS)
+        leave_for_good(c, REASON_UNUSUAL_CALL);
+    if (!transfer_measure(t, &error))
+        return error;
+    bool in_pieces = c->error || (c->mode == MODE_PLAIN && transfer_is_bulk(t));
+    if (!in_pieces && plain_enter(&t->ticket, c, &c->out))
+        return STREAM_PASS;
+    return transfer_run(c, t, &sending);
+}

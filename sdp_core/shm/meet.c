@@ -1,0 +1,254 @@
+/* Finding the peer on this host. The meeting point is an abstract Unix socket named after the connection: whoever is
+ * first listens there, and the other dials. The dialler proves itself, the listener answers with its own proof and the
+ * memory, and the dialler's first ring of the doorbell says that it has mapped it. */
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/un.h>
+
+#include "sdp_core/base/clock.h"
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/pool.h"
+#include "sdp_core/shm/hello.h"
+#include "sdp_core/shm/memory.h"
+#include "sdp_core/shm/proof.h"
+#include "sdp_core/shm/shm.h"
+
+/* Each is a mapping, and the program has only 65,530. */
+enum { MOST_CHANNELS = 20000, BACKLOG = 8 };
+
+static struct pool pool = {.size = sizeof(struct shm_channel)};
+static unsigned channel_count;
+
+static void unmap(struct shm_channel *shm)
+{
+    if (shm->header)
+        munmap(shm->header, shm->mapped_size);
+    shm->header = NULL;
+}
+
+static void hang_up(struct shm_channel *shm)
+{
+    if (shm->link.fd >= 0) /* a sleeper or a fresh child may hold the socket open a little longer */
+        SYS(shutdown, shm->link.fd, SHUT_RDWR);
+    watch_close(&shm->link);
+    unmap(shm);
+}
+
+void shm_close(struct channel *channel)
+{
+    struct shm_channel *shm = CONTAINER_OF(channel, struct shm_channel, channel);
+    hang_up(shm);
+    watch_close(&shm->listener);
+    timer_set(&shm->retry, NEVER);
+    pool_give(&pool, shm);
+    channel_count--;
+}
+
+void shm_forked(void)
+{
+    channel_count = 0;
+}
+
+static void link_changed(struct watch *watch, uint32_t events)
+{
+    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, link);
+    (void)events; /* they may be those of the number's last user */
+    unsigned now = sys_poll_now(watch->fd, POLLIN | POLLRDHUP);
+    if (now & ~(unsigned)POLLIN) {
+        shm->hung_up = true;
+        watch_set(watch, 0);
+    } else if (shm->out->cursor & LANE_READY) {
+        watch_set(watch, EPOLLRDHUP); /* the doorbell was only wanted for READY */
+    }
+    channel_has_news(&shm->channel);
+}
+
+static void open_channel(struct shm_channel *shm)
+{
+    watch_close(&shm->listener);
+    shm->link.ready = link_changed;
+    /* Edge-triggered, as the doorbell is left for the program's sleepers to empty. */
+    watch_set(&shm->link, EPOLLIN | EPOLLRDHUP | EPOLLET);
+    channel_opened(&shm->channel);
+}
+
+static void retry_later(struct shm_channel *shm)
+{
+    timer_set(&shm->retry, clock_now() + (MILLISECOND << least(shm->retries++, 8)));
+}
+
+/* A listener waits on for the real peer. A dialler has met a stranger, or a peer that has left. */
+static void drop_link(struct shm_channel *shm, enum reason reason)
+{
+    hang_up(shm);
+    if (reason != REASON_NO_PEER && (shm->is_dialler || (reason != REASON_UNPROVEN && reason != REASON_VERSION)))
+        channel_failed(&shm->channel, reason);
+    else if (shm->is_dialler)
+        retry_later(shm);
+}
+
+static enum reason greet(struct shm_channel *shm, size_t ring_size, long memory)
+{
+    long proof = proof_make(shm->meeting, shm->link.fd);
+    struct hello hello = {ring_size, proof < 0 ? -1 : (int)proof, (int)memory};
+    enum reason failure = proof < 0 ? reason_of_error(proof) : hello_send(shm->link.fd, &hello);
+    hello_close(&hello);
+    return failure;
+}
+
+static bool map(struct shm_channel *shm, int fd, size_t ring_size)
+{
+    void *memory = shm_memory_map(fd, ring_size);
+    if (memory)
+        shm_attach(shm, memory, ring_size);
+    return memory;
+}
+
+static enum reason offer_memory(struct shm_channel *shm, size_t ring_size)
+{
+    long memory = shm_memory_create(ring_size);
+    if (memory < 0)
+        return reason_of_error(memory);
+    if (map(shm, (int)memory, ring_size))
+        return greet(shm, ring_size, memory);
+    SYS(close, memory);
+    return REASON_RESOURCES;
+}
+
+static enum reason accept_memory(struct shm_channel *shm, const struct hello *hello)
+{
+    if (!map(shm, hello->memory, hello->ring_size))
+        return REASON_RESOURCES;
+    return SYS(sendto, shm->link.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1 ? REASON_NONE : REASON_NO_PEER;
+}
+
+static void handshake_went_on(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, link);
+    if (shm->header) {
+        long count = SYS(recvfrom, watch->fd, &(char){0}, 1, MSG_DONTWAIT);
+        if (count == 1)
+            open_channel(shm);
+        else if (count != -EAGAIN)
+            drop_link(shm, REASON_NO_PEER);
+        return;
+    }
+    struct hello hello;
+    enum reason failure = hello_receive(watch->fd, &hello);
+    if (failure == REASON_NOT_BUSY)
+        return;
+    if (!failure)
+        failure = proof_check(shm->meeting, watch->fd, hello.proof);
+    if (!failure)
+        failure = shm->is_dialler ? accept_memory(shm, &hello)
+                                  : offer_memory(shm, least(hello.ring_size, conf_settings()->ring_size));
+    else if (failure == REASON_VERSION && !shm->is_dialler)
+        greet(shm, conf_settings()->ring_size, -1); /* so that the other release can name the cause */
+    hello_close(&hello);
+    if (failure)
+        drop_link(shm, failure);
+    else if (shm->is_dialler)
+        open_channel(shm);
+}
+
+static bool adopt_link(struct shm_channel *shm, long fd)
+{
+    shm->link.ready = handshake_went_on;
+    return own_fd_adopt(&shm->link.fd, fd) && watch_set(&shm->link, EPOLLIN);
+}
+
+/* The newest caller wins, so that a silent one blocks nobody; a peer that loses its place dials again. */
+static void someone_dialled(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, listener);
+    long fd = SYS(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd == -EAGAIN)
+        return;
+    if (fd >= 0 && (shm->header || !proof_is_peers_user(shm->meeting, (int)fd))) {
+        SYS(close, fd);
+        return;
+    }
+    hang_up(shm);
+    if (adopt_link(shm, fd))
+        handshake_went_on(&shm->link, 0);
+    else
+        channel_failed(&shm->channel, REASON_RESOURCES);
+}
+
+static socklen_t name_meeting_point(const struct meeting *meeting, struct sockaddr_un *name)
+{
+    bool is_client = meeting->role == ROLE_CLIENT;
+    struct address_text client = address_text(is_client ? &meeting->local : &meeting->peer);
+    struct address_text server = address_text(is_client ? &meeting->peer : &meeting->local);
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    int length =
+        snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "libsdp/%.47s/%.47s", client.text, server.text);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+static enum reason dial_or_listen(struct shm_channel *shm)
+{
+    struct sockaddr_un name;
+    socklen_t size = name_meeting_point(shm->meeting, &name);
+    long fd = SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return reason_of_error(fd);
+    shm->is_dialler = SYS(bind, fd, &name, size) < 0;
+    if (!shm->is_dialler) {
+        SYS(listen, fd, BACKLOG);
+        return own_fd_adopt(&shm->listener.fd, fd) && watch_set(&shm->listener, EPOLLIN) ? REASON_NONE
+                                                                                         : REASON_RESOURCES;
+    }
+    enum reason failure = SYS(connect, fd, &name, size) < 0 ? REASON_NO_PEER : REASON_NONE;
+    if (!adopt_link(shm, fd))
+        return REASON_RESOURCES;
+    if (!failure)
+        failure = proof_is_peers_user(shm->meeting, shm->link.fd) ? greet(shm, conf_settings()->ring_size, -1)
+                                                                  : REASON_UNPROVEN;
+    if (failure != REASON_NO_PEER)
+        return failure;
+    drop_link(shm, failure);
+    return REASON_NONE;
+}
+
+static void retry_due(struct timer *timer)
+{
+    struct shm_channel *shm = CONTAINER_OF(timer, struct shm_channel, retry);
+    enum reason failure = dial_or_listen(shm);
+    if (failure)
+        channel_failed(&shm->channel, failure);
+}
+
+static enum reason obstacle(const struct meeting *meeting)
+{
+    long found = proof_find_peer(meeting);
+    if (found < 0 && !address_is_loopback(&meeting->peer) && !address_same_host(&meeting->local, &meeting->peer))
+        return REASON_NO_PATH;
+    if (found < 0 && found != -ESRCH)
+        return reason_of_error(found);
+    return channel_count < MOST_CHANNELS ? REASON_NONE : REASON_RESOURCES;
+}
+
+struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not)
+{
+    if ((*why_not = obstacle(meeting)))
+        return NULL;
+    struct shm_channel *shm = pool_take(&pool);
+    if (!shm) {
+        *why_not = REASON_RESOURCES;
+        return NULL;
+    }
+    *shm = (struct shm_channel){.channel.path = &shm_path,
+                                .link.fd = -1,
+                                .meeting = meeting,
+                                .listener = {.fd = -1, .ready = someone_dialled},
+                                .retry.due = retry_due};
+    channel_count++;
+    if (!(*why_not = dial_or_listen(shm)))
+        return &shm->channel;
+    shm_close(&shm->channel);
+    return NULL;
+}

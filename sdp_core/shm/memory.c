@@ -1,0 +1,47 @@
+#include "sdp_core/shm/memory.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "sdp_core/base/sys.h"
+#include "sdp_core/shm/layout.h"
+
+enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
+
+static size_t size_for(size_t ring_size)
+{
+    return SHM_HEADER_SIZE + 2 * ring_size;
+}
+
+long shm_memory_create(size_t ring_size)
+{
+    long fd = SYS(memfd_create, "libsdp", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0)
+        return fd;
+    long result = SYS(ftruncate, fd, size_for(ring_size));
+    if (!result)
+        result = SYS(fcntl, fd, F_ADD_SEALS, SEALS);
+    if (result < 0)
+        SYS(close, fd);
+    return result < 0 ? result : fd;
+}
+
+void *shm_memory_map(int fd, size_t ring_size)
+{
+    struct stat status = {0};
+    struct statfs system = {0};
+    long seals = SYS(fcntl, fd, F_GET_SEALS);
+    SYS(fstat, fd, &status);
+    SYS(fstatfs, fd, &system); /* huge pages can run out at a fault */
+    if (seals < 0 || (seals & SEALS) != SEALS || system.f_type != TMPFS_MAGIC ||
+        (size_t)status.st_size != size_for(ring_size))
+        return NULL;
+    void *memory = mmap(NULL, size_for(ring_size), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (memory == MAP_FAILED)
+        return NULL;
+    SYS(madvise, memory, size_for(ring_size), MADV_DONTFORK);
+    return memory;
+}

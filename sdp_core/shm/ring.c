@@ -1,0 +1,327 @@
+/* An open shm channel: the rings, the cursors and the words of the state machine. */
+#include <sys/mman.h>
+
+#include "sdp_core/base/clock.h"
+#include "sdp_core/base/lock.h"
+#include "sdp_core/shm/shm.h"
+
+/* A reader that looks after every message of a one-way stream keeps taking the writer's line away, and both crawl. So
+ * after a few such reads it leaves this long between looks. */
+#define BATCH_TIME (2 * MICROSECOND)
+enum { ONE_WAY_READS = 8, SMALL_BATCH = 4096, PIECE = 32 << 10, PREFETCH_AHEAD = 256 };
+
+static struct shm_channel *shm_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct shm_channel, channel);
+}
+
+void shm_attach(struct shm_channel *shm, void *memory, size_t ring_size)
+{
+    size_t own = shm->meeting->role == ROLE_SERVER;
+    char *rings = (char *)memory + SHM_HEADER_SIZE;
+    shm->header = memory;
+    shm->mapped_size = SHM_HEADER_SIZE + 2 * ring_size;
+    shm->out = &shm->header->lanes[own];
+    shm->in = &shm->header->lanes[!own];
+    shm->channel.out_ring = (struct ring){rings + own * ring_size, ring_size};
+    shm->channel.in_ring = (struct ring){rings + !own * ring_size, ring_size};
+    shm->channel.signals = &shm->out->signals;
+    shm->channel.doorbell = &shm->link.fd;
+}
+
+static void ring_doorbell(const struct shm_channel *shm)
+{
+    SYS(sendto, shm->link.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static __attribute__((noinline)) void ring_if_still_wanted(const struct shm_channel *shm, uint32_t wish)
+{
+    if (atomic_fetch_and(&shm->out->signals, ~wish) & wish)
+        ring_doorbell(shm);
+}
+
+static __attribute__((noinline)) size_t condemn(struct shm_channel *shm)
+{
+    shm->corrupt = true;
+    channel_has_news(&shm->channel);
+    return 0;
+}
+
+static void publish(struct channel *channel, uint64_t from)
+{
+    (void)from;
+    struct shm_channel *shm = shm_of(channel);
+    struct lane *lane = shm->out;
+    uint64_t end = channel->out.end;
+    size_t index = ring_index(&channel->out_ring, end);
+    const char *at = channel->out_ring.bytes + index;
+    bool echoes = index >= SHM_ECHO_SIZE;
+    atomic_store_explicit(&lane->echo_end, echoes ? end : 0, memory_order_relaxed);
+    atomic_thread_fence(memory_order_release); /* echo_end before the echo */
+    if (LIKELY(echoes))
+        memcpy(lane->echo, at - SHM_ECHO_SIZE, SHM_ECHO_SIZE);
+    __builtin_prefetch(at + PREFETCH_AHEAD, 1);
+    /* Store, then look for a sleeper; the sleeper stores its wish, then looks at `end`. */
+    lane->end = end;
+    if (UNLIKELY(lane->signals & RING_ON_BYTES))
+        ring_if_still_wanted(shm, RING_ON_BYTES);
+}
+
+static void collect_credit(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+    uint64_t consumed = shm->out->cursor >> LANE_STATE_BITS;
+    if (consumed > channel->out.end)
+        condemn(shm);
+    else if (consumed > channel->out.acked)
+        channel->out.acked = consumed;
+}
+
+static void wish(const struct shm_channel *shm, uint32_t wished)
+{
+    if (!(shm->in->signals & wished))
+        shm->in->signals |= wished;
+}
+
+static void arm_writer(struct channel *channel, uint64_t acked)
+{
+    shm_of(channel)->out->wake_at = acked;
+    wish(shm_of(channel), RING_ON_ROOM);
+}
+
+static void arm_reader(struct channel *channel)
+{
+    wish(shm_of(channel), RING_ON_BYTES);
+}
+
+static void answer(struct channel *channel)
+{
+    char rings[512]; /* more than the socket's buffer holds, at a byte a packet */
+    SYS(recvfrom, shm_of(channel)->link.fd, rings, sizeof rings, MSG_DONTWAIT);
+}
+
+static void trim(struct channel *channel)
+{
+    SYS(madvise, channel->out_ring.bytes, channel->out_ring.size, MADV_REMOVE);
+}
+
+static inline size_t look(struct shm_channel *shm)
+{
+    struct lane *lane = shm->in;
+    uint64_t end = lane->end, consumed = shm->channel.in.consumed;
+    if (end != shm->arrived) {
+        if (UNLIKELY(end < shm->arrived || end - consumed > shm->channel.in_ring.size))
+            return condemn(shm);
+        shm->arrived = end;
+        memcpy(shm->echo, lane->echo, SHM_ECHO_SIZE);
+        atomic_thread_fence(memory_order_acquire); /* the echo before echo_end */
+        shm->echo_is_valid = atomic_load_explicit(&lane->echo_end, memory_order_relaxed) == end;
+    }
+    return end - consumed;
+}
+
+static size_t readable(struct channel *channel)
+{
+    return look(shm_of(channel));
+}
+
+static __attribute__((noinline)) size_t look_after_batch_time(struct shm_channel *shm)
+{
+    uint64_t now;
+    while ((now = clock_now()) < shm->next_look)
+        cpu_relax();
+    uint64_t before = shm->arrived;
+    size_t count = look(shm);
+    if (shm->arrived != before && shm->arrived - before < SMALL_BATCH)
+        shm->next_look = now + BATCH_TIME;
+    return count;
+}
+
+static inline size_t look_politely(struct shm_channel *shm)
+{
+    if (UNLIKELY(shm->one_way_reads >= ONE_WAY_READS) &&
+        atomic_load_explicit(&shm->out->end, memory_order_relaxed) == shm->end_at_last_read)
+        return look_after_batch_time(shm);
+    uint64_t before = shm->arrived;
+    size_t count = look(shm);
+    if (shm->arrived != before) {
+        uint64_t own_end = atomic_load_explicit(&shm->out->end, memory_order_relaxed);
+        shm->one_way_reads = own_end == shm->end_at_last_read ? shm->one_way_reads + 1 : 0;
+        shm->end_at_last_read = own_end;
+    }
+    return count;
+}
+
+static inline void copy_out(const struct shm_channel *shm, uint64_t offset, void *bytes, size_t count)
+{
+    size_t behind = shm->arrived - offset;
+    if (behind <= SHM_ECHO_SIZE && shm->echo_is_valid)
+        memcpy(bytes, shm->echo + SHM_ECHO_SIZE - behind, count);
+    else
+        ring_read(&shm->channel.in_ring, offset, bytes, count);
+}
+
+static __attribute__((noinline)) size_t lose_to_freeze(struct shm_channel *shm, uint64_t found)
+{
+    if (found != (shm->cursor | LANE_FROZEN))
+        return condemn(shm);
+    shm->out->signals |= SIGNAL_NEWS;
+    return 0;
+}
+
+/* The copy counts only if the cursor advances: otherwise the lane has frozen, and the bytes come again by TCP. */
+static inline size_t consume(struct shm_channel *shm, void *bytes, size_t count)
+{
+    uint64_t consumed = shm->channel.in.consumed, expected = shm->cursor;
+    if (LIKELY(bytes))
+        copy_out(shm, consumed, bytes, count);
+    consumed += count;
+    uint64_t cursor = consumed << LANE_STATE_BITS | LANE_READY | LANE_STARTED;
+    if (UNLIKELY(!atomic_compare_exchange_strong(&shm->in->cursor, &expected, cursor)))
+        return lose_to_freeze(shm, expected);
+    shm->cursor = cursor;
+    shm->channel.in.consumed = consumed;
+    if (UNLIKELY(shm->out->signals & RING_ON_ROOM) && consumed >= shm->in->wake_at)
+        ring_if_still_wanted(shm, RING_ON_ROOM);
+    return count;
+}
+
+/* In pieces, so that the writer can refill the ring meanwhile. */
+static __attribute__((noinline)) size_t take_much(struct shm_channel *shm, char *bytes, size_t count)
+{
+    size_t done = 0;
+    for (size_t step; done < count; done += step) {
+        step = least(least(count - done, PIECE), shm->arrived - shm->channel.in.consumed);
+        if (!step && !(step = least(least(count - done, PIECE), look(shm))))
+            break;
+        if (!consume(shm, bytes ? bytes + done : NULL, step))
+            break;
+    }
+    return done;
+}
+
+static size_t take(struct channel *channel, void *bytes, size_t count)
+{
+    struct shm_channel *shm = shm_of(channel);
+    size_t available = shm->arrived - channel->in.consumed;
+    if (available < count && !(available = look_politely(shm)))
+        return 0;
+    if (UNLIKELY(least(count, available) >= PIECE))
+        return take_much(shm, bytes, count);
+    return consume(shm, bytes, least(count, available));
+}
+
+static size_t peek(struct channel *channel, void *bytes, size_t count, size_t skip)
+{
+    struct shm_channel *shm = shm_of(channel);
+    size_t available = look(shm);
+    count = least(count, available - least(available, skip));
+    if (count)
+        copy_out(shm, channel->in.consumed + skip, bytes, count);
+    return count;
+}
+
+static void start(struct shm_channel *shm, uint64_t offset)
+{
+    struct lane *lane = shm->out;
+    lane->start = lane->end = offset;
+    lane->complete = true;
+    shm->started = atomic_compare_exchange_strong(&lane->cursor, &(uint64_t){LANE_READY}, LANE_READY | LANE_STARTED);
+}
+
+static bool freeze(struct lane *lane)
+{
+    return !(atomic_fetch_or(&lane->cursor, LANE_FROZEN) & LANE_FROZEN);
+}
+
+static void say(struct channel *channel, enum word word, uint64_t offset)
+{
+    struct shm_channel *shm = shm_of(channel);
+    bool needs_resend = false;
+    switch (word) {
+    case WORD_READY:
+        shm->in->cursor |= LANE_READY;
+        break;
+    case WORD_START:
+        start(shm, offset);
+        break;
+    case WORD_GO:
+        shm->arrived = channel->in.start;
+        shm->cursor = LANE_READY | LANE_STARTED;
+        if (channel->in.consumed == channel->in.start)
+            consume(shm, NULL, 0);
+        return;
+    case WORD_STOP:
+        freeze(shm->out);
+        break;
+    case WORD_AT:
+        needs_resend = freeze(shm->in);
+        break;
+    case WORD_DONE:
+        return;
+    }
+    shm->in->signals |= SIGNAL_NEWS;
+    ring_doorbell(shm);
+    /* Only a hang-up wakes the peer's service thread; the doorbell is for its sleepers. */
+    if (needs_resend)
+        SYS(shutdown, shm->link.fd, SHUT_RDWR);
+}
+
+static void hear(struct channel *channel, struct news *news)
+{
+    struct shm_channel *shm = shm_of(channel);
+    shm->out->signals &= ~(uint32_t)SIGNAL_NEWS;
+    news->broken = shm->hung_up;
+    uint64_t out = shm->out->cursor, in = shm->in->cursor;
+    news->heard |= WORD_DONE | (out & LANE_READY ? WORD_READY : 0U) | (shm->started ? WORD_GO : 0U);
+    if (out & LANE_FROZEN && !(news->heard & WORD_AT)) {
+        news->heard |= WORD_AT;
+        news->at = out >> LANE_STATE_BITS;
+    }
+    if (in & LANE_STARTED) {
+        if (!(news->heard & WORD_START))
+            news->start = shm->in->start;
+        news->heard |= WORD_START;
+        news->complete = shm->in->complete;
+        news->arrived = most(news->arrived, shm->in->end);
+        if (news->arrived < news->start ||
+            news->arrived > most(news->start, channel->in.consumed) + channel->in_ring.size)
+            shm->corrupt = true;
+    }
+    news->frozen |= !!(in & LANE_FROZEN);
+    news->corrupt = shm->corrupt;
+}
+
+static void fence(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+    freeze(shm->out);
+    /* A peer that is still there must not count on us either. */
+    SYS(shutdown, shm->link.fd, SHUT_RDWR);
+}
+
+static void resent(struct channel *channel)
+{
+    shm_of(channel)->out->complete = false;
+}
+
+const struct path shm_path = {
+    .name = "shm",
+    .transport = TRANSPORT_SHM,
+    .meet = shm_meet,
+    .close = shm_close,
+    .forked = shm_forked,
+    .say = say,
+    .hear = hear,
+    .fence = fence,
+    .resent = resent,
+    .publish = publish,
+    .collect_credit = collect_credit,
+    .trim = trim,
+    .arm_writer = arm_writer,
+    .readable = readable,
+    .take = take,
+    .peek = peek,
+    .arm_reader = arm_reader,
+    .answer = answer,
+};

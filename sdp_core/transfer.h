@@ -1,0 +1,34 @@
+/* What sending and receiving share: walking a call's buffers, and the loop of trying and waiting. */
+#ifndef SDP_TRANSFER_H
+#define SDP_TRANSFER_H
+
+#include "sdp_core/stream.h"
+#include "sdp_core/wait/wait.h"
+
+enum { TRANSFER_WINDOW = 64 };
+
+struct transfer_kind {
+    bool sending;
+    /* Moves what can be moved now. 0 when the call is complete, or a negative errno: -EAGAIN asks for a wait. */
+    long (*attempt)(struct connection *, struct transfer *);
+};
+
+/* Sums the parts. False if the kernel would refuse them, and `*error` then says how. */
+bool transfer_measure(struct transfer *transfer, long *error);
+
+/* Whether a call this large should be served in pieces even on TCP, so that it can move on the way. */
+bool transfer_is_bulk(const struct transfer *transfer);
+
+long transfer_run(struct connection *connection, struct transfer *transfer, const struct transfer_kind *kind);
+
+/* The next stretch of contiguous bytes, of which there must be one. */
+struct iovec transfer_next(struct transfer *transfer);
+void transfer_advance(struct transfer *transfer, size_t count);
+
+/* One non-blocking sendmsg or recvmsg of at most `*limit` bytes, which it lowers to what it asked for. */
+long transfer_by_tcp(struct transfer *transfer, long call, int fd, int flags, size_t *limit);
+
+/* The kernel reports an error once. If the call must return a count instead, the error waits for the next. */
+long transfer_fail(struct connection *connection, const struct transfer *transfer, long error);
+
+#endif

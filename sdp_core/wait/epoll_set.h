@@ -1,0 +1,103 @@
+/* One of the program's epoll sets. A managed connection's registration is adopted: taken out of the kernel's set and
+ * kept here. The kernel's set holds one entry of ours instead, an inner set with those sockets, their doorbells and an
+ * alarm. Only active registrations are looked at; an idle one is armed and dropped until something wakes it. */
+#ifndef SDP_WAIT_EPOLL_SET_H
+#define SDP_WAIT_EPOLL_SET_H
+
+#include <sys/epoll.h>
+
+#include "sdp_core/connection.h"
+#include "sdp_core/wait/alarm.h"
+#include "sdp_core/wait/wait.h"
+
+/* The data of our entry in the program's set. */
+#define EPOLL_SET_TAG UINT64_C(0xd5b1e9a7c3f08d26)
+/* In the inner set the data is a connection, plus this for its doorbell; the alarm has none. */
+enum { EPOLL_SET_DOORBELL = 1 };
+
+struct registration {
+    struct epoll_set *set;
+    struct connection *connection;
+    int fd;
+    LIST_ENTRY(registration) of_set, of_connection;
+
+    struct watcher watcher; /* linked while adopted */
+    atomic_bool is_woken;
+    struct registration *next_woken;
+
+    /* Under the set's lock. */
+    struct epoll_event event;
+    bool adopted;
+    bool present; /* false after EPOLL_CTL_DEL: it is kept, so that adding it again is free too */
+    bool spent;   /* a one-shot that has fired */
+    bool active;
+    TAILQ_ENTRY(registration) of_active;
+    unsigned idle_calls;
+    /* For edge triggering: what was last seen. */
+    bool edge;
+    unsigned ready, blocked_sends;
+    uint64_t arrivals;
+};
+
+struct epoll_set {
+    struct lock lock;
+    TAILQ_HEAD(, registration) active;
+    struct registration *_Atomic woken;
+    struct pace pace;
+    bool rings_go_first;
+
+    atomic_uint references, sleepers, adopted;
+    atomic_bool is_observed; /* polled from outside, so its descriptor must show its readiness */
+    atomic_bool has_nested, is_inherited;
+    struct alarm alarm;
+
+    /* Changed under the control lock and the set's. */
+    int fd, inner;
+    unsigned descriptors;
+    LIST_HEAD(, registration) registrations;
+    LIST_ENTRY(epoll_set) link;
+};
+
+/* Under the control lock. */
+struct epoll_set *epoll_set_create(int fd);
+void epoll_set_rehome(struct epoll_set *set, int fd);
+void epoll_set_close(struct epoll_set *set);                      /* its last descriptor is about to be closed */
+void epoll_set_hand_over(struct epoll_set *set, enum reason why); /* leave_begin for good, for all in it */
+void epoll_sets_follow(struct connection *connection);            /* its mode or its channel has changed */
+bool epoll_sets_know(const struct connection *connection, int fd);
+void epoll_sets_forget(struct connection *connection, int fd); /* the descriptor is about to be closed */
+void epoll_sets_forked(void);
+
+/* Outside the guard; as the system calls, with a negative errno. */
+long epoll_set_control(struct epoll_set *set, int operation, int fd, struct connection *connection,
+                       const struct epoll_event *event);
+long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait);
+
+/* Before a wait in the kernel on the set's descriptor, or on a set that holds it. */
+void epoll_set_observe(struct epoll_set *set);
+void epoll_sets_refresh_observed(void);
+
+/* Before a forked child's first wait on the set: share_claim for all that is in it. */
+void epoll_set_claim(struct epoll_set *set);
+
+/* After a wait in the kernel has met our entry: takes in what the inner set has to tell. */
+void epoll_set_quieten(struct epoll_set *set);
+
+/* Removes our entry from the kernel's answer, and returns how many are left. */
+int epoll_set_filter(struct epoll_event *events, int count);
+
+/* Between the files of this folder. The last three need the set's lock. */
+bool epoll_set_hold(struct epoll_set *set);
+void epoll_set_release(void *set);
+void epoll_set_activate(struct registration *registration);
+void epoll_set_deactivate(struct registration *registration);
+void epoll_set_collect_woken(struct epoll_set *set);
+
+/* Lets those who sleep on the set see what has become active. */
+static inline void epoll_set_rouse(struct epoll_set *set)
+{
+    if (set->sleepers || set->is_observed)
+        alarm_ring(&set->alarm);
+}
+
+#endif

@@ -1,0 +1,17 @@
+/* poll over any mix of connections and kernel descriptors. select and the blocking calls wait through it too. */
+#ifndef SDP_WAIT_POLL_H
+#define SDP_WAIT_POLL_H
+
+#include "sdp_core/connection.h"
+#include "sdp_core/wait/wait.h"
+
+/* The connection behind a descriptor, or NULL. It may also prepare the descriptor for a wait in the kernel. */
+typedef struct connection *poll_lookup(int fd);
+
+/* As ppoll; a negative errno on failure. Outside the guard. */
+long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, struct wait *wait);
+
+/* Sleeps until the connection has one of the events. Inside the guard, holding a reference. As ppoll. */
+long poll_connection(struct connection *connection, short events, struct wait *wait);
+
+#endif

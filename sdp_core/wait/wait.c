@@ -1,0 +1,153 @@
+#include "sdp_core/wait/wait.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "sdp_core/base/guard.h"
+#include "sdp_core/base/lock.h"
+#include "sdp_core/move.h"
+#include "sdp_core/wait/spin_budget.h"
+
+#define PACE_TIME (20 * MICROSECOND)
+#define LONGEST_SLEEP (3600 * SECOND)
+enum { SPINS_A_CLOCK_READ = 16, MOST_SKIPPED_SPINS = 255, PACE_EMPTY_ANSWERS = 16 };
+
+/* Each spin in vain doubles the number of waits that go without one; a spin that pays halves it. So a thread whose peer
+ * shares its core, or is short of one, soon all but stops spinning. */
+static _Thread_local unsigned spins_to_skip, spin_penalty;
+
+uint64_t wait_deadline(struct wait *wait, uint64_t now)
+{
+    if (!wait->deadline)
+        wait->deadline = wait->span == NEVER ? NEVER : now + wait->span;
+    return wait->deadline;
+}
+
+static bool is_interrupted(const struct wait *wait)
+{
+    uint64_t masked = 0;
+    if (wait->mask)
+        memcpy(&masked, wait->mask, sizeof masked);
+    return guard.deferred & ~masked;
+}
+
+long wait_verdict(struct wait *wait)
+{
+    if (is_interrupted(wait))
+        return -EINTR;
+    if (wait->span == NEVER)
+        return 0;
+    uint64_t now = wait->span ? clock_now() : 0;
+    return now >= wait_deadline(wait, now) ? -ETIMEDOUT : 0;
+}
+
+static bool spin_has_time(struct wait *wait)
+{
+    uint64_t now = clock_now();
+    if (!wait->spin_until)
+        wait->spin_until = now + spin_budget();
+    if (now < wait->spin_until)
+        return now < wait_deadline(wait, now);
+    spin_penalty = (unsigned)least(spin_penalty * 2 + 1, MOST_SKIPPED_SPINS);
+    spins_to_skip = spin_penalty / 2;
+    return false;
+}
+
+bool wait_spin(struct wait *wait, unsigned relax)
+{
+    if (wait->spin_is_over)
+        return false;
+    if (!wait->spins && (spins_to_skip || !spin_budget())) {
+        spins_to_skip -= !!spins_to_skip;
+        wait->spin_is_over = true;
+        return false;
+    }
+    unsigned before = wait->spins;
+    wait->spins += relax;
+    if (guard.deferred || (before / SPINS_A_CLOCK_READ != wait->spins / SPINS_A_CLOCK_READ && !spin_has_time(wait))) {
+        wait->spin_is_over = true;
+        return false;
+    }
+    while (relax--)
+        cpu_relax();
+    return true;
+}
+
+void wait_succeeded(struct wait *wait)
+{
+    if (wait->spins && !wait->spin_is_over)
+        spin_penalty /= 2;
+    wait->spins = 0;
+    wait->spin_until = 0;
+    wait->spin_is_over = false;
+}
+
+static void abandon(void *argument)
+{
+    const struct wait *wait = argument;
+    if (wait->asleep.run)
+        wait->asleep.run(wait->asleep.argument);
+    if (wait->held.run)
+        wait->held.run(wait->held.argument);
+    guard_leave();
+}
+
+/* libc's ppoll would copy the timeout before the system call, and so miss its being zeroed by a signal. */
+static long cancellable_ppoll(struct wait *wait, struct pollfd *fds, size_t count)
+{
+    volatile long result;
+    int type;
+    pthread_cleanup_push(abandon, wait);
+    pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+    result = SYS(ppoll, fds, count, &guard.sleep_for, wait->mask, sizeof(uint64_t));
+    pthread_setcanceltype(type, NULL);
+    pthread_cleanup_pop(false);
+    return result;
+}
+
+long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t longest)
+{
+    if (longest && (wait->span != NEVER || move_silent_due != NEVER)) {
+        uint64_t now = clock_now();
+        longest = least(longest, clock_left(least(wait_deadline(wait, now), move_silent_due), now));
+    }
+    struct timespec span = clock_timespec(least(longest, LONGEST_SLEEP));
+    guard.sleep_for.tv_sec = span.tv_sec;
+    guard.sleep_for.tv_nsec = span.tv_nsec;
+    /* A signal from here on zeroes the timeout; one before it shows now. */
+    if (is_interrupted(wait))
+        guard.sleep_for.tv_sec = guard.sleep_for.tv_nsec = 0;
+    return cancellable_ppoll(wait, fds, count);
+}
+
+long wait_nap(struct wait *wait)
+{
+    long verdict = wait_verdict(wait);
+    if (!verdict)
+        wait_sleep(wait, NULL, 0, MILLISECOND);
+    return verdict == -ETIMEDOUT ? -EAGAIN : verdict;
+}
+
+long wait_finish(const struct wait *wait, long result)
+{
+    guard_leave();
+    if (result == -EINTR && wait->mask)
+        SYS(ppoll, NULL, 0, &(struct timespec){0}, wait->mask, sizeof(uint64_t));
+    return result;
+}
+
+bool pace_is_due(struct pace *pace)
+{
+    if (pace->empty_answers < PACE_EMPTY_ANSWERS)
+        return true;
+    uint64_t now = clock_now();
+    if (now < pace->next)
+        return false;
+    pace->next = now + PACE_TIME;
+    return true;
+}
+
+void pace_record(struct pace *pace, bool had_events)
+{
+    pace->empty_answers = had_events ? 0 : pace->empty_answers + (pace->empty_answers < PACE_EMPTY_ANSWERS);
+}

@@ -1,0 +1,57 @@
+/* One call's waiting: its deadline, its spin and its sleeps. All inside the guard. */
+#ifndef SDP_WAIT_WAIT_H
+#define SDP_WAIT_WAIT_H
+
+#include <poll.h>
+#include <signal.h>
+#include <stdbool.h>
+
+#include "sdp_core/base/clock.h"
+
+struct cleanup {
+    void (*run)(void *argument);
+    void *argument;
+};
+
+struct wait {
+    uint64_t span;        /* 0 to NEVER */
+    const sigset_t *mask; /* as for ppoll */
+    /* Run, in this order, if the thread is cancelled in a sleep. */
+    struct cleanup asleep, held;
+
+    uint64_t deadline; /* 0 until the clock is first read */
+    uint64_t spin_until;
+    unsigned spins;
+    bool spin_is_over;
+};
+
+uint64_t wait_deadline(struct wait *wait, uint64_t now);
+
+/* 0 while the call may go on waiting; else -EINTR or -ETIMEDOUT. */
+long wait_verdict(struct wait *wait);
+
+/* Pauses `relax` times, and says whether to look again rather than sleep. */
+bool wait_spin(struct wait *wait, unsigned relax);
+
+/* What was waited for came. The wait may go on, with a fresh spin. */
+void wait_succeeded(struct wait *wait);
+
+/* ppoll, for at most `longest` and no later than the deadline. A cancellation point. */
+long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t longest);
+
+/* A short sleep where no event would come. 0, -EINTR or -EAGAIN. */
+long wait_nap(struct wait *wait);
+
+/* Leaves the guard, and lets in any signal that only the call's own mask allows. Returns `result`. */
+long wait_finish(const struct wait *wait, long result);
+
+/* Decides when to ask the kernel while rings keep a caller busy: always, until it has had nothing several times. */
+struct pace {
+    unsigned empty_answers;
+    uint64_t next;
+};
+
+bool pace_is_due(struct pace *pace);
+void pace_record(struct pace *pace, bool had_events);
+
+#endif
