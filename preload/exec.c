@@ -1,0 +1,126 @@
+/* Starting other programs. libc's own calls among these bypass the wrappers, so each name has one. */
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "preload/newer.h"
+#include "preload/real.h"
+#include "preload/track.h"
+#include "sdp_core/process.h"
+
+static bool replaces_us(void)
+{
+    return connection_table.size && !process_is_vfork_child();
+}
+
+static void before_exec(void)
+{
+    hand_over_inheritable();
+    if (replaces_us())
+        process_leave(false);
+}
+
+static int exec_failed(int result)
+{
+    int saved = errno;
+    if (replaces_us())
+        process_stay();
+    errno = saved;
+    return result;
+}
+
+WRAPPER int execve(const char *path, char *const argv[], char *const environment[])
+{
+    before_exec();
+    return exec_failed(REAL(execve)(path, argv, environment));
+}
+
+WRAPPER int execvpe(const char *name, char *const argv[], char *const environment[])
+{
+    before_exec();
+    return exec_failed(REAL(execvpe)(name, argv, environment));
+}
+
+WRAPPER int fexecve(int fd, char *const argv[], char *const environment[])
+{
+    before_exec();
+    return exec_failed(REAL(fexecve)(fd, argv, environment));
+}
+
+WRAPPER int execveat(int folder, const char *path, char *const argv[], char *const environment[], int flags)
+{
+    before_exec();
+    return exec_failed((int)libc_result(SYS(execveat, folder, path, argv, environment, flags)));
+}
+
+WRAPPER int execv(const char *path, char *const argv[])
+{
+    return execve(path, argv, environ);
+}
+
+WRAPPER int execvp(const char *name, char *const argv[])
+{
+    return execvpe(name, argv, environ);
+}
+
+static int exec_list(__typeof__(execve) *call, const char *name, const char *first, va_list rest, bool has_environment)
+{
+    va_list counting;
+    va_copy(counting, rest);
+    size_t count = 1;
+    for (const char *word = first; word; count++)
+        word = va_arg(counting, const char *);
+    va_end(counting);
+    char *argv[count];
+    argv[0] = (char *)first;
+    for (size_t i = 1; i < count; i++)
+        argv[i] = va_arg(rest, char *);
+    return call(name, argv, has_environment ? va_arg(rest, char **) : environ);
+}
+
+#define WRAP_EXEC_LIST(wrapper, call, has_environment)                    \
+    WRAPPER int wrapper(const char *name, const char *first, ...)         \
+    {                                                                     \
+        va_list rest;                                                     \
+        va_start(rest, first);                                            \
+        int result = exec_list(call, name, first, rest, has_environment); \
+        va_end(rest);                                                     \
+        return result;                                                    \
+    }
+
+WRAP_EXEC_LIST(execl, execve, false)
+WRAP_EXEC_LIST(execle, execve, true)
+WRAP_EXEC_LIST(execlp, execvpe, false)
+
+WRAPPER int system(const char *command)
+{
+    hand_over_inheritable();
+    return REAL(system)(command);
+}
+
+WRAPPER FILE *popen(const char *command, const char *mode)
+{
+    hand_over_inheritable();
+    return REAL(popen)(command, mode);
+}
+
+WRAPPER int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int target)
+{
+    hand_over(fd, REASON_EXEC);
+    return REAL(posix_spawn_file_actions_adddup2)(actions, fd, target);
+}
+
+WRAPPER int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,
+                        const posix_spawnattr_t *attributes, char *const argv[], char *const environment[])
+{
+    hand_over_inheritable();
+    return REAL(posix_spawn)(child, path, actions, attributes, argv, environment);
+}
+
+WRAPPER int posix_spawnp(pid_t *child, const char *name, const posix_spawn_file_actions_t *actions,
+                         const posix_spawnattr_t *attributes, char *const argv[], char *const environment[])
+{
+    hand_over_inheritable();
+    return REAL(posix_spawnp)(child, name, actions, attributes, argv, environment);
+}

@@ -1,0 +1,138 @@
+/* Making and ending processes. fork itself needs no wrapper: see process_begin. */
+#include "preload/fork.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "preload/newer.h"
+#include "preload/real.h"
+#include "preload/start.h"
+#include "preload/table.h"
+#include "sdp_core/base/control.h"
+#include "sdp_core/process.h"
+#include "sdp_core/share.h"
+
+bool fork_prepare(unsigned long flags)
+{
+    if (flags & CLONE_THREAD)
+        return false;
+    if ((flags & (CLONE_VM | CLONE_VFORK | CLONE_FILES)) == (CLONE_VM | CLONE_VFORK)) {
+        process_before_vfork();
+        return false;
+    }
+    /* Two processes that share only memory, or only descriptors, cannot keep one table true. */
+    if (flags & (CLONE_VM | CLONE_FILES)) {
+        process_confine(REASON_SHARED);
+        return false;
+    }
+    process_before_fork();
+    return true;
+}
+
+void fork_finish(bool is_child)
+{
+    int saved = errno;
+    if (is_child)
+        process_in_child();
+    else
+        process_in_parent();
+    errno = saved;
+}
+
+WRAPPER pid_t _Fork(void)
+{
+    __typeof__(_Fork) *real = REAL(_Fork);
+    if (!real)
+        return (pid_t)libc_result(-ENOSYS);
+    fork_prepare(0);
+    pid_t child = real();
+    fork_finish(!child);
+    return child;
+}
+
+struct entry {
+    int (*function)(void *);
+    void *argument;
+};
+
+static int enter_child(void *argument)
+{
+    const struct entry *entry = argument;
+    fork_finish(true);
+    int status = entry->function(entry->argument);
+    finish();
+    return status;
+}
+
+WRAPPER int clone(int (*function)(void *), void *stack, int flags, void *argument, ...)
+{
+    va_list rest;
+    va_start(rest, argument);
+    void *parent_id = va_arg(rest, void *), *tls = va_arg(rest, void *), *child_id = va_arg(rest, void *);
+    va_end(rest);
+    __typeof__(clone) *real = REAL(clone);
+    if (!function || !fork_prepare((unsigned)flags))
+        return real(function, stack, flags, argument, parent_id, tls, child_id);
+    int child = real(enter_child, stack, flags, &(struct entry){function, argument}, parent_id, tls, child_id);
+    fork_finish(false);
+    return child;
+}
+
+__attribute__((used)) void *prepare_vfork(void)
+{
+    process_before_vfork();
+    return REAL(vfork);
+}
+
+/* vfork returns twice on one stack, so its wrapper must leave no frame there: it jumps. */
+__asm__(".pushsection .text\n.globl vfork\n.type vfork, %function\n.p2align 4\nvfork:\n"
+#if defined(__x86_64__)
+        "endbr64\n push %rax\n call prepare_vfork\n pop %rcx\n jmp *%rax\n"
+#else
+        "hint 34\n stp x29, x30, [sp, -16]!\n bl prepare_vfork\n ldp x29, x30, [sp], 16\n mov x16, x0\n br x16\n"
+#endif
+        ".size vfork, . - vfork\n.popsection");
+
+/* Its parent ends inside libc, without returning anything or letting go. */
+WRAPPER int daemon(int keeps_folder, int keeps_streams)
+{
+    enum reason before = process_retreat(REASON_SHARED);
+    long parent = SYS(getpid);
+    int result = REAL(daemon)(keeps_folder, keeps_streams);
+    control_lock();
+    if (SYS(getpid) != parent)
+        share_count_all(-1);
+    control_unlock();
+    process_resume(before);
+    return result;
+}
+
+WRAPPER void _exit(int status)
+{
+    finish();
+    REAL(_exit)(status);
+    __builtin_unreachable();
+}
+
+WRAPPER void _Exit(int status)
+{
+    _exit(status);
+}
+
+WRAPPER void quick_exit(int status)
+{
+    finish();
+    REAL(quick_exit)(status);
+    __builtin_unreachable();
+}
+
+/* Such a process ends with its last thread, which the service thread would never let happen. */
+WRAPPER void pthread_exit(void *result)
+{
+    if (!process_is_confined() && SYS(gettid) == SYS(getpid))
+        process_confine(REASON_UNUSUAL_CALL);
+    REAL(pthread_exit)(result);
+    __builtin_unreachable();
+}

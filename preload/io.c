@@ -1,0 +1,53 @@
+#include "preload/io.h"
+
+atomic_bool threads_get_cancelled;
+
+WRAPPER int pthread_cancel(pthread_t thread)
+{
+    threads_get_cancelled = true;
+    return REAL(pthread_cancel)(thread);
+}
+
+static inline ssize_t serve(int fd, struct transfer *transfer, long (*call)(struct connection *, struct transfer *))
+{
+    for (const struct transfer fresh = *transfer;; *transfer = fresh) {
+        struct connection *c = connection_at(fd);
+        if (!c || (c->mode == MODE_KERNEL && !c->error))
+            return STREAM_PASS;
+        cancellation_point();
+        long result = call(c, transfer);
+        if (result != STREAM_RESTART)
+            return libc_result(result);
+    }
+}
+
+ssize_t io_send(int fd, struct transfer *transfer)
+{
+    return serve(fd, transfer, stream_send);
+}
+
+ssize_t io_receive(int fd, struct transfer *transfer)
+{
+    return serve(fd, transfer, stream_receive);
+}
+
+ssize_t io_passed(struct transfer *transfer, ssize_t result)
+{
+    plain_leave(&transfer->ticket, transfer->flags & MSG_PEEK ? 0 : result);
+    return result;
+}
+
+bool io_has_bytes(const struct iovec *parts, int count)
+{
+    for (int i = 0; parts && count <= IOV_MAX && i < count; i++)
+        if (parts[i].iov_len)
+            return true;
+    return false;
+}
+
+int io_socket_flags(off_t offset, int flags)
+{
+    if (offset != -1 || flags & ~(RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND))
+        return -1;
+    return flags & RWF_NOWAIT ? MSG_DONTWAIT : 0;
+}

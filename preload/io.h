@@ -1,0 +1,38 @@
+/* What the wrappers of the data calls share. */
+#ifndef SDP_PRELOAD_IO_H
+#define SDP_PRELOAD_IO_H
+
+#include <limits.h>
+#include <pthread.h>
+
+#include "preload/real.h"
+#include "preload/table.h"
+#include "sdp_core/stream.h"
+
+/* Set by the first pthread_cancel; until then no call need look for a cancellation. */
+extern atomic_bool threads_get_cancelled __attribute__((visibility("hidden")));
+
+static inline void cancellation_point(void)
+{
+    if (UNLIKELY(atomic_load_explicit(&threads_get_cancelled, memory_order_relaxed)))
+        pthread_testcancel();
+}
+
+/* Whether the hot path may serve the call: it is no cancellation point. */
+static inline bool may_hurry(void)
+{
+    return LIKELY(!atomic_load_explicit(&threads_get_cancelled, memory_order_relaxed));
+}
+
+/* libc's result, or STREAM_PASS: then call libc, and give its result to io_passed. */
+ssize_t io_send(int fd, struct transfer *transfer);
+ssize_t io_receive(int fd, struct transfer *transfer);
+ssize_t io_passed(struct transfer *transfer, ssize_t result);
+
+/* Whether readv or writev would reach the socket, rather than fail or return 0 at once. */
+bool io_has_bytes(const struct iovec *parts, int count);
+
+/* For preadv2 and pwritev2: as flags of recv and send, or -1 if only the kernel can answer. */
+int io_socket_flags(off_t offset, int flags);
+
+#endif

@@ -1,0 +1,137 @@
+/* The read and receive families. */
+#include <unistd.h>
+
+#include "preload/fortify.h"
+#include "preload/io.h"
+#include "preload/track.h"
+
+static OUT_OF_LINE ssize_t read_slowly(int fd, void *bytes, size_t count)
+{
+    struct transfer transfer = {&(struct iovec){bytes, count}, 1, .flags = 0};
+    ssize_t result = count ? io_receive(fd, &transfer) : STREAM_PASS;
+    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(read)(fd, bytes, count));
+}
+
+static OUT_OF_LINE ssize_t read_connection(int fd, void *bytes, size_t count, struct connection *c)
+{
+    size_t taken = may_hurry() ? stream_receive_now(c, bytes, count) : 0;
+    return taken ? (ssize_t)taken : read_slowly(fd, bytes, count);
+}
+
+WRAPPER ssize_t read(int fd, void *bytes, size_t count)
+{
+    struct connection *c = connection_at(fd);
+    return c ? read_connection(fd, bytes, count, c) : REAL(read)(fd, bytes, count);
+}
+
+static OUT_OF_LINE ssize_t receive_slowly(int fd, void *bytes, size_t count, int flags, struct sockaddr *from,
+                                          socklen_t *size)
+{
+    struct transfer transfer = {&(struct iovec){bytes, count}, 1, .flags = flags};
+    ssize_t result = io_receive(fd, &transfer);
+    if (result == STREAM_PASS)
+        return io_passed(&transfer, REAL(recvfrom)(fd, bytes, count, flags, from, size));
+    if (result >= 0 && from && size)
+        *size = 0; /* TCP names no sender */
+    return result;
+}
+
+static OUT_OF_LINE ssize_t receive_connection(int fd, void *bytes, size_t count, int flags, struct connection *c)
+{
+    bool is_common = !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) && may_hurry();
+    size_t taken = is_common ? stream_receive_now(c, bytes, count) : 0;
+    return taken ? (ssize_t)taken : receive_slowly(fd, bytes, count, flags, NULL, NULL);
+}
+
+WRAPPER ssize_t recv(int fd, void *bytes, size_t count, int flags)
+{
+    struct connection *c = connection_at(fd);
+    return c ? receive_connection(fd, bytes, count, flags, c) : REAL(recv)(fd, bytes, count, flags);
+}
+
+WRAPPER ssize_t recvfrom(int fd, void *bytes, size_t count, int flags, struct sockaddr *from, socklen_t *size)
+{
+    if (!connection_at(fd))
+        return REAL(recvfrom)(fd, bytes, count, flags, from, size);
+    return receive_slowly(fd, bytes, count, flags, from, size);
+}
+
+WRAPPER ssize_t readv(int fd, const struct iovec *parts, int count)
+{
+    if (!connection_at(fd) || !io_has_bytes(parts, count))
+        return REAL(readv)(fd, parts, count);
+    struct transfer transfer = {parts, (size_t)count, .flags = 0};
+    ssize_t result = io_receive(fd, &transfer);
+    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(readv)(fd, parts, count));
+}
+
+WRAPPER ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
+{
+    struct transfer transfer = {parts, (size_t)count, .flags = io_socket_flags(offset, flags)};
+    bool is_ours = connection_at(fd) && transfer.flags >= 0 && io_has_bytes(parts, count);
+    ssize_t result = is_ours ? io_receive(fd, &transfer) : STREAM_PASS;
+    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(preadv2)(fd, parts, count, offset, flags));
+}
+ALSO_WRAPS(preadv64v2, preadv2);
+
+static OUT_OF_LINE ssize_t receive_message(int fd, struct msghdr *message, int flags)
+{
+    struct transfer transfer = {message->msg_iov, message->msg_iovlen, .flags = flags};
+    ssize_t result = message->msg_iovlen <= IOV_MAX ? io_receive(fd, &transfer) : STREAM_PASS;
+    if (result == STREAM_PASS)
+        return io_passed(&transfer, REAL(recvmsg)(fd, message, flags));
+    if (result >= 0) {
+        message->msg_namelen = message->msg_name ? 0 : message->msg_namelen;
+        message->msg_controllen = 0;
+        message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+    }
+    return result;
+}
+
+WRAPPER ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+    return connection_at(fd) && message ? receive_message(fd, message, flags) : REAL(recvmsg)(fd, message, flags);
+}
+
+WRAPPER int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags, struct timespec *timeout)
+{
+    struct connection *c = connection_at(fd);
+    if (c && timeout)
+        hand_over(fd, REASON_UNUSUAL_CALL);
+    if (!c || c->mode == MODE_KERNEL || !messages)
+        return REAL(recvmmsg)(fd, messages, count, flags, timeout);
+    int saved = errno, done = 0;
+    for (; (unsigned)done < least(count, IOV_MAX); done++) {
+        int each = (flags & ~MSG_WAITFORONE) | (done && flags & MSG_WAITFORONE ? MSG_DONTWAIT : 0);
+        ssize_t result = receive_message(fd, &messages[done].msg_hdr, each);
+        if (result < 0 && !done)
+            return -1;
+        if (result < 0) {
+            if (errno != EAGAIN && errno != EINTR)
+                c->error = errno;
+            break;
+        }
+        messages[done].msg_len = (unsigned)result;
+    }
+    errno = saved;
+    return done;
+}
+
+WRAPPER ssize_t __read_chk(int fd, void *bytes, size_t count, size_t capacity)
+{
+    check_fits(count, capacity);
+    return read(fd, bytes, count);
+}
+
+WRAPPER ssize_t __recv_chk(int fd, void *bytes, size_t count, size_t capacity, int flags)
+{
+    check_fits(count, capacity);
+    return recv(fd, bytes, count, flags);
+}
+
+WRAPPER ssize_t __recvfrom_chk(int fd, void *bytes, size_t count, size_t capacity, int flags, struct sockaddr *from,
+                               socklen_t *size)
+{
+    check_fits(count, capacity);
+    return recvfrom(fd, bytes, count, flags, from, size);
+}

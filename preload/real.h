@@ -1,0 +1,45 @@
+/* The functions that we wrap, as the next library defines them. */
+#ifndef SDP_PRELOAD_REAL_H
+#define SDP_PRELOAD_REAL_H
+
+#include <stdatomic.h>
+
+#include "sdp_core/base/sys.h"
+
+#define WRAPPER __attribute__((visibility("default")))
+#define ALSO_WRAPS(name, wrapper) WRAPPER __typeof__(wrapper) name __attribute__((alias(#wrapper)))
+#define OUT_OF_LINE __attribute__((noinline))
+
+struct real {
+    const char *name;
+    void *_Atomic address;
+};
+
+void *real_resolve(struct real *real);
+
+/* So that no later call needs dlsym, which is unsafe in a signal handler or a sandbox. */
+void real_resolve_all(void);
+
+static inline void *real_address(struct real *real)
+{
+    void *address = atomic_load_explicit(&real->address, memory_order_relaxed);
+    return LIKELY(address) ? address : real_resolve(real);
+}
+
+/* Looked up at first use, so it works before our constructor, and costs nothing at load. */
+#define REAL(function)                                                                          \
+    (__extension__({                                                                            \
+        static struct real real __attribute__((section("sdp_real"), used)) = {#function, NULL}; \
+        (__typeof__(function) *)real_address(&real);                                            \
+    }))
+
+/* Turns a negative errno into libc's way of failing. */
+static inline long libc_result(long result)
+{
+    if (LIKELY(result >= 0 || result < -4095))
+        return result;
+    errno = (int)-result;
+    return -1;
+}
+
+#endif

@@ -1,0 +1,61 @@
+#include "preload/sandbox.h"
+
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <sys/prctl.h>
+
+#include "preload/real.h"
+#include "sdp_core/process.h"
+
+static void confine(void)
+{
+    if (process_is_vfork_child())
+        return;
+    real_resolve_all();
+    process_confine(REASON_SANDBOX);
+}
+
+long sandbox_seccomp(long operation, long flags, long argument)
+{
+    /* libseccomp probes the kernel with calls that are meant to fail. */
+    if ((operation == SECCOMP_SET_MODE_FILTER && argument) || (operation == SECCOMP_SET_MODE_STRICT && !flags))
+        confine();
+    return libc_result(SYS(seccomp, operation, flags, argument));
+}
+
+WRAPPER int prctl(int option, ...)
+{
+    long arguments[4];
+    va_list rest;
+    va_start(rest, option);
+    for (size_t i = 0; i < COUNT_OF(arguments); i++)
+        arguments[i] = va_arg(rest, long);
+    va_end(rest);
+    if (option == PR_SET_SECCOMP && ((int)arguments[0] == SECCOMP_MODE_STRICT || arguments[1]))
+        confine();
+    return (int)libc_result(SYS(prctl, option, arguments[0], arguments[1], arguments[2], arguments[3]));
+}
+
+/* The kernel refuses some namespaces to a process with threads, and ours would stay behind in the others. */
+static int without_our_thread(long call, int first, int second)
+{
+    if (process_is_vfork_child())
+        return (int)libc_result(sys_call(call, first, second, 0, 0, 0, 0));
+    enum reason before = process_retreat(REASON_SANDBOX);
+    long result = sys_call(call, first, second, 0, 0, 0, 0);
+    process_resume(before);
+    return (int)libc_result(result);
+}
+
+WRAPPER int unshare(int flags)
+{
+    if (flags & CLONE_FILES) /* one table cannot describe two sets of descriptors */
+        confine();
+    return without_our_thread(SYS_unshare, flags, 0);
+}
+
+WRAPPER int setns(int fd, int type)
+{
+    return without_our_thread(SYS_setns, fd, type);
+}

@@ -1,0 +1,8 @@
+/* Calls after which the service thread, or our system calls, would be in the program's way. */
+#ifndef SDP_PRELOAD_SANDBOX_H
+#define SDP_PRELOAD_SANDBOX_H
+
+/* seccomp(2), for which libc has no wrapper. As libc's calls return. */
+long sandbox_seccomp(long operation, long flags, long argument);
+
+#endif

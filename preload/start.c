@@ -1,0 +1,25 @@
+#include "preload/start.h"
+
+#include "conf/conf.h"
+#include "preload/table.h"
+#include "sdp_core/base/guard.h"
+#include "sdp_core/process.h"
+
+void start(void)
+{
+    process_begin();
+}
+
+__attribute__((constructor)) static void at_load(int argc, char **argv, char **environment)
+{
+    (void)argc;
+    conf_capture(argv, environment);
+    start();
+}
+
+__attribute__((destructor)) void finish(void)
+{
+    /* Inside the guard this is a crash handler's exit, and our locks may be held. */
+    if (connection_table.size && !guard.depth && !process_is_vfork_child())
+        process_leave(true);
+}

@@ -1,0 +1,157 @@
+#include "preload/track.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "preload/real.h"
+#include "preload/start.h"
+#include "sdp_core/base/control.h"
+#include "sdp_core/base/guard.h"
+#include "sdp_core/leave.h"
+#include "sdp_core/process.h"
+#include "sdp_core/wait/epoll_set.h"
+
+/* Now, before the program can lose the means: by chroot, a sandbox or a signal handler. */
+static void prepare_for_sockets(void)
+{
+    start();
+    real_resolve_all();
+    conf_settings();
+    service_prepare();
+}
+
+static bool may_track(void)
+{
+    return !guard.depth && !process_is_confined() && !process_is_vfork_child();
+}
+
+/* Under the control lock. The number's last user may have been closed where we could not see it, as by fclose. */
+static bool claim_number(struct table *table, int fd)
+{
+    untrack(fd);
+    return table_reserve(table, fd);
+}
+
+void track_socket(int fd, const union address *peer)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!may_track())
+        return;
+    int saved = errno;
+    pthread_once(&once, prepare_for_sockets);
+    control_lock();
+    struct connection *c = claim_number(&connection_table, fd) ? connection_create(fd) : NULL;
+    if (c) {
+        table_put(&connection_table, fd, c);
+        process_note_descriptor(fd);
+        if (fd <= STDERR_FILENO)
+            c->pinned = REASON_STDIO;
+        if (peer)
+            connection_established(c, ROLE_SERVER, peer);
+    }
+    control_unlock();
+    errno = saved;
+}
+
+void track_epoll_set(int fd)
+{
+    if (!may_track())
+        return;
+    start();
+    control_lock();
+    if (claim_number(&epoll_table, fd))
+        table_put(&epoll_table, fd, epoll_set_create(fd));
+    control_unlock();
+}
+
+void track_copy(int original, int copy)
+{
+    if (!is_tracked(original))
+        return;
+    if (process_is_vfork_child()) {
+        hand_over(original, REASON_EXEC);
+        return;
+    }
+    control_lock();
+    struct connection *c = connection_at(original);
+    struct epoll_set *set = epoll_set_at(original);
+    struct table *table = c ? &connection_table : &epoll_table;
+    if (!claim_number(table, copy)) {
+        hand_over(original, REASON_RESOURCES);
+    } else if (c || set) {
+        table_put(table, copy, c ? (void *)c : set);
+        ++*(c ? &c->descriptors : &set->descriptors);
+        if (c && copy <= STDERR_FILENO)
+            leave_for_good(c, REASON_STDIO);
+    }
+    control_unlock();
+}
+
+static void untrack_connection(struct connection *c, int fd)
+{
+    /* The kernel keeps a registration for as long as any duplicate lives, and we could no longer name it. */
+    if (c->descriptors > 1 && epoll_sets_know(c, fd))
+        leave_for_good(c, REASON_UNUSUAL_CALL);
+    if (connection_at(fd) != c)
+        return;
+    table_put(&connection_table, fd, NULL);
+    epoll_sets_forget(c, fd);
+    if (c->descriptors == 1) {
+        leave_by_close(c);
+        return;
+    }
+    c->descriptors--;
+    if (c->fd == fd)
+        connection_rehome(c, table_find(&connection_table, c), false);
+}
+
+static void untrack_epoll_set(struct epoll_set *set, int fd)
+{
+    table_put(&epoll_table, fd, NULL);
+    if (!--set->descriptors)
+        epoll_set_close(set);
+    else if (set->fd == fd)
+        epoll_set_rehome(set, table_find(&epoll_table, set));
+}
+
+void untrack(int fd)
+{
+    if (!is_tracked(fd) || process_is_vfork_child())
+        return;
+    int saved = errno;
+    control_lock();
+    if (connection_at(fd))
+        untrack_connection(connection_at(fd), fd);
+    else if (epoll_set_at(fd))
+        untrack_epoll_set(epoll_set_at(fd), fd);
+    control_unlock();
+    errno = saved;
+}
+
+void hand_over(int fd, enum reason reason)
+{
+    struct connection *c = connection_at(fd);
+    if (c) {
+        leave_for_good(c, reason);
+    } else if (epoll_set_at(fd)) {
+        control_lock();
+        epoll_set_hand_over(epoll_set_at(fd), reason);
+        leave_finish_all();
+        control_unlock();
+    }
+}
+
+void hand_over_inheritable(void)
+{
+    if (!connection_table.size)
+        return;
+    control_lock();
+    for (int fd = 0; (unsigned)fd < connection_table.size; fd++) {
+        struct connection *c = connection_at(fd);
+        if (c && c->mode != MODE_KERNEL && !SYS(fcntl, fd, F_GETFD))
+            leave_begin(c, REASON_EXEC, true);
+    }
+    leave_finish_all();
+    control_unlock();
+}

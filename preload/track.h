@@ -1,0 +1,30 @@
+/* Keeps the tables true as the program opens, duplicates and closes descriptors. All keep errno. */
+#ifndef SDP_PRELOAD_TRACK_H
+#define SDP_PRELOAD_TRACK_H
+
+#include "preload/table.h"
+#include "sdp_core/connection.h"
+
+/* A new TCP socket. `peer` is set for an accepted one. */
+void track_socket(int fd, const union address *peer);
+void track_epoll_set(int fd);
+
+/* Whether closing or copying the descriptor concerns us. */
+static inline bool is_tracked(int fd)
+{
+    return connection_at(fd) || epoll_set_at(fd);
+}
+
+/* After `copy` has become a duplicate of `original`. */
+void track_copy(int original, int copy);
+
+/* Just before the descriptor is closed or replaced. */
+void untrack(int fd);
+
+/* The descriptor is about to reach code that we cannot see: returns what is behind it, for good. */
+void hand_over(int fd, enum reason reason);
+
+/* The same for every socket that would outlive an exec. */
+void hand_over_inheritable(void);
+
+#endif

@@ -1,0 +1,97 @@
+/* Calls that read or write a socket where we cannot follow: each returns the connection first. */
+#include <aio.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "preload/real.h"
+#include "preload/track.h"
+
+int __vdprintf_chk(int fd, int flag, const char *format, va_list arguments);
+
+WRAPPER FILE *fdopen(int fd, const char *mode)
+{
+    hand_over(fd, REASON_STDIO);
+    return REAL(fdopen)(fd, mode);
+}
+
+/* libc closes the descriptor by a name that we cannot wrap. */
+WRAPPER int fclose(FILE *file)
+{
+    if (connection_table.size)
+        untrack(file->_fileno);
+    return REAL(fclose)(file);
+}
+
+WRAPPER int vdprintf(int fd, const char *format, va_list arguments)
+{
+    hand_over(fd, REASON_STDIO);
+    return REAL(vdprintf)(fd, format, arguments);
+}
+
+WRAPPER int dprintf(int fd, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int result = vdprintf(fd, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+WRAPPER int __vdprintf_chk(int fd, int flag, const char *format, va_list arguments)
+{
+    hand_over(fd, REASON_STDIO);
+    return REAL(__vdprintf_chk)(fd, flag, format, arguments);
+}
+
+WRAPPER int __dprintf_chk(int fd, int flag, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int result = __vdprintf_chk(fd, flag, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+WRAPPER ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offset, size_t count, unsigned flags)
+{
+    hand_over(from, REASON_UNUSUAL_CALL);
+    hand_over(to, REASON_UNUSUAL_CALL);
+    return REAL(splice)(from, from_offset, to, to_offset, count, flags);
+}
+
+WRAPPER int aio_read(struct aiocb *request)
+{
+    hand_over(request->aio_fildes, REASON_UNUSUAL_CALL);
+    return REAL(aio_read)(request);
+}
+
+WRAPPER int aio_write(struct aiocb *request)
+{
+    hand_over(request->aio_fildes, REASON_UNUSUAL_CALL);
+    return REAL(aio_write)(request);
+}
+
+WRAPPER int lio_listio(int mode, struct aiocb *const requests[], int count, struct sigevent *event)
+{
+    for (int i = 0; i < count; i++)
+        if (requests[i])
+            hand_over(requests[i]->aio_fildes, REASON_UNUSUAL_CALL);
+    return REAL(lio_listio)(mode, requests, count, event);
+}
+
+/* On 64-bit systems the two request structures are the same. */
+WRAPPER int aio_read64(struct aiocb64 *request)
+{
+    return aio_read((struct aiocb *)request);
+}
+
+WRAPPER int aio_write64(struct aiocb64 *request)
+{
+    return aio_write((struct aiocb *)request);
+}
+
+WRAPPER int lio_listio64(int mode, struct aiocb64 *const requests[], int count, struct sigevent *event)
+{
+    return lio_listio(mode, (struct aiocb *const *)requests, count, event);
+}

@@ -1,0 +1,35 @@
+/* What the wrappers of poll, select and epoll share. */
+#ifndef SDP_PRELOAD_WAITING_H
+#define SDP_PRELOAD_WAITING_H
+
+#include "preload/io.h"
+#include "sdp_core/wait/epoll_set.h"
+
+static inline uint64_t span_of_milliseconds(int timeout)
+{
+    return timeout < 0 ? NEVER : (uint64_t)timeout * MILLISECOND;
+}
+
+static inline bool timeout_is_valid(const struct timespec *timeout)
+{
+    return !timeout || (timeout->tv_sec >= 0 && (uint64_t)timeout->tv_nsec < SECOND);
+}
+
+static inline uint64_t span_of(const struct timespec *timeout)
+{
+    return timeout ? clock_span(timeout->tv_sec, timeout->tv_nsec) : NEVER;
+}
+
+/* Whether a poll or select on the descriptor concerns us. If it is an epoll set, it is made fit for the kernel's. */
+static inline bool prepare_to_poll(int fd)
+{
+    struct connection *c = connection_at(fd);
+    if (c)
+        return c->mode != MODE_KERNEL || c->error;
+    struct epoll_set *set = epoll_set_at(fd);
+    if (set)
+        epoll_set_observe(set);
+    return false;
+}
+
+#endif

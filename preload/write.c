@@ -1,0 +1,134 @@
+/* The write and send families. */
+#include <unistd.h>
+
+#include "preload/io.h"
+#include "preload/track.h"
+
+static OUT_OF_LINE ssize_t write_slowly(int fd, const void *bytes, size_t count)
+{
+    struct transfer transfer = {&(struct iovec){(void *)bytes, count}, 1, .flags = 0};
+    ssize_t result = io_send(fd, &transfer);
+    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(write)(fd, bytes, count));
+}
+
+static OUT_OF_LINE ssize_t write_connection(int fd, const void *bytes, size_t count, struct connection *c)
+{
+    return may_hurry() && stream_send_now(c, bytes, count) ? (ssize_t)count : write_slowly(fd, bytes, count);
+}
+
+WRAPPER ssize_t write(int fd, const void *bytes, size_t count)
+{
+    struct connection *c = connection_at(fd);
+    return c ? write_connection(fd, bytes, count, c) : REAL(write)(fd, bytes, count);
+}
+
+static OUT_OF_LINE ssize_t send_slowly(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to,
+                                       socklen_t size)
+{
+    struct transfer transfer = {&(struct iovec){(void *)bytes, count}, 1, .flags = flags};
+    ssize_t result = io_send(fd, &transfer);
+    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(sendto)(fd, bytes, count, flags, to, size));
+}
+
+static OUT_OF_LINE ssize_t send_connection(int fd, const void *bytes, size_t count, int flags, struct connection *c)
+{
+    bool is_common = !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE)) && may_hurry();
+    return is_common && stream_send_now(c, bytes, count) ? (ssize_t)count
+                                                         : send_slowly(fd, bytes, count, flags, NULL, 0);
+}
+
+WRAPPER ssize_t send(int fd, const void *bytes, size_t count, int flags)
+{
+    struct connection *c = connection_at(fd);
+    return c ? send_connection(fd, bytes, count, flags, c) : REAL(send)(fd, bytes, count, flags);
+}
+
+WRAPPER ssize_t sendto(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to, socklen_t size)
+{
+    if (!connection_at(fd))
+        return REAL(sendto)(fd, bytes, count, flags, to, size);
+    return send_slowly(fd, bytes, count, flags, to, size);
+}
+
+WRAPPER ssize_t writev(int fd, const struct iovec *parts, int count)
+{
+    if (!connection_at(fd) || !io_has_bytes(parts, count))
+        return REAL(writev)(fd, parts, count);
+    struct transfer transfer = {parts, (size_t)count, .flags = 0};
+    ssize_t result = io_send(fd, &transfer);
+    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(writev)(fd, parts, count));
+}
+
+WRAPPER ssize_t pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
+{
+    struct transfer transfer = {parts, (size_t)count, .flags = io_socket_flags(offset, flags)};
+    if (offset == -1 && transfer.flags < 0)
+        hand_over(fd, REASON_UNUSUAL_CALL);
+    bool is_ours = connection_at(fd) && transfer.flags >= 0 && io_has_bytes(parts, count);
+    ssize_t result = is_ours ? io_send(fd, &transfer) : STREAM_PASS;
+    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(pwritev2)(fd, parts, count, offset, flags));
+}
+ALSO_WRAPS(pwritev64v2, pwritev2);
+
+/* Ancillary data may carry our sockets away, and on one of them it is the kernel's business. */
+static OUT_OF_LINE void hand_over_ancillary(int fd, const struct msghdr *message)
+{
+    if (!message->msg_control || guard.depth)
+        return;
+    hand_over(fd, REASON_UNUSUAL_CALL);
+    const char *end = (const char *)message->msg_control + message->msg_controllen;
+    for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR((struct msghdr *)message, item)) {
+        if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS ||
+            item->cmsg_len > (size_t)(end - (const char *)item))
+            continue;
+        for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= item->cmsg_len; at += sizeof(int)) {
+            int passed;
+            memcpy(&passed, CMSG_DATA(item) + at, sizeof passed);
+            hand_over(passed, REASON_PASSED);
+        }
+    }
+}
+
+static OUT_OF_LINE ssize_t send_message(int fd, const struct msghdr *message, int flags)
+{
+    struct transfer transfer = {message->msg_iov, message->msg_iovlen, .flags = flags};
+    ssize_t result = message->msg_iovlen <= IOV_MAX ? io_send(fd, &transfer) : STREAM_PASS;
+    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(sendmsg)(fd, message, flags));
+}
+
+WRAPPER ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    if (message && message->msg_controllen)
+        hand_over_ancillary(fd, message);
+    return connection_at(fd) && message ? send_message(fd, message, flags) : REAL(sendmsg)(fd, message, flags);
+}
+
+static size_t length_of(const struct msghdr *message)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < message->msg_iovlen; i++)
+        length += message->msg_iov[i].iov_len;
+    return length;
+}
+
+WRAPPER int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
+{
+    for (size_t i = 0; messages && connection_table.size && i < least(count, IOV_MAX); i++)
+        if (messages[i].msg_hdr.msg_controllen)
+            hand_over_ancillary(fd, &messages[i].msg_hdr);
+    struct connection *c = connection_at(fd);
+    if (!c || c->mode == MODE_KERNEL || !messages)
+        return REAL(sendmmsg)(fd, messages, count, flags);
+    int saved = errno, done = 0;
+    for (bool whole = true; whole && (unsigned)done < least(count, IOV_MAX); done++) {
+        ssize_t result = send_message(fd, &messages[done].msg_hdr, flags);
+        if (result < 0 && !done)
+            return -1;
+        if (result < 0)
+            break;
+        messages[done].msg_len = (unsigned)result;
+        whole = (size_t)result == length_of(&messages[done].msg_hdr);
+    }
+    errno = saved;
+    return done;
+}
