@@ -274,7 +274,8 @@ void driver_leave(struct end *end, enum leaving how)
 void driver_kill(struct end *end)
 {
     const struct shared_word *word = &end->word;
-    end->peer->owed_forgiveness = word->started && end->socket.delivered == word->start;
+    /* A reader that had fenced already may have left before the ring started. */
+    end->peer->owed_forgiveness = !end->peer->machine.fenced && word->started && end->socket.delivered == word->start;
     end->killed = true;
     drop_channel(end, one_in(2));
     tcp_close(end);

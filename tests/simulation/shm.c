@@ -11,7 +11,7 @@ static void start(struct end *end, uint64_t offset)
 {
     end->word.complete = true;
     end->word.start = offset;
-    end->word.end = end->out.end;
+    end->word.end = end->out.end; /* held bytes too, or `complete` would be false until the next publish */
     let_others_run();
     if (!end->word.frozen && !end->killed)
         end->word.started = end->peer->step_due = true;
@@ -43,6 +43,12 @@ static void hear(struct end *end, struct news *news)
         news->arrived = in->end;
         news->complete = in->complete;
     }
+}
+
+static void fence(struct end *end)
+{
+    freeze(end);
+    end->word.hung_up = true;
 }
 
 static void close_channel(struct end *end, bool orderly)
@@ -96,5 +102,5 @@ static const struct event events[] = {
 };
 
 const struct channel_model shm_model = {
-    "shm", events, say, hear, freeze, close_channel, publish, resent, credit, arrived, take,
+    "shm", events, say, hear, fence, close_channel, publish, resent, credit, arrived, take,
 };
