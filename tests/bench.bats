@@ -26,3 +26,8 @@ results() {
 	[[ $output == *'went by TCP'* ]]
 	json_says '.rows == [] and .failures[0].peer == "libsdp"'
 }
+
+@test "bench: a sample that moved gives a figure, with its proof" {
+	run -0 bench --peers libsdp,tcp rate
+	json_says '.rows[0] | .peers.libsdp.percent_off_tcp >= 90 and .peers.tcp.median > 0 and .targets[0].against == "tcp"'
+}

@@ -44,7 +44,7 @@ static uint64_t rdma_packets(void)
 
 void warm_up(const int *fds, size_t count, operation *run, void *context)
 {
-    double deadline = now() + MOVE_SECONDS + (double)count / 100;
+    double deadline = now() + MOVE_SECONDS + (double)count / 25;
     for (;;) {
         uint64_t before = tcp_bytes(fds, count);
         repeat_for(WARM_UP_SECONDS, run, context);
