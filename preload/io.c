@@ -37,12 +37,23 @@ ssize_t io_passed(struct transfer *transfer, ssize_t result)
     return result;
 }
 
+bool io_vector_is_valid(const struct iovec *parts, size_t count)
+{
+    if (count > IOV_MAX || (count && !parts))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (parts[i].iov_len > SSIZE_MAX)
+            return false;
+    return true;
+}
+
 bool io_has_bytes(const struct iovec *parts, int count)
 {
-    for (int i = 0; parts && count <= IOV_MAX && i < count; i++)
-        if (parts[i].iov_len)
-            return true;
-    return false;
+    if (!io_vector_is_valid(parts, (size_t)count))
+        return false;
+    while (count && !parts[count - 1].iov_len)
+        count--;
+    return count;
 }
 
 int io_socket_flags(off_t offset, int flags)

@@ -29,6 +29,9 @@ ssize_t io_send(int fd, struct transfer *transfer);
 ssize_t io_receive(int fd, struct transfer *transfer);
 ssize_t io_passed(struct transfer *transfer, ssize_t result);
 
+/* If not, the kernel is called, to refuse it. */
+bool io_vector_is_valid(const struct iovec *parts, size_t count);
+
 /* Whether readv or writev would reach the socket, rather than fail or return 0 at once. */
 bool io_has_bytes(const struct iovec *parts, int count);
 

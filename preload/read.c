@@ -77,7 +77,8 @@ ALSO_WRAPS(preadv64v2, preadv2);
 static OUT_OF_LINE ssize_t receive_message(int fd, struct msghdr *message, int flags)
 {
     struct transfer transfer = {message->msg_iov, message->msg_iovlen, .flags = flags};
-    ssize_t result = message->msg_iovlen <= IOV_MAX ? io_receive(fd, &transfer) : STREAM_PASS;
+    ssize_t result =
+        io_vector_is_valid(message->msg_iov, message->msg_iovlen) ? io_receive(fd, &transfer) : STREAM_PASS;
     if (result == STREAM_PASS)
         return io_passed(&transfer, REAL(recvmsg)(fd, message, flags));
     if (result >= 0) {

@@ -1,4 +1,5 @@
 /* sendfile to a moved connection: the file's bytes pass through a buffer on the stack. */
+#include <fcntl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -38,6 +39,9 @@ static OUT_OF_LINE ssize_t send_pieces(int socket, int file, off_t from, size_t 
 
 static ssize_t send_file(int socket, int file, off_t *offset, size_t count)
 {
+    long access = SYS(fcntl, file, F_GETFL);
+    if (access < 0 || (access & O_ACCMODE) == O_WRONLY)
+        return libc_result(-EBADF);
     off_t from = offset ? *offset : SYS(lseek, file, 0, SEEK_CUR);
     if (from < 0 || !is_regular_file(file))
         return ONLY_THE_KERNEL_CAN;

@@ -92,7 +92,7 @@ static OUT_OF_LINE void hand_over_ancillary(int fd, const struct msghdr *message
 static OUT_OF_LINE ssize_t send_message(int fd, const struct msghdr *message, int flags)
 {
     struct transfer transfer = {message->msg_iov, message->msg_iovlen, .flags = flags};
-    ssize_t result = message->msg_iovlen <= IOV_MAX ? io_send(fd, &transfer) : STREAM_PASS;
+    ssize_t result = io_vector_is_valid(message->msg_iov, message->msg_iovlen) ? io_send(fd, &transfer) : STREAM_PASS;
     return result != STREAM_PASS ? result : io_passed(&transfer, REAL(sendmsg)(fd, message, flags));
 }
 

@@ -110,7 +110,10 @@ static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
         else if (route == ROUTE_RING)
             outcome = receive_from_ring(c->channel, t);
 
-        if (outcome == AT_START) {
+        if (UNLIKELY(outcome < 0) && route == ROUTE_TCP && drive_has_news(c) && outcome != -EFAULT && !stepped) {
+            c->error = (int)-outcome; /* the peer may have filled the ring before it died */
+            step_if(c, stepped = true);
+        } else if (outcome == AT_START) {
             c->channel->path->take(c->channel, NULL, 0);
             step_if(c, true);
         } else if (route == ROUTE_RING && !stepped && (c->machine.fenced || drive_has_news(c))) {
@@ -164,14 +167,12 @@ static long await_a_byte(struct connection *c, int flags, const struct transfer_
 long stream_receive(struct connection *c, struct transfer *t)
 {
     static const struct transfer_kind receiving = {false, attempt};
-    long error;
     if (t->flags & MSG_ERRQUEUE)
         return STREAM_PASS;
     share_claim(c);
     if (t->flags & ~SERVED_FLAGS)
         leave_for_good(c, REASON_UNUSUAL_CALL);
-    if (!transfer_measure(t, &error))
-        return error;
+    transfer_measure(t);
     bool in_pieces =
         c->error || (c->mode == MODE_PLAIN && (c->silent || (t->flags & MSG_WAITALL && transfer_is_bulk(t))));
     if (!in_pieces && plain_enter(&t->ticket, c, &c->in))

@@ -183,12 +183,10 @@ static long attempt(struct connection *c, struct transfer *t)
 long stream_send(struct connection *c, struct transfer *t)
 {
     static const struct transfer_kind sending = {true, attempt};
-    long error;
     share_claim(c);
     if (t->flags & ~SERVED_FLAGS)
         leave_for_good(c, REASON_UNUSUAL_CALL);
-    if (!transfer_measure(t, &error))
-        return error;
+    transfer_measure(t);
     bool in_pieces = c->error || (c->mode == MODE_PLAIN && transfer_is_bulk(t));
     if (!in_pieces && plain_enter(&t->ticket, c, &c->out))
         return STREAM_PASS;

@@ -1,27 +1,15 @@
 #include "sdp_core/transfer.h"
 
-#include <limits.h>
-
 #include "sdp_core/wait/poll.h"
 
 enum { BULK = 256 << 10, LONGEST_CALL = 0x7ffff000 };
 /* A blocked writer reads the reader's cursor rarely: each look takes the cache line from under the reader. */
 enum { WRITER_RELAX = 16 };
 
-bool transfer_measure(struct transfer *t, long *error)
+void transfer_measure(struct transfer *t)
 {
-    *error = -EFAULT;
-    if (t->part_count && !t->parts)
-        return false;
-    for (size_t i = 0; i < t->part_count; i++) {
-        size_t length = t->parts[i].iov_len;
-        if (length > SSIZE_MAX && t->part_count > 1) {
-            *error = -EINVAL;
-            return false;
-        }
-        t->left = least(t->left + least(length, LONGEST_CALL), LONGEST_CALL);
-    }
-    return true;
+    for (size_t i = 0; i < t->part_count; i++)
+        t->left = least(t->left + least(t->parts[i].iov_len, LONGEST_CALL), LONGEST_CALL);
 }
 
 bool transfer_is_bulk(const struct transfer *t)

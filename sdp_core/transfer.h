@@ -13,8 +13,8 @@ struct transfer_kind {
     long (*attempt)(struct connection *, struct transfer *);
 };
 
-/* Sums the parts. False if the kernel would refuse them, and `*error` then says how. */
-bool transfer_measure(struct transfer *transfer, long *error);
+/* Sums the parts into `left`. */
+void transfer_measure(struct transfer *transfer);
 
 /* Whether a call this large should be served in pieces even on TCP, so that it can move on the way. */
 bool transfer_is_bulk(const struct transfer *transfer);

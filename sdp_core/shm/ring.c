@@ -224,7 +224,8 @@ static size_t peek(struct channel *channel, void *bytes, size_t count, size_t sk
 static void start(struct shm_channel *shm, uint64_t offset)
 {
     struct lane *lane = shm->out;
-    lane->start = lane->end = offset;
+    lane->start = offset;
+    lane->end = shm->channel.out.end; /* bytes held under `sdp` count at once, or `complete` would lie */
     lane->complete = true;
     shm->started = atomic_compare_exchange_strong(&lane->cursor, &(uint64_t){LANE_READY}, LANE_READY | LANE_STARTED);
 }

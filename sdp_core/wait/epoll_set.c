@@ -398,7 +398,9 @@ long epoll_set_control(struct epoll_set *set, int operation, int fd, struct conn
     if (operation != EPOLL_CTL_DEL && operation != EPOLL_CTL_ADD && operation != EPOLL_CTL_MOD)
         return -EINVAL;
     share_claim(c);
-    if (operation != EPOLL_CTL_DEL && event->events & EPOLLEXCLUSIVE)
+    if (operation == EPOLL_CTL_MOD && event->events & EPOLLEXCLUSIVE)
+        return -EINVAL;
+    if (operation == EPOLL_CTL_ADD && event->events & EPOLLEXCLUSIVE)
         leave_for_good(c, REASON_UNUSUAL_CALL);
     if (c->mode == MODE_MANAGED) {
         guard_enter();

@@ -271,7 +271,7 @@ CASE(closing_removes_the_entry, ENDS)
     EXPECT(epoll_events(set, fd, 3), 0);
 }
 
-CASE(entry_outlives_its_descriptor_while_a_duplicate_is_open, FAST)
+CASE(entry_outlives_its_descriptor_while_a_duplicate_is_open, OPEN)
 {
     int set = epoll_with(fd, EPOLLIN);
     current_end()->fd = OK(dup(fd));
