@@ -42,6 +42,11 @@ struct settings {
     enum scope scope;
     uint32_t log_level;
     const char *log_destination;
+    const char *rdma_ports;                                          /* "mlx5_0,mlx5_1:2"; NULL: all */
+    uint32_t gid_index, partition_key, service_level, traffic_class; /* each may be SETTING_AUTO */
+    uint32_t cm_timeout_ms, cm_retries;
+    uint32_t ack_timeout, ack_retries;
+    bool write_with_immediate;
     const struct device_tuning *devices;
     unsigned device_count;
 };

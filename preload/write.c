@@ -16,10 +16,21 @@ static OUT_OF_LINE ssize_t write_connection(int fd, const void *bytes, size_t co
     return may_hurry() && stream_send_now(c, bytes, count) ? (ssize_t)count : write_slowly(fd, bytes, count);
 }
 
+/* Soft-RoCE posts by a write, under our locks, where the thread must not be cancelled. */
+static OUT_OF_LINE ssize_t write_for_library(int fd, const void *bytes, size_t count)
+{
+    long result = SYS(write, fd, bytes, count);
+    if (result < 0)
+        errno = (int)-result;
+    return result < 0 ? -1 : result;
+}
+
 WRAPPER ssize_t write(int fd, const void *bytes, size_t count)
 {
     struct connection *c = connection_at(fd);
-    return c ? write_connection(fd, bytes, count, c) : REAL(write)(fd, bytes, count);
+    if (c)
+        return write_connection(fd, bytes, count, c);
+    return UNLIKELY(guard.depth) ? write_for_library(fd, bytes, count) : REAL(write)(fd, bytes, count);
 }
 
 static OUT_OF_LINE ssize_t send_slowly(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to,

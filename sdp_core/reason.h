@@ -11,6 +11,8 @@
     X(NO_PATH, "no-path", false, "none of the allowed transports reaches the peer")                    \
     X(NO_DEVICE, "no-device", true, "this host has no usable RDMA device")                             \
     X(NO_PEER, "no-peer", true, "no libsdp answered at the other end")                                 \
+    X(NO_MANAGER, "no-manager", true, "the ends have no connection manager in common")                 \
+    X(PORTS_DIFFER, "ports-differ", true, "no RDMA port of this host can talk to one of the peer's")   \
     X(VERSION, "version", false, "the peer's libsdp speaks another version")                           \
     X(UNPROVEN, "unproven", true, "whoever answered did not prove to be the TCP peer")                 \
     X(NO_KEY, "no-key", false, "an end has no usable key")                                             \

@@ -1,0 +1,376 @@
+#include "sdp_core/cm/adapter.h"
+
+#include <dirent.h>
+#include <endian.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+
+#include "conf/conf.h"
+#include "conf/log.h"
+#include "sdp_core/base/clock.h"
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/sys.h"
+#include "sdp_core/cm/pairing.h"
+
+#define SCAN_INTERVAL (250 * MILLISECOND)
+#define TROUBLE_TIME (30 * SECOND)
+
+enum { DEFAULT_INLINE = 220, DEFAULT_DEPTH = 64, MAX_GIDS = 256, MAX_FOREIGN = 64, PARTITION_MASK = 0x7fff };
+
+static void device_file_removed(struct watch *watch, uint32_t events);
+static void close_the_lost(struct errand *errand);
+
+static LIST_HEAD(, adapter) adapters;
+static uint64_t next_scan;
+static struct ibv_context *foreign[MAX_FOREIGN];
+static struct watch removals = {.fd = -1, .ready = device_file_removed};
+static struct errand burial = {.run = close_the_lost};
+
+static void close_adapter(struct adapter *adapter)
+{
+    LIST_REMOVE(adapter, link);
+    watch_close(&adapter->events);
+    own_fd_disown(adapter->context->cmd_fd);
+    own_fd_disown(adapter->context->async_fd);
+    ibverbs.ibv_close_device(adapter->context);
+    free(adapter);
+}
+
+static void close_the_lost(struct errand *errand)
+{
+    (void)errand;
+    list_for_each (adapter, LIST_FIRST(&adapters), link.le_next)
+        if (adapter->lost && LIST_EMPTY(&adapter->tenants))
+            close_adapter(adapter);
+}
+
+void adapter_leave(struct tenant *tenant)
+{
+    LIST_REMOVE(tenant, link);
+    errand_request(&burial);
+}
+
+static void announce(struct adapter *adapter, const struct ibv_async_event *event)
+{
+    if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
+        adapter->lost = true;
+        watch_close(&adapter->events);
+        errand_request(&burial);
+    }
+    list_for_each (tenant, LIST_FIRST(&adapter->tenants), link.le_next)
+        tenant->notify(tenant, event);
+}
+
+static void lose(struct adapter *adapter)
+{
+    announce(adapter, &(struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL});
+}
+
+static void event_came(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct adapter *adapter = CONTAINER_OF(watch, struct adapter, events);
+    struct ibv_async_event event;
+    if (!ibverbs.ibv_get_async_event(adapter->context, &event)) {
+        ibverbs.ibv_ack_async_event(&event);
+        announce(adapter, &event);
+    } else if (errno != EAGAIN) {
+        lose(adapter);
+    }
+}
+
+static bool is_removed(const struct ibv_context *context)
+{
+    struct stat status = {0};
+    return SYS(fstat, context->cmd_fd, &status) || !status.st_nlink;
+}
+
+static void notice_removals(void)
+{
+    list_for_each (adapter, LIST_FIRST(&adapters), link.le_next)
+        if (!adapter->lost && is_removed(adapter->context))
+            lose(adapter);
+    for (unsigned i = 0; i < MAX_FOREIGN; i++) {
+        if (foreign[i] && is_removed(foreign[i])) {
+            own_fd_close(&foreign[i]->cmd_fd);
+            own_fd_close(&foreign[i]->async_fd);
+            foreign[i] = NULL;
+        }
+    }
+}
+
+static void device_file_removed(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    char ignored[1024];
+    SYS(read, watch->fd, ignored, sizeof ignored);
+    notice_removals();
+}
+
+/* Soft-RoCE and Soft-iWARP send no event: their removal waits until every process has closed them. */
+static void watch_for_removal(const struct adapter *adapter)
+{
+    uint32_t vendor = adapter->limits.vendor_id;
+    if (removals.fd >= 0 || (vendor != 0 && vendor != 0xffffff && vendor != 0x626d74))
+        return;
+    if (own_fd_adopt(&removals.fd, SYS(inotify_init1, IN_CLOEXEC | IN_NONBLOCK))) {
+        SYS(inotify_add_watch, removals.fd, "/dev/infiniband", IN_DELETE);
+        watch_set(&removals, EPOLLIN);
+    }
+}
+
+void adapter_mind_foreign(struct ibv_context *context)
+{
+    unsigned slot = 0;
+    while (slot < MAX_FOREIGN && foreign[slot])
+        slot++;
+    if (slot == MAX_FOREIGN || context->cmd_fd < 0 || own_fd_is(context->cmd_fd))
+        return;
+    foreign[slot] = context;
+    /* The other library goes on using the context in a forked child. */
+    if (own_fd_adopt(&context->cmd_fd, context->cmd_fd))
+        own_fd_bequeath(context->cmd_fd);
+    if (own_fd_adopt(&context->async_fd, context->async_fd))
+        own_fd_bequeath(context->async_fd);
+}
+
+static void open_adapter(struct ibv_device *device)
+{
+    struct ibv_context *context = ibverbs.ibv_open_device(device);
+    if (!context) {
+        log_line(LOG_AT_DEBUG, "cannot open %s: error %d", device->name, errno);
+        return;
+    }
+    struct ibv_device_attr limits;
+    struct adapter *adapter = NULL;
+    if (!ibverbs.ibv_query_device(context, &limits))
+        adapter = calloc(1, sizeof *adapter + limits.phys_port_cnt * sizeof(struct port));
+    if (!adapter) {
+        ibverbs.ibv_close_device(context);
+        return;
+    }
+    adapter->context = context;
+    adapter->limits = limits;
+    adapter->events = (struct watch){.fd = -1, .ready = event_came};
+    LIST_INSERT_HEAD(&adapters, adapter, link);
+    if (own_fd_adopt(&context->cmd_fd, context->cmd_fd) && watch_library_fd(&adapter->events, &context->async_fd))
+        watch_for_removal(adapter);
+    else
+        close_adapter(adapter);
+}
+
+static bool choose_gid(struct port *port, const struct ibv_gid_entry *gids, ssize_t count)
+{
+    uint32_t wanted = conf_settings()->gid_index;
+    const struct ibv_gid_entry *best = NULL;
+    for (const struct ibv_gid_entry *gid = gids; gid < gids + count; gid++)
+        if (gid->port_num == port->card.number && (wanted == SETTING_AUTO || wanted == gid->gid_index) &&
+            gid->gid_index <= UINT8_MAX && (!best || pairing_gid_score(gid) > pairing_gid_score(best)))
+            best = gid;
+    if (!best)
+        return false;
+    port->gid_index = (uint8_t)best->gid_index;
+    memcpy(port->card.gid, best->gid.raw, sizeof port->card.gid);
+    if (best->gid_type != IBV_GID_TYPE_IB)
+        port->card.fabric = best->gid_type == IBV_GID_TYPE_ROCE_V2 ? FABRIC_ROCE_V2 : FABRIC_ROCE_V1;
+    return true;
+}
+
+static bool choose_partition(struct port *port, uint16_t table_size)
+{
+    uint32_t wanted = conf_settings()->partition_key;
+    for (uint16_t index = 0; index < table_size; index++) {
+        __be16 key;
+        if (!ibverbs.ibv_query_pkey(port->adapter->context, port->card.number, index, &key) &&
+            (wanted == SETTING_AUTO || !((wanted ^ be16toh(key)) & PARTITION_MASK))) {
+            port->partition_index = index;
+            port->card.partition = be16toh(key);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void tune(struct card *card, const struct ibv_device_attr *limits)
+{
+    struct device_tuning tuning = settings_tuning(conf_settings(), card->vendor, card->part);
+    while (card->mtu > IBV_MTU_256 && 128U << card->mtu > tuning.mtu)
+        card->mtu--;
+    card->inline_size = (uint16_t)(tuning.inline_size == SETTING_AUTO ? DEFAULT_INLINE : tuning.inline_size);
+    size_t depth = tuning.queue_depth == SETTING_AUTO ? DEFAULT_DEPTH : tuning.queue_depth;
+    card->queue_depth = (uint16_t)least(depth, least((size_t)limits->max_qp_wr, (size_t)limits->max_cqe / 2));
+}
+
+/* Both are single bits. Widths stand for 1, 4, 8, 12 and 2 lanes; each speed is about twice the one before. */
+static unsigned rate_of(const struct ibv_port_attr *state)
+{
+    static const uint8_t lanes[] = {1, 4, 8, 12, 2, 1};
+    return lanes[__builtin_ctz(state->active_width | 1U << 5)] * state->active_speed;
+}
+
+static bool read_port(struct port *port, uint8_t number, const struct ibv_gid_entry *gids, ssize_t gid_count)
+{
+    const struct adapter *adapter = port->adapter;
+    const struct ibv_device *device = adapter->context->device;
+    struct ibv_port_attr state = {0};
+    if (!pairing_list_names(conf_settings()->rdma_ports, device->name, number) ||
+        ibverbs.ibv_query_port(adapter->context, number, (struct _compat_ibv_port_attr *)&state) ||
+        state.state != IBV_PORT_ACTIVE)
+        return false;
+    port->rate = rate_of(&state);
+    port->card = (struct card){.lid = state.lid,
+                               .fabric = device->transport_type == IBV_TRANSPORT_IB ? FABRIC_INFINIBAND : FABRIC_IWARP,
+                               .mtu = (uint8_t)state.active_mtu,
+                               .lmc = state.lmc,
+                               .number = number,
+                               .vendor = adapter->limits.vendor_id,
+                               .part = adapter->limits.vendor_part_id};
+    memcpy(port->card.device, device->name, sizeof port->card.device - 1);
+    tune(&port->card, &adapter->limits);
+    return device->transport_type == IBV_TRANSPORT_IWARP ||
+           (device->transport_type == IBV_TRANSPORT_IB && choose_gid(port, gids, gid_count) &&
+            choose_partition(port, state.pkey_tbl_len));
+}
+
+static void read_ports(struct adapter *adapter)
+{
+    struct ibv_gid_entry gids[MAX_GIDS];
+    ssize_t gid_count = ibverbs._ibv_query_gid_table(adapter->context, gids, MAX_GIDS, 0, sizeof *gids);
+    for (uint8_t i = 0; i < adapter->limits.phys_port_cnt; i++) {
+        struct port *port = &adapter->ports[i];
+        port->adapter = adapter;
+        port->usable = read_port(port, (uint8_t)(i + 1), gids, gid_count < 0 ? 0 : gid_count);
+    }
+}
+
+static struct adapter *adapter_named(const char *name)
+{
+    list_for_each (adapter, LIST_FIRST(&adapters), link.le_next)
+        if (!adapter->lost && !strcmp(adapter->context->device->name, name))
+            return adapter;
+    return NULL;
+}
+
+/* Spares a host without RDMA the loading of the libraries. */
+static bool kernel_has_device(void)
+{
+    DIR *folder = opendir("/sys/class/infiniband");
+    if (!folder)
+        return false;
+    const struct dirent *entry;
+    while ((entry = readdir(folder)) && entry->d_name[0] == '.')
+        ;
+    closedir(folder);
+    return entry;
+}
+
+static void scan(void)
+{
+    notice_removals();
+    struct ibv_device **devices = kernel_has_device() && ibverbs_load() ? ibverbs.ibv_get_device_list(NULL) : NULL;
+    if (!devices)
+        return;
+    for (struct ibv_device **device = devices; *device; device++)
+        if (!adapter_named((*device)->name))
+            open_adapter(*device);
+    ibverbs.ibv_free_device_list(devices);
+    list_for_each (adapter, LIST_FIRST(&adapters), link.le_next)
+        if (!adapter->lost)
+            read_ports(adapter);
+}
+
+bool adapters_scan(void)
+{
+    if (clock_now() >= next_scan) {
+        scan();
+        next_scan = clock_now() + SCAN_INTERVAL;
+    }
+    struct port *ports[MAX_PORTS];
+    return ports_by_preference(ports, 0);
+}
+
+static uint32_t lot_of(const struct port *port, unsigned seed)
+{
+    uint64_t mixed = (port->adapter->limits.node_guid + port->card.number) * UINT64_C(0x9e3779b97f4a7c15);
+    return (uint32_t)(((mixed >> 32) ^ (seed * UINT64_C(0x2545f491))) * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+}
+
+void port_note_trouble(struct port *port)
+{
+    port->troubled_until = clock_now() + TROUBLE_TIME;
+}
+
+static bool port_is_better(const struct port *a, const struct port *b, unsigned seed)
+{
+    uint64_t now = clock_now();
+    /* Of two troubled ports, the one that failed longer ago. */
+    if (most(a->troubled_until, now) != most(b->troubled_until, now))
+        return a->troubled_until < b->troubled_until;
+    if (a->rate != b->rate)
+        return a->rate > b->rate;
+    return a->load != b->load ? a->load < b->load : lot_of(a, seed) < lot_of(b, seed);
+}
+
+unsigned ports_by_preference(struct port *ports[MAX_PORTS], unsigned seed)
+{
+    unsigned count = 0;
+    list_for_each (adapter, LIST_FIRST(&adapters), link.le_next) {
+        for (unsigned i = 0; !adapter->lost && i < adapter->limits.phys_port_cnt; i++) {
+            struct port *port = &adapter->ports[i];
+            if (!port->usable || (count == MAX_PORTS && !port_is_better(port, ports[count - 1], seed)))
+                continue;
+            unsigned place = count < MAX_PORTS ? count++ : count - 1;
+            for (; place && port_is_better(port, ports[place - 1], seed); place--)
+                ports[place] = ports[place - 1];
+            ports[place] = port;
+        }
+    }
+    return count;
+}
+
+struct port *port_named(const char *device, unsigned number)
+{
+    struct adapter *adapter = adapter_named(device);
+    if (!adapter || !number || number > adapter->limits.phys_port_cnt || !adapter->ports[number - 1].usable)
+        return NULL;
+    return &adapter->ports[number - 1];
+}
+
+void address_apply_settings(struct ibv_ah_attr *address)
+{
+    const struct settings *settings = conf_settings();
+    if (settings->service_level != SETTING_AUTO)
+        address->sl = (uint8_t)settings->service_level;
+    if (settings->traffic_class != SETTING_AUTO)
+        address->grh.traffic_class = (uint8_t)settings->traffic_class;
+}
+
+struct ibv_ah_attr port_address_of(const struct port *port, const struct card *peer)
+{
+    struct ibv_ah_attr address = pairing_address(peer);
+    address.port_num = port->card.number;
+    address.grh.sgid_index = port->gid_index;
+    address_apply_settings(&address);
+    return address;
+}
+
+void adapters_close(bool for_good)
+{
+    while (!LIST_EMPTY(&adapters))
+        close_adapter(LIST_FIRST(&adapters));
+    next_scan = 0;
+    if (for_good)
+        watch_close(&removals);
+}
+
+void adapters_forked(void)
+{
+    LIST_INIT(&adapters);
+    next_scan = 0;
+    removals.fd = -1;
+    removals.events = 0;
+}

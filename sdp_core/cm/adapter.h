@@ -1,0 +1,59 @@
+/* This host's RDMA adapters and their ports, opened for this process. Under the control lock. */
+#ifndef SDP_CM_ADAPTER_H
+#define SDP_CM_ADAPTER_H
+
+#include "sdp_core/cm/ibverbs.h"
+#include "sdp_core/cm/letter.h"
+
+struct port {
+    struct adapter *adapter;
+    struct card card;
+    bool usable;
+    uint8_t gid_index;
+    uint16_t partition_index;
+    unsigned rate;           /* only to compare ports by */
+    unsigned load;           /* queue pairs */
+    uint64_t troubled_until; /* a link failed here lately */
+};
+
+/* Whatever keeps objects on an adapter. The loss of the adapter comes as IBV_EVENT_DEVICE_FATAL. */
+struct tenant {
+    void (*notify)(struct tenant *, const struct ibv_async_event *);
+    LIST_ENTRY(tenant) link;
+};
+
+struct adapter {
+    struct ibv_context *context;
+    struct ibv_device_attr limits;
+    bool lost;
+    LIST_HEAD(, tenant) tenants;
+    struct watch events;
+    LIST_ENTRY(adapter) link;
+    struct port ports[];
+};
+
+/* Brings the list up to date, at most a few times a second. False if no port is usable. */
+bool adapters_scan(void);
+
+/* The usable ports, best first: untroubled, fast, little used. `seed` breaks ties, so that processes spread too. */
+unsigned ports_by_preference(struct port *ports[MAX_PORTS], unsigned seed);
+void port_note_trouble(struct port *port);
+
+/* NULL unless it is usable. */
+struct port *port_named(const char *device, unsigned number);
+
+/* The address of `peer` as seen from `port`, and with the settings' service level and traffic class. */
+struct ibv_ah_attr port_address_of(const struct port *port, const struct card *peer);
+void address_apply_settings(struct ibv_ah_attr *address);
+
+void adapter_leave(struct tenant *tenant);
+
+/* For a context that another library opened and keeps: its descriptors move out of the program's way, and are closed
+ * when the device is removed. The context must never be freed. */
+void adapter_mind_foreign(struct ibv_context *context);
+
+/* Closes the adapters, which must have no tenants. Unless `for_good`, removals are still watched. */
+void adapters_close(bool for_good);
+void adapters_forked(void);
+
+#endif

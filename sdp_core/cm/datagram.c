@@ -1,0 +1,211 @@
+#include "sdp_core/cm/datagram.h"
+
+#include <string.h>
+
+#include "sdp_core/base/pool.h"
+#include "sdp_core/base/sys.h"
+#include "sdp_core/cm/pairing.h"
+
+enum { RECEIVES = 128, SENDS = 64, ROUTES = 64, ROUTING_HEADER = 40, QUEUE_KEY = 0x53445076, BATCH = 16 };
+
+struct buffers {
+    struct {
+        char header[ROUTING_HEADER];
+        struct letter letter;
+    } in[RECEIVES];
+    struct letter out[SENDS];
+};
+
+static struct {
+    struct port *port;
+    struct contact contact;
+    struct tenant tenant;
+    void (*receive)(const void *bytes, size_t size);
+    struct watch watch;
+    struct ibv_comp_channel *events;
+    struct ibv_cq *received, *sent;
+    struct ibv_pd *domain;
+    struct buffers *buffers;
+    struct ibv_mr *memory;
+    struct ibv_qp *qp;
+    unsigned posted, completed;
+    struct route {
+        struct card to;
+        struct ibv_ah *handle;
+        unsigned in_use_until; /* a value of `completed` */
+    } routes[ROUTES];
+    unsigned next_route;
+} self;
+
+void datagram_close(void)
+{
+    if (!self.port)
+        return;
+    if (self.qp)
+        ibverbs.ibv_destroy_qp(self.qp);
+    for (unsigned i = 0; i < ROUTES; i++)
+        if (self.routes[i].handle)
+            ibverbs.ibv_destroy_ah(self.routes[i].handle);
+    if (self.memory)
+        ibverbs.ibv_dereg_mr(self.memory);
+    if (self.buffers)
+        pages_give(self.buffers, sizeof *self.buffers);
+    if (self.domain)
+        ibverbs.ibv_dealloc_pd(self.domain);
+    if (self.received)
+        ibverbs.ibv_destroy_cq(self.received);
+    if (self.sent)
+        ibverbs.ibv_destroy_cq(self.sent);
+    cq_events_close(self.events, &self.watch);
+    adapter_leave(&self.tenant);
+    datagram_forked();
+}
+
+void datagram_forked(void)
+{
+    memset(&self, 0, sizeof self);
+}
+
+static void adapter_changed(struct tenant *tenant, const struct ibv_async_event *event)
+{
+    (void)tenant;
+    if (event->event_type == IBV_EVENT_DEVICE_FATAL ||
+        (event->event_type == IBV_EVENT_PORT_ERR && event->element.port_num == self.port->card.number))
+        datagram_close();
+}
+
+static bool post_receive(uint64_t slot)
+{
+    struct ibv_sge piece = {(uintptr_t)&self.buffers->in[slot], sizeof self.buffers->in[slot], self.memory->lkey};
+    struct ibv_recv_wr request = {.wr_id = slot, .sg_list = &piece, .num_sge = 1}, *failed;
+    return !ibv_post_recv(self.qp, &request, &failed);
+}
+
+static void datagrams_came(struct watch *watch, uint32_t events)
+{
+    (void)watch;
+    (void)events;
+    cq_events_take(self.events);
+    ibv_req_notify_cq(self.received, 0);
+    struct ibv_wc done;
+    while (ibv_poll_cq(self.received, 1, &done) > 0) {
+        if (done.status != IBV_WC_SUCCESS) {
+            datagram_close();
+            return;
+        }
+        struct letter letter = self.buffers->in[done.wr_id].letter;
+        post_receive(done.wr_id);
+        if (done.byte_len > ROUTING_HEADER)
+            self.receive(&letter, done.byte_len - ROUTING_HEADER);
+    }
+}
+
+static bool create_queue_pair(void)
+{
+    struct ibv_qp_init_attr shape = {.send_cq = self.sent,
+                                     .recv_cq = self.received,
+                                     .cap = {SENDS, RECEIVES, 1, 1, 0},
+                                     .qp_type = IBV_QPT_UD,
+                                     .sq_sig_all = 1};
+    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
+                               .qkey = QUEUE_KEY,
+                               .pkey_index = self.port->partition_index,
+                               .port_num = self.port->card.number};
+    self.qp = ibverbs.ibv_create_qp(self.domain, &shape);
+    if (!self.qp || ibverbs.ibv_modify_qp(self.qp, &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY))
+        return false;
+    for (unsigned slot = 0; slot < RECEIVES; slot++)
+        if (!post_receive(slot))
+            return false;
+    self.contact = (struct contact){self.port->card, self.qp->qp_num};
+    return !ibverbs.ibv_modify_qp(self.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTR}, IBV_QP_STATE) &&
+           !ibverbs.ibv_modify_qp(self.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS},
+                                  IBV_QP_STATE | IBV_QP_SQ_PSN);
+}
+
+static bool create_all(struct ibv_context *context)
+{
+    self.watch.ready = datagrams_came;
+    self.events = cq_events_open(context, &self.watch);
+    self.domain = ibverbs.ibv_alloc_pd(context);
+    self.buffers = pages_for_adapter(sizeof *self.buffers);
+    if (!self.events || !self.domain || !self.buffers)
+        return false;
+    self.received = ibverbs.ibv_create_cq(context, RECEIVES, NULL, self.events, 0);
+    self.sent = ibverbs.ibv_create_cq(context, SENDS, NULL, NULL, 0);
+    self.memory = ibverbs.ibv_reg_mr(self.domain, self.buffers, sizeof *self.buffers, IBV_ACCESS_LOCAL_WRITE);
+    return self.received && self.sent && self.memory && create_queue_pair() && !ibv_req_notify_cq(self.received, 0);
+}
+
+/* Hosts that are cabled alike choose alike: the first by name. */
+static struct port *home_port(void)
+{
+    struct port *ports[MAX_PORTS], *home = NULL;
+    for (unsigned i = 0, count = ports_by_preference(ports, 0); i < count; i++) {
+        const struct card *card = &ports[i]->card;
+        int order = home ? strcmp(card->device, home->card.device) : -1;
+        bool fits = card->fabric != FABRIC_IWARP && 128U << card->mtu >= sizeof(struct letter);
+        if (fits && (order < 0 || (!order && card->number < home->card.number)))
+            home = ports[i];
+    }
+    return home;
+}
+
+bool datagram_open(void (*receive)(const void *bytes, size_t size))
+{
+    if (self.port)
+        return true;
+    self.port = home_port();
+    if (!self.port)
+        return false;
+    self.receive = receive;
+    self.tenant.notify = adapter_changed;
+    LIST_INSERT_HEAD(&self.port->adapter->tenants, &self.tenant, link);
+    if (!create_all(self.port->adapter->context))
+        datagram_close();
+    return self.port;
+}
+
+const struct contact *datagram_contact(void)
+{
+    return self.port ? &self.contact : NULL;
+}
+
+static struct route *route_to(const struct card *to)
+{
+    for (struct route *route = self.routes; route < self.routes + ROUTES; route++)
+        if (route->handle && route->to.lid == to->lid && !memcmp(route->to.gid, to->gid, sizeof to->gid))
+            return route;
+    struct route *route = &self.routes[self.next_route++ % ROUTES];
+    if (route->handle && (int)(route->in_use_until - self.completed) > 0)
+        return NULL;
+    if (route->handle)
+        ibverbs.ibv_destroy_ah(route->handle);
+    struct ibv_ah_attr address = port_address_of(self.port, to);
+    route->to = *to;
+    route->handle = ibverbs.ibv_create_ah(self.domain, &address);
+    return route->handle ? route : NULL;
+}
+
+void datagram_send(const struct contact *to, const struct letter *letter)
+{
+    if (!self.port || pairing_obstacle(&self.contact.port, &to->port))
+        return;
+    struct ibv_wc done[BATCH];
+    int count = ibv_poll_cq(self.sent, BATCH, done);
+    self.completed += count > 0 ? (unsigned)count : 0;
+    struct route *route = self.posted - self.completed < SENDS ? route_to(&to->port) : NULL;
+    if (!route)
+        return;
+    struct letter *copy = &self.buffers->out[self.posted % SENDS];
+    *copy = *letter;
+    copy->contact = self.contact.port;
+    copy->datagram = self.contact.qpn;
+    size_t size = offsetof(struct letter, ports) + letter->port_count * sizeof(struct card);
+    struct ibv_sge piece = {(uintptr_t)copy, (uint32_t)size, self.memory->lkey};
+    struct ibv_send_wr *failed,
+        request = {
+            .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND, .wr.ud = {route->handle, to->qpn, QUEUE_KEY}};
+    if (!ibv_post_send(self.qp, &request, &failed))
+        route->in_use_until = ++self.posted;
+}

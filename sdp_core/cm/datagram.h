@@ -1,0 +1,24 @@
+/* The one unreliable datagram queue pair of this process, which carries letters for ucm. On the service thread. */
+#ifndef SDP_CM_DATAGRAM_H
+#define SDP_CM_DATAGRAM_H
+
+#include "sdp_core/cm/adapter.h"
+
+/* Where another process's datagrams arrive. */
+struct contact {
+    struct card port;
+    uint32_t qpn;
+};
+
+/* Opens it unless it is open. It closes by itself if its port fails. */
+bool datagram_open(void (*receive)(const void *bytes, size_t size));
+void datagram_close(void);
+void datagram_forked(void);
+
+/* NULL while it is closed. */
+const struct contact *datagram_contact(void);
+
+/* Fills in the letter's own contact. Any datagram may be lost. */
+void datagram_send(const struct contact *to, const struct letter *letter);
+
+#endif

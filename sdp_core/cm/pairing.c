@@ -1,0 +1,113 @@
+#include "sdp_core/cm/pairing.h"
+
+#include <netinet/in.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "sdp_core/base/sys.h"
+
+enum { FULL_MEMBER = 0x8000, SUBNET_BYTES = 8, HOP_LIMIT = 64 };
+
+static bool is_ipv4(const uint8_t gid[16])
+{
+    return !memcmp(gid, (const uint8_t[12]){[10] = 0xff, 0xff}, 12);
+}
+
+static bool is_link_local(const uint8_t gid[16])
+{
+    return gid[0] == 0xfe && gid[1] == 0x80;
+}
+
+static bool is_roce(const struct card *card)
+{
+    return card->fabric == FABRIC_ROCE_V1 || card->fabric == FABRIC_ROCE_V2;
+}
+
+const char *pairing_obstacle(const struct card *a, const struct card *b)
+{
+    if (a->fabric != b->fabric)
+        return is_roce(a) && is_roce(b) ? "they use different versions of RoCE" : "their transports differ";
+    if (a->fabric == FABRIC_IWARP)
+        return "iWARP needs the cma manager, and TCP on its own interface";
+    if (a->fabric == FABRIC_INFINIBAND && memcmp(a->gid, b->gid, SUBNET_BYTES) != 0)
+        return "they are on different InfiniBand subnets";
+    if (is_roce(a) && (is_ipv4(a->gid) != is_ipv4(b->gid) || is_link_local(a->gid) != is_link_local(b->gid)))
+        return "their GIDs are different kinds of IP address";
+    if ((a->partition ^ b->partition) & ~FULL_MEMBER)
+        return "they are in different partitions";
+    if (!((a->partition | b->partition) & FULL_MEMBER))
+        return "both are limited members of their partition";
+    return NULL;
+}
+
+/* 0 if they cannot talk; else it grows with the network bits that their addresses share. */
+static unsigned nearness(const struct card *a, const struct card *b)
+{
+    if (pairing_obstacle(a, b))
+        return 0;
+    unsigned first = is_ipv4(a->gid) ? 96 : 0, end = first ? 120 : 64, bit = first;
+    while (bit < end && !((a->gid[bit / 8] ^ b->gid[bit / 8]) & 0x80 >> bit % 8))
+        bit++;
+    return 1 + bit - first;
+}
+
+static unsigned nearest(const struct card *card, const struct card *others, unsigned count)
+{
+    unsigned best = 0;
+    for (unsigned i = 0; i < count; i++)
+        best = (unsigned)most(best, nearness(card, &others[i]));
+    return best;
+}
+
+bool pairing_choose(const struct card *theirs, unsigned their_count, const struct card *ours, unsigned our_count,
+                    struct pairing *pairing)
+{
+    for (unsigned t = 0; t < their_count; t++) {
+        unsigned best = nearest(&theirs[t], ours, our_count);
+        for (unsigned o = 0; best && o < our_count; o++) {
+            if (nearness(&theirs[t], &ours[o]) == best && nearest(&ours[o], theirs, their_count) == best) {
+                *pairing = (struct pairing){t, o};
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+unsigned pairing_lid_offset(unsigned lmc_a, unsigned lmc_b, const unsigned users[1 << MAX_LMC])
+{
+    unsigned best = 0;
+    for (unsigned offset = 1; offset < 1U << least(lmc_a, lmc_b); offset++)
+        if (users[offset] < users[best])
+            best = offset;
+    return best;
+}
+
+struct ibv_ah_attr pairing_address(const struct card *peer)
+{
+    struct ibv_ah_attr address = {.dlid = peer->lid, .is_global = is_roce(peer), .grh.hop_limit = HOP_LIMIT};
+    memcpy(address.grh.dgid.raw, peer->gid, sizeof peer->gid);
+    return address;
+}
+
+unsigned pairing_gid_score(const struct ibv_gid_entry *entry)
+{
+    if (entry->gid_type == IBV_GID_TYPE_IB)
+        return 1;
+    unsigned reach = is_ipv4(entry->gid.raw) ? 2 : !is_link_local(entry->gid.raw);
+    return 1 + reach + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 3 : 0);
+}
+
+bool pairing_list_names(const char *list, const char *device, unsigned number)
+{
+    if (!list)
+        return true;
+    char port[IBV_SYSFS_NAME_MAX + sizeof ":255"];
+    snprintf(port, sizeof port, "%s:%u", device, number);
+    for (size_t length; *(list += strspn(list, ", ")); list += length) {
+        length = strcspn(list, ", ");
+        if ((length == strlen(device) || length == strlen(port)) && !strncmp(list, port, length))
+            return true;
+    }
+    return false;
+}

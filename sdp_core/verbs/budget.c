@@ -1,0 +1,91 @@
+#include "sdp_core/verbs/budget.h"
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+
+#include "sdp_core/base/clock.h"
+
+#define IDLE_TIME SECOND
+#define EXHAUSTED_TIME (10 * SECOND)
+
+/* Each takes two or three of the process's 65,530 mappings. */
+enum { MAX_CHANNELS = 8192 };
+
+static LIST_HEAD(, verbs_channel) pinners;
+static size_t pinned, count, ceiling;
+static uint64_t ceiling_ends;
+
+static bool may_lock_without_limit(void)
+{
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    SYS(capget, (&(struct __user_cap_header_struct){.version = _LINUX_CAPABILITY_VERSION_3}), sets);
+    return sets[0].effective & 1U << CAP_IPC_LOCK;
+}
+
+bool budget_has_room(void)
+{
+    size_t wanted = pinned + memory_size(conf_settings()->ring_size);
+    if (count >= MAX_CHANNELS || (wanted > ceiling && clock_now() < ceiling_ends))
+        return false;
+    /* A quarter is left for queues, zero-copy and the program. */
+    struct rlimit limit = {0};
+    SYS(prlimit64, 0, RLIMIT_MEMLOCK, NULL, &limit);
+    return wanted <= limit.rlim_cur - limit.rlim_cur / 4 || may_lock_without_limit();
+}
+
+void budget_exhausted(void)
+{
+    ceiling = pinned;
+    ceiling_ends = clock_now() + EXHAUSTED_TIME;
+}
+
+bool budget_make_room(void)
+{
+    uint64_t now = clock_now();
+    struct verbs_channel *idlest = NULL;
+    list_for_each (other, LIST_FIRST(&pinners), pinned_link.le_next) {
+        lock_take(&other->sender.lock);
+        uint64_t traffic = other->sender.published + other->inbox.received + other->inbox.taken;
+        lock_drop(&other->sender.lock);
+        if (traffic != other->traffic_seen) {
+            other->traffic_seen = traffic;
+            other->idle_since = now;
+        }
+        if (other->phase == PHASE_OPEN && !other->giving_way && now - other->idle_since >= IDLE_TIME &&
+            (!idlest || other->idle_since < idlest->idle_since))
+            idlest = other;
+    }
+    if (idlest) {
+        idlest->giving_way = true;
+        channel_give_way(&idlest->channel);
+    }
+    return idlest;
+}
+
+void budget_charge(struct verbs_channel *self)
+{
+    LIST_INSERT_HEAD(&pinners, self, pinned_link);
+    self->idle_since = clock_now();
+    pinned += self->memory->length;
+    count++;
+}
+
+void budget_refund(struct verbs_channel *self)
+{
+    LIST_REMOVE(self, pinned_link);
+    pinned -= self->memory->length;
+    count--;
+}
+
+void budget_forked(void)
+{
+    LIST_INIT(&pinners);
+    pinned = count = ceiling_ends = 0;
+}
+
+void budget_count_routes(const struct verbs_channel *self, unsigned users[1 << MAX_LMC])
+{
+    list_for_each (other, LIST_FIRST(&pinners), pinned_link.le_next)
+        if (other != self && other->port == self->port && address_same_host(&other->meeting.peer, &self->meeting.peer))
+            users[other->terms.lid_offset]++;
+}

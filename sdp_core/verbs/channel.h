@@ -1,0 +1,208 @@
+/* One connection's channel on the verbs path, and what the files of this folder ask of each other.
+ * Locks, in order: the stream's, the completion queue's, the sender's. */
+#ifndef SDP_VERBS_CHANNEL_H
+#define SDP_VERBS_CHANNEL_H
+
+#include "sdp_core/base/lock.h"
+#include "sdp_core/cm/manager.h"
+#include "sdp_core/path.h"
+#include "sdp_core/verbs/notice.h"
+
+enum { NOTICE_SLOTS = 256 };
+
+/* The registered memory is the incoming ring, the outgoing ring, and this. */
+struct control_block {
+    struct mailbox mailbox; /* the peer writes it */
+    struct mailbox outbox;  /* what we write to the peer's */
+    struct freeze read_back;
+    uint32_t notices_in[NOTICE_SLOTS], notices_out[NOTICE_SLOTS]; /* where notices travel as sends */
+};
+
+/* What waits for a free send slot, behind the payload. Lower bits go first. */
+enum due {
+    DUE_GREETING = 1 << 0,
+    DUE_VERDICT = 1 << 1,
+    DUE_CREDIT = 1 << 2,
+    DUE_ANSWER = 1 << 3,
+    DUE_OFFER = 1 << 4,
+    DUE_FIRST_WORD = 1 << 5, /* times an enum word */
+    DUE_PROBE = 1 << 11,
+    DUE_BYE = 1 << 12,
+};
+
+/* A work request's id. A send's is its number, and may have ID_READ_BACK. */
+#define ID_READ_BACK (UINT64_C(1) << 32)
+#define ID_SHARED_RECEIVE (UINT64_C(1) << 33)
+#define ID_OWN_RECEIVE (UINT64_C(1) << 34) /* plus the slot */
+
+struct sender {
+    struct lock lock;
+    bool live;              /* connected, and not stopped */
+    bool by_sends;          /* the peer wants notices as sends */
+    atomic_bool stalled;    /* something waits for a completion */
+    _Atomic unsigned burst; /* messages since the peer last sent one, or the queue was last idle */
+    unsigned due;
+    uint32_t posted, signalled, completed; /* numbers of work requests */
+    uint32_t depth, inline_size, local_key;
+    uint64_t sent, published; /* stream offsets */
+    _Atomic uint64_t told;    /* how much of inbox.taken the peer knows */
+    struct ibv_qp *qp;
+    struct region peer;
+    struct ibv_sge piece;
+    struct ibv_send_wr request;
+    uint32_t verdict, answer, offer, offers;
+    uint64_t frozen_at;
+};
+
+enum phase {
+    PHASE_FREE,
+    PHASE_WAITING,  /* the listener awaits an OFFER; the dialler, its next turn */
+    PHASE_CALLING,  /* the dialler awaits call_ready */
+    PHASE_OFFERED,  /* and then the ANSWER */
+    PHASE_ANSWERED, /* the listener awaits the CONFIRM */
+    PHASE_GREETING, /* the queue pair is connected, and the proofs are on their way */
+    PHASE_OPEN,
+    PHASE_FAILED,
+    PHASE_CLOSED,
+    PHASE_DRAINING, /* the last words are going out */
+};
+
+struct queue_pair_name {
+    uint32_t qpn;
+    uint32_t lid;
+    uint8_t gid[16];
+};
+
+/* What the two ends have agreed so far. */
+struct terms {
+    uint8_t dial_nonce[NONCE_SIZE], answer_nonce[NONCE_SIZE];
+    struct queue_pair_name names[2]; /* by enum role */
+    struct card peer_port;           /* unless the manager routes */
+    enum manager manager;
+    uint8_t mtu, lid_offset, peer_flags;
+    bool greeted, judged;
+};
+
+/* Masks have a bit for each manager. */
+struct dialling {
+    uint8_t viable, tried, put_last, struck;
+    bool peer_listens, has_turn, queued, was_refused;
+    struct card offered[MAX_PORTS];
+    uint64_t pause;
+    TAILQ_ENTRY(verbs_channel) link;
+};
+
+struct listening {
+    void *handles[MANAGER_COUNT];
+    bool listed;
+    LIST_ENTRY(verbs_channel) link;
+};
+
+struct verbs_channel {
+    struct channel channel;
+    _Alignas(64) struct sender sender;
+
+    /* Under the completion queue's lock. */
+    _Alignas(64) struct inbox inbox;
+    struct completions *completions;
+    struct control_block *control;
+    struct verbs_channel *next_in_bucket;
+    uint32_t qpn;
+    _Atomic unsigned waiting; /* FOR_* bits: who is armed */
+    int64_t wanted_credit;
+    bool frozen, sealed;
+    atomic_bool open;   /* the stream may be called */
+    atomic_bool broken; /* later notices are ignored */
+    _Atomic uint32_t signals;
+
+    /* Under the direction locks. */
+    size_t credit_step;
+    bool announced_start;
+    uint64_t started_at, round_trip;
+    uint64_t copy_until; /* no loan is offered before this offset */
+    unsigned missed_loans;
+
+    /* Under the control lock. */
+    enum phase phase;
+    struct meeting meeting;
+    enum credential credential;
+    struct terms terms;
+    struct dialling dialling;
+    struct listening listening;
+    struct call *call;
+    struct port *port;
+    struct ibv_pd *domain;
+    struct ibv_mr *memory;
+    bool owns_receives;
+    unsigned reserved_completions;
+    char device[sizeof((struct card){0}).device];
+    struct timer timer;
+    uint64_t drain_began;
+    bool expects_room, giving_way;
+    uint64_t traffic_seen, idle_since;
+    LIST_ENTRY(verbs_channel) link, pinned_link;
+
+    struct errand errand; /* last: it may still be queued when the rest is reused */
+};
+
+static inline struct verbs_channel *verbs_of(struct channel *channel)
+{
+    return (struct verbs_channel *)channel;
+}
+
+static inline size_t memory_size(size_t ring_size)
+{
+    return 2 * ring_size + sizeof(struct control_block);
+}
+
+/* path.c */
+
+/* The link is of no more use. From any thread, under any lock. */
+void verbs_break(struct verbs_channel *self);
+/* Has the stream or the handshake look at the inbox. */
+void verbs_report(struct verbs_channel *self);
+/* The kernel refuses this process's descriptors, as after setuid. */
+void verbs_forbid(void);
+
+/* data.c */
+
+void verbs_publish(struct channel *channel, uint64_t from);
+void verbs_collect_credit(struct channel *channel);
+size_t verbs_readable(struct channel *channel);
+size_t verbs_take(struct channel *channel, void *bytes, size_t count);
+size_t verbs_peek(struct channel *channel, void *bytes, size_t count, size_t skip);
+void verbs_consume(struct verbs_channel *self, size_t count);
+
+/* Sends what is due, now or as soon as there is room. Holding no lock of the path's. */
+void sender_owe(struct verbs_channel *self, unsigned due);
+/* Under the sender's lock. */
+void sender_flush(struct verbs_channel *self);
+bool sender_has_room(const struct sender *sender);
+void sender_write(struct verbs_channel *self, struct ibv_sge from, uint64_t to, uint32_t key, uint32_t notice,
+                  unsigned flags);
+void sender_submit(struct verbs_channel *self, struct ibv_send_wr *request, unsigned flags);
+
+/* control.c: under the sender's lock. */
+
+void sender_post_due(struct verbs_channel *self, enum due due);
+void sender_post_as_send(struct verbs_channel *self, uint32_t notice, unsigned flags);
+
+/* loan.c */
+
+size_t verbs_lend(struct channel *channel, const void *bytes, size_t count);
+/* With the ring empty: takes offered bytes straight into the buffer. With 0, they may be in the ring by now. */
+size_t verbs_borrow(struct verbs_channel *self, void *bytes, size_t count);
+bool loans_are_on(void);
+bool loan_is_worthwhile(size_t count);
+
+/* queue_pair.c: on the service thread, but for queue_pair_stop. */
+
+bool queue_pair_create(struct verbs_channel *self, struct port *port);
+bool queue_pair_add_memory(struct verbs_channel *self, size_t ring_size);
+bool queue_pair_connect(struct verbs_channel *self);
+bool queue_pair_post_receive(struct verbs_channel *self, unsigned slot);
+void queue_pair_stop(struct verbs_channel *self);
+void queue_pair_destroy(struct verbs_channel *self);
+bool port_wants_sends(const struct port *port);
+
+#endif

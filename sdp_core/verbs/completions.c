@@ -1,0 +1,385 @@
+/* The queue is armed for every completion while someone sleeps on it, and while it is idle. Otherwise only solicited
+ * ones, which carry words, wake the service thread, and a patrol finds the errors: not every adapter solicits those. */
+#include "sdp_core/verbs/completions.h"
+
+#include <stdlib.h>
+
+#include "sdp_core/base/clock.h"
+
+#define PATROL_INTERVAL (100 * MILLISECOND)
+/* While one thread spins on the queue it also wakes the sleepers. This is how late they are if it stops. */
+#define SPINNER_INTERVAL (2 * MILLISECOND)
+#define PROBE_INTERVAL (200 * MILLISECOND)
+
+enum { SHARED_RECEIVES = 2048, FIRST_SIZE = 4095, MAX_SIZE = 65535 };
+
+struct receives {
+    struct ibv_pd *domain;
+    struct ibv_srq *srq;
+    unsigned depth, users;
+    struct ibv_recv_wr batch[REPOST_BATCH]; /* empty: immediate data needs no buffer */
+};
+
+static void tend_all(struct errand *errand);
+
+static LIST_HEAD(, completions) queues;
+static struct errand tending = {.run = tend_all};
+
+static void post_batch(struct receives *receives)
+{
+    struct ibv_recv_wr *refused;
+    ibv_post_srq_recv(receives->srq, receives->batch, &refused);
+}
+
+void completions_replace_receives(struct completions *queue)
+{
+    queue->receives_used = 0;
+    post_batch(queue->receives);
+}
+
+/* Asks for an event when half are used. On an adapter that has none, the patrol replaces them. */
+static void watch_level(const struct receives *receives)
+{
+    ibverbs.ibv_modify_srq(receives->srq, &(struct ibv_srq_attr){.srq_limit = receives->depth / 2}, IBV_SRQ_LIMIT);
+}
+
+static void release_receives(struct receives *receives)
+{
+    if (!receives || --receives->users)
+        return;
+    if (receives->srq)
+        ibverbs.ibv_destroy_srq(receives->srq);
+    if (receives->domain)
+        ibverbs.ibv_dealloc_pd(receives->domain);
+    free(receives);
+}
+
+static struct receives *share_receives(const struct adapter *adapter)
+{
+    list_for_each (sibling, LIST_FIRST(&queues), link.le_next) {
+        if (sibling->adapter == adapter && sibling->receives && !sibling->failed) {
+            sibling->receives->users++;
+            return sibling->receives;
+        }
+    }
+    struct receives *receives = calloc(1, sizeof *receives);
+    if (!receives)
+        return NULL;
+    size_t limit = least((size_t)adapter->limits.max_srq_wr, (size_t)adapter->limits.max_cqe / 4);
+    receives->users = 1;
+    receives->depth = (unsigned)least(SHARED_RECEIVES, limit) / REPOST_BATCH * REPOST_BATCH;
+    receives->domain = ibverbs.ibv_alloc_pd(adapter->context);
+    if (receives->domain)
+        receives->srq =
+            ibverbs.ibv_create_srq(receives->domain, &(struct ibv_srq_init_attr){.attr = {receives->depth, 1, 0}});
+    if (!receives->srq) {
+        release_receives(receives);
+        return NULL;
+    }
+    for (unsigned i = 0; i < REPOST_BATCH; i++)
+        receives->batch[i] = (struct ibv_recv_wr){.wr_id = ID_SHARED_RECEIVE,
+                                                  .next = i + 1 < REPOST_BATCH ? &receives->batch[i + 1] : NULL};
+    for (unsigned posted = 0; posted < receives->depth; posted += REPOST_BATCH)
+        post_batch(receives);
+    watch_level(receives);
+    return receives;
+}
+
+struct ibv_srq *completions_shared_receives(struct completions *queue)
+{
+    return queue->receives ? queue->receives->srq : NULL;
+}
+
+void completions_disarm(struct verbs_channel *self, unsigned who)
+{
+    unsigned before = RELAXED(self->waiting);
+    RELEASE(self->waiting, before & ~who);
+    if (before && !(before & ~who))
+        self->completions->waiters--;
+}
+
+static bool has_wanted_credit(const struct verbs_channel *self)
+{
+    uint64_t credited = RELAXED(self->inbox.credited);
+    return (credited || RELAXED(self->inbox.peer_at_start)) && (int64_t)credited >= self->wanted_credit;
+}
+
+void completions_tell(struct verbs_channel *self, unsigned audience)
+{
+    struct completions *queue = self->completions;
+    if (self->inbox.left || self->inbox.corrupt)
+        verbs_break(self);
+    else if (audience & FOR_CONTROL)
+        verbs_report(self);
+    unsigned woken = audience & RELAXED(self->waiting);
+    if (woken & FOR_WRITER && !has_wanted_credit(self))
+        woken &= ~(unsigned)FOR_WRITER;
+    if (!woken || !self->open)
+        return;
+    completions_disarm(self, woken);
+    if (queue->wakes_late && queue->late_count < MAX_LATE_WAKES)
+        queue->late[queue->late_count++] = self;
+    else
+        channel_wake(&self->channel);
+}
+
+#define for_each_member(member, queue)                    \
+    for (unsigned bucket = 0; bucket < BUCKETS; bucket++) \
+        list_for_each (member, (queue)->buckets[bucket], next_in_bucket)
+
+static void break_all(struct completions *queue)
+{
+    queue->failed = true;
+    for_each_member (member, queue)
+        verbs_break(member);
+}
+
+/* What completed just before raises no event, hence the drain. */
+static void arm(struct completions *queue, enum arming wanted)
+{
+    if (queue->armed >= wanted)
+        return;
+    queue->armed = wanted;
+    if (ibv_req_notify_cq(queue->cq, wanted == ARMED_FOR_SOLICITED))
+        break_all(queue);
+    completions_drain(queue);
+}
+
+void completions_await(struct verbs_channel *self, unsigned who, int64_t credit)
+{
+    struct completions *queue = self->completions;
+    lock_take(&queue->lock);
+    unsigned before = RELAXED(self->waiting);
+    if (!self->broken && (who != FOR_SENDER || self->sender.stalled)) {
+        if (who == FOR_WRITER && (!(before & who) || credit < self->wanted_credit))
+            self->wanted_credit = credit;
+        RELEASE(self->waiting, before | who);
+        queue->waiters += !before;
+        queue->has_new_waiter = true;
+        arm(queue, ARMED_FOR_ALL);
+        if (who == FOR_WRITER && !queue->probing) {
+            queue->probing = true;
+            errand_request(&tending);
+        }
+    }
+    lock_drop(&queue->lock);
+}
+
+/* A writer that waits for credit has nothing in flight that could show a dead link. */
+static void probe(struct completions *queue)
+{
+    queue->probing = false;
+    for_each_member (member, queue) {
+        if (!(RELAXED(member->waiting) & FOR_WRITER) || has_wanted_credit(member) || member->broken)
+            continue;
+        struct sender *sender = &member->sender;
+        queue->probing = true;
+        lock_take(&sender->lock);
+        if (sender->signalled == sender->completed) {
+            sender->due |= DUE_PROBE;
+            sender_flush(member);
+        }
+        lock_drop(&sender->lock);
+    }
+}
+
+/* Returns when to look again. */
+static uint64_t rearm(struct completions *queue, uint64_t now)
+{
+    bool spinner = queue->polled && queue->had_traffic;
+    bool for_all = queue->late_count || queue->has_new_waiter || (queue->waiters ? !spinner : !queue->had_traffic);
+    queue->polled = queue->had_traffic = queue->has_new_waiter = false;
+    arm(queue, for_all ? ARMED_FOR_ALL : ARMED_FOR_SOLICITED);
+    if (!queue->probing) {
+        queue->next_probe = NEVER;
+    } else if (queue->next_probe == NEVER) {
+        queue->next_probe = now + PROBE_INTERVAL;
+    } else if (now >= queue->next_probe) {
+        probe(queue);
+        queue->next_probe = queue->probing ? now + PROBE_INTERVAL : NEVER;
+    }
+    return for_all ? queue->next_probe : now + (queue->waiters ? SPINNER_INTERVAL : PATROL_INTERVAL);
+}
+
+static void tend(struct completions *queue, bool after_event)
+{
+    uint64_t now = clock_now();
+    lock_take(&queue->lock);
+    if (after_event)
+        queue->armed = ARMED_FOR_NOTHING;
+    queue->wakes_late = true;
+    completions_drain(queue);
+    uint64_t next = rearm(queue, now);
+    queue->wakes_late = false;
+    unsigned count = queue->late_count;
+    queue->late_count = 0;
+    lock_drop(&queue->lock);
+    for (unsigned i = 0; i < count; i++)
+        channel_wake(&queue->late[i]->channel);
+    if (next != NEVER && (!queue->patrol.at || next < queue->patrol.at))
+        timer_set(&queue->patrol, next);
+}
+
+static void event_came(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct completions *queue = CONTAINER_OF(watch, struct completions, watch);
+    cq_events_take(queue->events);
+    tend(queue, true);
+}
+
+static void patrol(struct timer *timer)
+{
+    tend(CONTAINER_OF(timer, struct completions, patrol), false);
+}
+
+static void tend_all(struct errand *errand)
+{
+    (void)errand;
+    list_for_each (queue, LIST_FIRST(&queues), link.le_next)
+        tend(queue, false);
+}
+
+static void destroy(struct completions *queue)
+{
+    timer_set(&queue->patrol, NEVER);
+    if (queue->cq)
+        ibverbs.ibv_destroy_cq(queue->cq);
+    cq_events_close(queue->events, &queue->watch);
+    release_receives(queue->receives);
+    adapter_leave(&queue->tenant);
+    LIST_REMOVE(queue, link);
+    free(queue);
+}
+
+static bool concerns(const struct ibv_async_event *event, const struct verbs_channel *member)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        return event->element.qp == member->sender.qp;
+    case IBV_EVENT_PORT_ERR:
+        return event->element.port_num == member->port->card.number;
+    default:
+        return false;
+    }
+}
+
+static void adapter_changed(struct tenant *tenant, const struct ibv_async_event *event)
+{
+    struct completions *queue = CONTAINER_OF(tenant, struct completions, tenant);
+    enum ibv_event_type type = event->event_type;
+    tend(queue, false);
+    if (type == IBV_EVENT_SRQ_LIMIT_REACHED && queue->receives)
+        watch_level(queue->receives);
+    lock_take(&queue->lock);
+    if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_SRQ_ERR ||
+        (type == IBV_EVENT_CQ_ERR && event->element.cq == queue->cq))
+        break_all(queue);
+    for_each_member (member, queue)
+        if (concerns(event, member))
+            verbs_break(member);
+    lock_drop(&queue->lock);
+    if (queue->failed && !queue->members)
+        destroy(queue);
+}
+
+static struct completions *create(struct adapter *adapter, size_t size, bool with_receives)
+{
+    struct completions *queue = calloc(1, sizeof *queue);
+    if (!queue)
+        return NULL;
+    queue->adapter = adapter;
+    queue->tenant.notify = adapter_changed;
+    queue->watch.ready = event_came;
+    queue->patrol.due = patrol;
+    queue->next_probe = NEVER;
+    queue->receives = with_receives ? share_receives(adapter) : NULL;
+    LIST_INSERT_HEAD(&queues, queue, link);
+    LIST_INSERT_HEAD(&adapter->tenants, &queue->tenant, link);
+    /* An overrun is fatal, so every request that could complete has an entry: all the shared receives too. */
+    unsigned shared = queue->receives ? queue->receives->depth : 0;
+    queue->size = (unsigned)least(most(size + shared, FIRST_SIZE), least((size_t)adapter->limits.max_cqe, MAX_SIZE));
+    queue->room = queue->size - shared;
+    queue->events = cq_events_open(adapter->context, &queue->watch);
+    if (queue->events && (queue->receives || !with_receives))
+        queue->cq = ibverbs.ibv_create_cq(adapter->context, (int)queue->size, NULL, queue->events, 0);
+    if (!queue->cq) {
+        destroy(queue);
+        return NULL;
+    }
+    arm(queue, ARMED_FOR_ALL);
+    return queue;
+}
+
+bool completions_join(struct verbs_channel *self, struct adapter *adapter)
+{
+    struct completions *found = NULL;
+    size_t total = 0;
+    list_for_each (queue, LIST_FIRST(&queues), link.le_next) {
+        if (queue->adapter != adapter || queue->failed || !queue->receives != self->owns_receives)
+            continue;
+        total += queue->size;
+        if (queue->room >= self->reserved_completions)
+            found = queue;
+    }
+    /* Their memory is pinned, so they grow with the need. */
+    if (!found)
+        found = create(adapter, most(2 * total, self->reserved_completions), !self->owns_receives);
+    if (!found || found->room < self->reserved_completions)
+        return false;
+    found->room -= self->reserved_completions;
+    found->members++;
+    self->completions = found;
+    return true;
+}
+
+void completions_enrol(struct verbs_channel *self)
+{
+    struct completions *queue = self->completions;
+    lock_take(&queue->lock);
+    self->next_in_bucket = queue->buckets[self->qpn % BUCKETS];
+    queue->buckets[self->qpn % BUCKETS] = self;
+    lock_drop(&queue->lock);
+}
+
+void completions_withdraw(struct verbs_channel *self)
+{
+    struct completions *queue = self->completions;
+    lock_take(&queue->lock);
+    completions_disarm(self, ~0U);
+    struct verbs_channel **place = &queue->buckets[self->qpn % BUCKETS];
+    while (*place && *place != self)
+        place = &(*place)->next_in_bucket;
+    if (*place)
+        *place = self->next_in_bucket;
+    /* Some providers drop a destroyed queue pair's completions, and its shared receives would never be replaced. */
+    completions_drain(queue);
+    lock_drop(&queue->lock);
+}
+
+void completions_leave(struct verbs_channel *self)
+{
+    struct completions *queue = self->completions;
+    /* Others leave them, for the next queue pair with that number to find. */
+    lock_take(&queue->lock);
+    completions_drain(queue);
+    lock_drop(&queue->lock);
+    self->completions = NULL;
+    queue->room += self->reserved_completions;
+    if (!--queue->members && queue->failed)
+        destroy(queue);
+}
+
+void completions_retire(void)
+{
+    list_for_each (queue, LIST_FIRST(&queues), link.le_next)
+        destroy(queue);
+}
+
+void completions_forked(void)
+{
+    LIST_INIT(&queues);
+}

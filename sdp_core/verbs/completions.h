@@ -1,0 +1,61 @@
+/* A completion queue that many channels share, with the adapter's shared receive queue behind it. Any thread may poll
+ * it, for all of them. The service thread polls when nobody else does, and wakes those who sleep. */
+#ifndef SDP_VERBS_COMPLETIONS_H
+#define SDP_VERBS_COMPLETIONS_H
+
+#include "sdp_core/verbs/channel.h"
+
+enum { BUCKETS = 256, REPOST_BATCH = 16, MAX_LATE_WAKES = 64 };
+
+enum arming { ARMED_FOR_NOTHING, ARMED_FOR_SOLICITED, ARMED_FOR_ALL };
+
+struct completions {
+    struct lock lock;
+    bool polled, had_traffic; /* since the service thread last looked; `polled` by the program */
+    unsigned receives_used;   /* of the shared queue's, and not yet replaced */
+    struct ibv_cq *cq;
+    struct receives *receives; /* NULL if the adapter has no shared queue */
+    struct verbs_channel *buckets[BUCKETS];
+
+    enum arming armed;
+    unsigned waiters; /* channels */
+    bool has_new_waiter, probing;
+    /* The service thread wakes after it has let go of the lock, which those that it wakes need at once. */
+    bool wakes_late;
+    unsigned late_count;
+    struct verbs_channel *late[MAX_LATE_WAKES];
+
+    /* Under the control lock. */
+    struct adapter *adapter;
+    struct tenant tenant;
+    struct ibv_comp_channel *events;
+    struct watch watch;
+    struct timer patrol;
+    uint64_t next_probe;
+    unsigned members, size, room;
+    bool failed;
+    LIST_ENTRY(completions) link;
+};
+
+/* On the service thread. Reserves self->reserved_completions entries, and sets self->completions. */
+bool completions_join(struct verbs_channel *self, struct adapter *adapter);
+/* NULL if there is none. */
+struct ibv_srq *completions_shared_receives(struct completions *queue);
+/* From now on the completions of self->qpn are delivered. */
+void completions_enrol(struct verbs_channel *self);
+void completions_withdraw(struct verbs_channel *self);
+/* Once the queue pair is destroyed. */
+void completions_leave(struct verbs_channel *self);
+void completions_retire(void);
+void completions_forked(void);
+
+/* From any thread: arms for one of FOR_*; FOR_WRITER waits for `credit`. */
+void completions_await(struct verbs_channel *self, unsigned who, int64_t credit);
+
+/* Under the lock. */
+void completions_drain(struct completions *queue); /* in data.c */
+void completions_replace_receives(struct completions *queue);
+void completions_tell(struct verbs_channel *self, unsigned audience);
+void completions_disarm(struct verbs_channel *self, unsigned who);
+
+#endif

@@ -1,0 +1,68 @@
+/* From `meet` to channel_opened, on the service thread. Letters (cm/letter.h) join two queue pairs. Over those each end
+ * then sends a greeting with its proof, and its verdict on the other's: so a round trip precedes any payload. */
+#ifndef SDP_VERBS_HANDSHAKE_H
+#define SDP_VERBS_HANDSHAKE_H
+
+#include "sdp_core/verbs/channel.h"
+
+/* handshake.c: what both ends do. */
+
+enum reason handshake_begin(struct verbs_channel *self);
+void handshake_attend(struct verbs_channel *self); /* the inbox has news */
+void handshake_timed_out(struct verbs_channel *self);
+void handshake_end(struct verbs_channel *self); /* stops dialling or listening */
+
+/* Enters a phase that must be over within cm_timeout_ms. */
+void handshake_await(struct verbs_channel *self, enum phase phase);
+/* Hangs up, and destroys the queue pair. */
+void handshake_reset(struct verbs_channel *self);
+void handshake_fail(struct verbs_channel *self, enum reason reason);
+/* For a refusal, sent or received: logs the remedy. `peer` is the other end's last letter. */
+void handshake_refused(struct verbs_channel *self, enum refusal refusal, const struct letter *peer);
+/* By the end that connected last, which is the dialler on iWARP. */
+void handshake_greet(struct verbs_channel *self, const struct region *peer_memory);
+
+/* Adds what every letter says of this end. */
+void handshake_sign(const struct verbs_channel *self, struct letter *letter);
+/* Fills in terms.names, once the ports are known. */
+void handshake_name_ends(struct verbs_channel *self, uint32_t peer_qpn);
+/* Returns how many of this host's ports it wrote, best first. */
+unsigned handshake_list_ports(const struct verbs_channel *self, struct letter *letter, struct port *ports[MAX_PORTS]);
+struct region handshake_memory(const struct verbs_channel *self);
+bool handshake_nonce(uint8_t nonce[NONCE_SIZE]);
+unsigned allowed_managers(void);
+
+static inline unsigned handshake_seed(const struct verbs_channel *self)
+{
+    return address_port(&self->meeting.local) ^ address_port(&self->meeting.peer);
+}
+
+/* dialler.c: the TCP server's end. */
+
+void dialler_begin(struct verbs_channel *self);
+void dialler_resume(struct verbs_channel *self);
+void dialler_offer(struct verbs_channel *self);
+void dialler_receive(struct verbs_channel *self, const struct letter *letter);
+void dialler_call_ended(struct verbs_channel *self, enum ending ending);
+void dialler_end(struct verbs_channel *self);
+void dialler_forked(void);
+
+/* listener.c: the TCP client's end. */
+
+bool listener_begin(struct verbs_channel *self);
+/* For a call that has no owner yet. `flaw` is letter_decode's. */
+void listener_take_offer(struct call *call, const struct letter *offer, enum reason flaw);
+void listener_receive(struct verbs_channel *self, const struct letter *letter);
+void listener_end(struct verbs_channel *self);
+void listener_forked(void);
+
+/* trust.c */
+
+enum credential trust_credential(enum trust trust);
+enum refusal trust_compare(enum credential ours, enum credential theirs);
+void trust_prove(const struct verbs_channel *self, struct greeting *greeting);
+bool trust_believes(const struct verbs_channel *self, const struct greeting *greeting);
+/* Once a process, if the reason has to do with keys. */
+void trust_log_remedy(const struct verbs_channel *self, enum reason reason);
+
+#endif

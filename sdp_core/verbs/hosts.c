@@ -1,0 +1,57 @@
+#include "sdp_core/verbs/hosts.h"
+
+#include "sdp_core/base/clock.h"
+
+enum { HOST_BITS = 8, MAX_DOUBLINGS = 4 };
+
+static struct host {
+    union address address;
+    uint64_t silent_until[MANAGER_COUNT];
+    uint8_t doublings[MANAGER_COUNT];
+    bool complained;
+} hosts[1 << HOST_BITS];
+
+static struct host *host_at(const union address *address)
+{
+    uint32_t tail =
+        address->any.sa_family == AF_INET ? address->v4.sin_addr.s_addr : address->v6.sin6_addr.s6_addr32[3];
+    struct host *host = &hosts[ntohl(tail) * UINT32_C(0x9e3779b9) >> (32 - HOST_BITS)];
+    if (!address_same_host(&host->address, address))
+        *host = (struct host){.address = *address};
+    return host;
+}
+
+void host_was_silent(const union address *address, enum manager manager)
+{
+    struct host *host = host_at(address);
+    uint64_t now = clock_now();
+    if (now < host->silent_until[manager])
+        return;
+    host->silent_until[manager] = now + (SECOND / 2 << host->doublings[manager]);
+    if (host->doublings[manager] < MAX_DOUBLINGS)
+        host->doublings[manager]++;
+}
+
+void host_answered(const union address *address, enum manager manager)
+{
+    struct host *host = host_at(address);
+    host->silent_until[manager] = host->doublings[manager] = 0;
+}
+
+unsigned host_silences(const union address *address)
+{
+    const struct host *host = host_at(address);
+    uint64_t now = clock_now();
+    unsigned silences = 0;
+    for (unsigned manager = 0; manager < MANAGER_COUNT; manager++)
+        silences |= (unsigned)(now < host->silent_until[manager]) << manager;
+    return silences;
+}
+
+bool host_first_complaint(const union address *address)
+{
+    struct host *host = host_at(address);
+    bool first = !host->complained;
+    host->complained = true;
+    return first;
+}

@@ -1,0 +1,272 @@
+/* Zero-copy. The writer offers its bytes; a reader that comes in time names its buffer, the sink; the writer's adapter
+ * writes there. Both stay in their calls until that is over, and register exactly the caller's bytes for that long.
+ * The window holds as ever, so whatever the reader may have consumed fits the ring if the link fails. */
+#include "conf/conf.h"
+#include "sdp_core/base/clock.h"
+#include "sdp_core/base/guard.h"
+#include "sdp_core/verbs/completions.h"
+
+enum { MAX_LOAN = 4 << 20, FIRST_COPY = 32 << 10, MAX_MISSES = 6, ROUND_TRIPS = 8 };
+
+#define MIN_PATIENCE (200 * MICROSECOND)
+#define MAX_PATIENCE (50 * MILLISECOND)
+/* A peer that stands still for this long in the middle of a transfer is stopped or gone. */
+#define STANDSTILL SECOND
+#define SPIN_TIME (20 * MICROSECOND)
+#define YIELD_TIME (5 * MILLISECOND)
+
+bool loans_are_on(void)
+{
+    return conf_settings()->zcopy_threshold && ibverbs.fork_is_safe;
+}
+
+bool loan_is_worthwhile(size_t count)
+{
+    /* Registering allocates, which a signal handler must not. */
+    return count >= conf_settings()->zcopy_threshold && loans_are_on() && !guard_in_handler();
+}
+
+/* One step of a wait that last saw progress at `since`. False when it is over. It cannot sleep on the service thread,
+ * which may be waiting for a lock of the caller's. */
+static bool keep_waiting(struct verbs_channel *self, uint64_t since, uint64_t patience)
+{
+    uint64_t waited = clock_now() - since;
+    if (waited > YIELD_TIME)
+        SYS(nanosleep, &(struct timespec){.tv_nsec = (long)(YIELD_TIME / 50)});
+    else if (waited > SPIN_TIME)
+        SYS(sched_yield);
+    verbs_readable(&self->channel);
+    return waited < patience && !self->broken;
+}
+
+static struct ibv_mr *pin(const struct verbs_channel *self, const void *bytes, size_t count, int access)
+{
+    int saved = errno;
+    struct ibv_mr *region = ibverbs.ibv_reg_mr(self->domain, (void *)bytes, count, access);
+    errno = saved;
+    return region;
+}
+
+static size_t room_of(const struct channel *channel)
+{
+    return channel->window - least(channel->window, channel->out.end - channel->out.acked);
+}
+
+/* Returns the serial number that its answers will bear. */
+static uint32_t offer(struct verbs_channel *self, size_t count)
+{
+    self->sender.offer = (uint32_t)count;
+    uint32_t serial = self->sender.offers + 1;
+    sender_owe(self, DUE_OFFER);
+    return serial;
+}
+
+static bool await_sink(struct verbs_channel *self, uint32_t serial, struct region *sink)
+{
+    struct channel *channel = &self->channel;
+    uint64_t patience = least(most(ROUND_TRIPS * self->round_trip, MIN_PATIENCE), MAX_PATIENCE), since = clock_now();
+    for (bool waiting = true;; waiting = keep_waiting(self, since, patience)) {
+        uint32_t answer = atomic_exchange(&self->inbox.answer, 0);
+        if (answer == notice_of(NOTICE_SINK, serial)) {
+            *sink = self->control->mailbox.sink;
+            return true;
+        }
+        if (!waiting || answer == notice_of(NOTICE_DECLINE, serial) || guard.deferred || self->signals & SIGNAL_NEWS)
+            return false;
+        /* A reader that is still emptying the ring is on its way. */
+        uint64_t acked = channel->out.acked;
+        verbs_collect_credit(channel);
+        if (channel->out.acked != acked)
+            since = clock_now();
+    }
+}
+
+/* Returns how many of the `left` bytes at `from` it posted. */
+static size_t post_piece(struct verbs_channel *self, struct ibv_sge from, struct region to, size_t left)
+{
+    struct sender *sender = &self->sender;
+    from.length = (uint32_t)least(least(left, MAX_PIECE), room_of(&self->channel));
+    lock_take(&sender->lock);
+    if (from.length && sender->live && sender_has_room(sender)) {
+        sender->sent = sender->published = self->channel.out.end += from.length;
+        sender_write(self, from, to.address, to.key, notice_of(NOTICE_LENT, from.length),
+                     from.length == left ? IBV_SEND_SIGNALED : 0);
+    } else {
+        from.length = 0;
+    }
+    lock_drop(&sender->lock);
+    return from.length;
+}
+
+static bool has_completed(struct sender *sender, uint32_t number)
+{
+    lock_take(&sender->lock);
+    bool completed = (int32_t)(sender->completed - number) >= 0;
+    lock_drop(&sender->lock);
+    return completed;
+}
+
+static uint32_t last_signalled(struct sender *sender)
+{
+    lock_take(&sender->lock);
+    uint32_t number = sender->signalled;
+    lock_drop(&sender->lock);
+    return number;
+}
+
+/* True when the reader has it all, and the adapter is done with the bytes. */
+static bool fill_sink(struct verbs_channel *self, struct ibv_sge from, struct region sink)
+{
+    struct channel *channel = &self->channel;
+    uint32_t last_request = 0;
+    uint64_t since = clock_now();
+    for (size_t left = sink.size;;) {
+        uint64_t acked = channel->out.acked;
+        verbs_collect_credit(channel);
+        size_t posted = left ? post_piece(self, from, sink, left) : 0;
+        from.addr += posted;
+        sink.address += posted;
+        left -= posted;
+        if (posted && !left)
+            last_request = last_signalled(&self->sender);
+        if (!left && channel->out.acked == channel->out.end && has_completed(&self->sender, last_request))
+            return true;
+        if (posted || channel->out.acked != acked)
+            since = clock_now();
+        else if (!keep_waiting(self, since, STANDSTILL))
+            return false;
+    }
+}
+
+/* Payload in the ring ends an offer, and keeps its promise that there is something to read. */
+static void withdraw(struct verbs_channel *self, const char *bytes, size_t count)
+{
+    struct channel *channel = &self->channel;
+    lock_take(&self->sender.lock);
+    self->sender.due &= ~(unsigned)DUE_OFFER;
+    lock_drop(&self->sender.lock);
+    uint64_t from = channel->out.end;
+    count = least(least(count, FIRST_COPY), room_of(channel));
+    ring_write(&channel->out_ring, from, bytes, count);
+    channel->out.end += count;
+    verbs_publish(channel, from);
+}
+
+/* Each miss in a row has four times as much copied before the next offer. */
+static void note_miss(struct verbs_channel *self)
+{
+    self->copy_until = self->channel.out.end + ((uint64_t)FIRST_COPY << 2 * self->missed_loans);
+    if (self->missed_loans < MAX_MISSES)
+        self->missed_loans++;
+}
+
+size_t verbs_lend(struct channel *channel, const void *bytes, size_t count)
+{
+    struct verbs_channel *self = verbs_of(channel);
+    const uint64_t first = channel->out.end;
+    if (first < self->copy_until || !(self->terms.peer_flags & TAKES_LOANS) || !loan_is_worthwhile(count) ||
+        !room_of(channel) || self->broken)
+        return 0;
+    count = least(count, MAX_LOAN);
+    uint32_t serial = offer(self, count);
+    struct ibv_mr *region = pin(self, bytes, count, 0);
+    size_t lent = 0;
+    bool sound = true;
+    for (struct region sink; sound && lent < count && loan_is_worthwhile(count - lent);) {
+        if (!region || !await_sink(self, serial, &sink)) {
+            note_miss(self);
+            break;
+        }
+        sound = sink.size && sink.size <= count - lent &&
+                fill_sink(self, (struct ibv_sge){(uintptr_t)bytes + lent, 0, region->lkey}, sink);
+        lent = channel->out.end - first;
+        self->missed_loans = 0;
+    }
+    if (!sound) {
+        verbs_break(self);
+        queue_pair_stop(self);
+        uint64_t kept = most(first, channel->out.acked);
+        ring_write(&channel->out_ring, kept, (const char *)bytes + (kept - first), channel->out.end - kept);
+    } else if (lent < count) {
+        withdraw(self, (const char *)bytes + lent, count - lent);
+    }
+    if (region)
+        ibverbs.ibv_dereg_mr(region);
+    channel->lent_bytes += lent;
+    return channel->out.end - first;
+}
+
+/* False if the offer has gone meanwhile. With a sink of size 0 it declines. */
+static bool answer_offer(struct verbs_channel *self, struct region sink)
+{
+    struct inbox *inbox = &self->inbox;
+    lock_take(&self->completions->lock);
+    bool stands = inbox->received == inbox->taken && inbox->offered >= most(sink.size, 1) && !self->broken;
+    if (stands) {
+        inbox->landed = 0;
+        inbox->sink_room = sink.size;
+        lock_take(&self->sender.lock);
+        self->control->outbox.sink = sink;
+        self->sender.answer = notice_of(sink.size ? NOTICE_SINK : NOTICE_DECLINE, inbox->offers);
+        lock_drop(&self->sender.lock);
+    }
+    lock_drop(&self->completions->lock);
+    if (stands)
+        sender_owe(self, DUE_ANSWER);
+    return stands;
+}
+
+static void decline(struct verbs_channel *self)
+{
+    struct inbox *inbox = &self->inbox;
+    if (!answer_offer(self, (struct region){0}))
+        return;
+    for (uint64_t since = clock_now(); inbox->received == inbox->taken && keep_waiting(self, since, STANDSTILL);)
+        ;
+    lock_take(&self->completions->lock);
+    if (inbox->received == inbox->taken)
+        inbox->offered = 0;
+    lock_drop(&self->completions->lock);
+}
+
+static size_t await_loan(struct verbs_channel *self)
+{
+    struct inbox *inbox = &self->inbox;
+    size_t consumed = 0;
+    for (uint64_t since = clock_now(); inbox->sink_room;) {
+        size_t fresh = inbox->landed - consumed;
+        if (fresh) {
+            verbs_consume(self, fresh);
+            consumed += fresh;
+            since = clock_now();
+        } else if (!keep_waiting(self, since, STANDSTILL)) {
+            break;
+        }
+    }
+    lock_take(&self->completions->lock);
+    if (inbox->sink_room)
+        verbs_break(self);
+    inbox->sink_room = 0;
+    size_t landed = inbox->landed;
+    lock_drop(&self->completions->lock);
+    verbs_consume(self, landed - consumed);
+    if (landed && inbox->taken != self->sender.told)
+        sender_owe(self, DUE_CREDIT);
+    return landed;
+}
+
+size_t verbs_borrow(struct verbs_channel *self, void *bytes, size_t count)
+{
+    count = least(count, self->inbox.offered);
+    struct ibv_mr *region = bytes && loan_is_worthwhile(count)
+                                ? pin(self, bytes, count, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
+                                : NULL;
+    if (!region) {
+        decline(self);
+        return 0;
+    }
+    bool expected = answer_offer(self, (struct region){(uintptr_t)bytes, region->rkey, (uint32_t)count});
+    size_t landed = expected ? await_loan(self) : 0;
+    ibverbs.ibv_dereg_mr(region);
+    return landed;
+}

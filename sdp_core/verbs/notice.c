@@ -1,0 +1,86 @@
+#include "sdp_core/verbs/notice.h"
+
+void inbox_look_for_at(struct inbox *inbox, const struct mailbox *mailbox)
+{
+    uint64_t check = mailbox->freeze.check, at = mailbox->freeze.at;
+    if (!(inbox->heard & WORD_AT) && check == ~at) {
+        inbox->at = at;
+        inbox->heard |= WORD_AT;
+    }
+}
+
+static bool accept_word(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size, uint32_t word)
+{
+    if (word == WORD_AT) {
+        inbox_look_for_at(inbox, mailbox);
+        return inbox->heard & WORD_AT;
+    }
+    if (!word || word > WORD_DONE || word & (word - 1) || inbox->heard & word)
+        return false;
+    if (word == WORD_START) {
+        inbox->start = mailbox->start;
+        inbox->capacity = ring_size;
+    }
+    inbox->heard |= word;
+    return true;
+}
+
+static bool accept_lent(struct inbox *inbox, uint32_t count)
+{
+    if (count > RELAXED(inbox->sink_room))
+        return false;
+    RELEASE(inbox->received, RELAXED(inbox->received) + count);
+    RELEASE(inbox->offered, RELAXED(inbox->offered) - count);
+    RELEASE(inbox->landed, RELAXED(inbox->landed) + count);
+    RELEASE(inbox->sink_room, RELAXED(inbox->sink_room) - count);
+    return true;
+}
+
+unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size, uint32_t notice)
+{
+    uint32_t value = notice & MAX_VALUE;
+    bool sound = true;
+    unsigned audience = FOR_CONTROL;
+    switch ((notice & ~NOTICE_CONTROL) >> VALUE_BITS) {
+    case NOTICE_GREETING:
+        sound = !inbox->greeted;
+        inbox->greeted = true;
+        break;
+    case NOTICE_VERDICT:
+        sound = !inbox->judged && value < REFUSAL_COUNT;
+        inbox->judged = true;
+        inbox->verdict = sound ? (uint8_t)value : REFUSAL_WRONG_KEY;
+        break;
+    case NOTICE_WORD:
+        sound = accept_word(inbox, mailbox, ring_size, value);
+        break;
+    case NOTICE_CREDIT:
+        RELEASE(inbox->credited, RELAXED(inbox->credited) + value);
+        RELEASE(inbox->peer_at_start, true);
+        audience = FOR_WRITER;
+        break;
+    case NOTICE_OFFER:
+        sound = inbox->capacity && !RELAXED(inbox->sink_room);
+        inbox->offers++;
+        if (sound)
+            RELEASE(inbox->offered, value);
+        audience = FOR_READER;
+        break;
+    case NOTICE_SINK:
+    case NOTICE_DECLINE:
+        RELEASE(inbox->answer, notice);
+        audience = 0;
+        break;
+    case NOTICE_LENT:
+        sound = accept_lent(inbox, value);
+        audience = 0;
+        break;
+    case NOTICE_BYE:
+        inbox->left = true;
+        break;
+    default:
+        sound = false;
+    }
+    inbox->corrupt |= !sound;
+    return sound ? audience : FOR_CONTROL;
+}

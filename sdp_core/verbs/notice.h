@@ -1,0 +1,115 @@
+/* What crosses a queue pair, and the receiver's account of it. No I/O happens here, and nothing is trusted.
+ *
+ * Every RDMA write ends in a notice of 32 bits: its immediate data, or a small send behind it. Payload goes to the
+ * peer's ring, or to a buffer that its reader named. What a notice cannot hold goes to the peer's mailbox. */
+#ifndef SDP_VERBS_NOTICE_H
+#define SDP_VERBS_NOTICE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "sdp_core/base/sys.h"
+#include "sdp_core/cm/letter.h"
+#include "sdp_core/machine.h"
+
+/* Payload in the ring: 0, 14 bits of credit, 17 of length. Anything else: 1, 7 bits of kind, 24 of value. */
+enum { MAX_PIECE = 64 << 10, LENGTH_BITS = 17, MAX_RIDING_CREDIT = (1 << 14) - 1 };
+enum { VALUE_BITS = 24, MAX_VALUE = (1 << VALUE_BITS) - 1, PROOF_SIZE = 32 };
+#define NOTICE_CONTROL (UINT32_C(1) << 31)
+
+enum notice_kind {
+    NOTICE_GREETING, /* see the mailbox */
+    NOTICE_VERDICT,  /* on the peer's proof: an enum refusal */
+    NOTICE_WORD,     /* an enum word; the offsets of START and AT are in the mailbox */
+    NOTICE_CREDIT,   /* so many more bytes are consumed; the reader has reached the start */
+    NOTICE_OFFER,    /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
+    NOTICE_SINK,     /* write them to the mailbox's sink; the value counts the offers */
+    NOTICE_DECLINE,  /* use the ring; the same value */
+    NOTICE_LENT,     /* so many went to the sink */
+    NOTICE_BYE,
+};
+
+struct greeting {
+    struct region memory;
+    struct card port;
+    uint8_t proof[PROOF_SIZE];
+};
+
+/* AT is valid once `check` is its complement. The reader reads all three back: if `sealed` is still 0 then, the writer
+ * is certain to see AT, because it looks once more after sealing. */
+struct freeze {
+    _Atomic uint64_t at, check, sealed;
+};
+
+struct mailbox {
+    struct greeting greeting;
+    uint64_t start;
+    struct freeze freeze;
+    struct region sink;
+};
+
+_Static_assert(sizeof(struct greeting) == 104 && sizeof(struct mailbox) == 152, "the wire format has changed");
+
+/* Written under the completion queue's lock, but for `taken`. Counts begin at the direction's start. */
+struct inbox {
+    _Atomic uint64_t received; /* payload */
+    _Atomic uint64_t taken;    /* of that, by the reader */
+    _Atomic uint64_t credited; /* of our own payload, by the peer's reader */
+    atomic_bool peer_at_start;
+    size_t capacity; /* the ring's size once START is heard, else 0 */
+
+    _Atomic uint32_t offered;   /* what is left of the peer's offer */
+    uint32_t offers;            /* how many there have been */
+    _Atomic uint32_t sink_room; /* what our reader still expects in its buffer */
+    _Atomic uint32_t landed;    /* and what has come */
+    _Atomic uint32_t answer;    /* the peer's last SINK or DECLINE */
+
+    unsigned heard;
+    uint64_t start, at;
+    bool greeted, judged, left, corrupt;
+    uint8_t verdict;
+};
+
+/* Who should know of a completion. */
+enum { FOR_READER = 1, FOR_WRITER = 2, FOR_SENDER = 4, FOR_READ_BACK = 8, FOR_CONTROL = 16 };
+
+#define RELAXED(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
+#define ACQUIRE(variable) atomic_load_explicit(&(variable), memory_order_acquire)
+#define RELEASE(variable, value) atomic_store_explicit(&(variable), value, memory_order_release)
+
+static inline uint32_t notice_of_payload(size_t length, size_t credit)
+{
+    return (uint32_t)(credit << LENGTH_BITS | length);
+}
+
+static inline uint32_t notice_of(enum notice_kind kind, uint64_t value)
+{
+    return NOTICE_CONTROL | (uint32_t)kind << VALUE_BITS | (uint32_t)(value & MAX_VALUE);
+}
+
+unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size, uint32_t notice);
+
+/* Takes AT from the mailbox if it is there: it counts without its notice. */
+void inbox_look_for_at(struct inbox *inbox, const struct mailbox *mailbox);
+
+/* Returns FOR_* bits. */
+static inline unsigned inbox_accept(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size,
+                                    uint32_t notice)
+{
+    if (UNLIKELY(notice & NOTICE_CONTROL))
+        return inbox_accept_control(inbox, mailbox, ring_size, notice);
+    uint32_t length = notice & ((1U << LENGTH_BITS) - 1), credit = notice >> LENGTH_BITS;
+    uint64_t received = RELAXED(inbox->received) + length;
+    if (UNLIKELY(received - RELAXED(inbox->taken) > inbox->capacity)) {
+        inbox->corrupt = true;
+        return FOR_CONTROL;
+    }
+    RELEASE(inbox->credited, RELAXED(inbox->credited) + credit);
+    /* Before the offer goes, so that a reader which was promised bytes never finds none. */
+    RELEASE(inbox->received, received);
+    RELEASE(inbox->offered, 0);
+    RELEASE(inbox->sink_room, 0);
+    return FOR_READER | FOR_WRITER;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* Each end proves that it holds the key by an HMAC over all that names the two ends of this one handshake. */
+#ifndef SDP_VERBS_TRANSCRIPT_H
+#define SDP_VERBS_TRANSCRIPT_H
+
+#include "conf/key.h"
+#include "sdp_core/verbs/channel.h"
+
+struct transcript {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t prover; /* enum role, so that a proof cannot be sent back */
+    uint8_t dial_nonce[NONCE_SIZE], answer_nonce[NONCE_SIZE];
+    struct transcript_end {
+        uint8_t address[16];
+        uint16_t family, port;
+        struct queue_pair_name queue_pair;
+    } ends[2];
+    struct region memory; /* the prover's */
+};
+
+_Static_assert(sizeof(struct transcript) == 144, "the wire format has changed");
+
+struct transcript transcript_of(const struct meeting *meeting, const struct terms *terms, enum role prover,
+                                const struct region *memory);
+
+/* NULL, or why there can be no proofs. */
+const char *transcript_load_hmac(void);
+void transcript_prove(const struct keys *keys, const struct transcript *transcript, uint8_t proof[PROOF_SIZE]);
+bool transcript_is_proven(const struct keys *keys, const struct transcript *transcript,
+                          const uint8_t proof[PROOF_SIZE]);
+
+#endif

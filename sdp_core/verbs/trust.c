@@ -1,0 +1,73 @@
+/* Which peers are trusted: those that prove the key, or with trust = "hosts" any at the TCP peer's address. */
+#include <stdio.h>
+
+#include "conf/log.h"
+#include "sdp_core/base/clock.h"
+#include "sdp_core/verbs/handshake.h"
+#include "sdp_core/verbs/transcript.h"
+
+static struct keys keys;
+
+/* The file is read again now and then, so that a key can be added or rotated under a running program. */
+static bool have_keys(void)
+{
+    static uint64_t fresh_until;
+    static bool loaded;
+    if (clock_now() < fresh_until)
+        return loaded;
+    fresh_until = clock_now() + SECOND;
+    loaded = keys_load(conf_settings()->key_file, &keys) == KEY_LOADED;
+    const char *failure = loaded ? transcript_load_hmac() : NULL;
+    if (failure) {
+        snprintf(keys.remedy, sizeof keys.remedy, "proving a key needs Nettle: %s", failure);
+        loaded = false;
+    }
+    if (!loaded)
+        keys.count = 0;
+    return loaded;
+}
+
+enum credential trust_credential(enum trust trust)
+{
+    if (trust == TRUST_HOSTS)
+        return CREDENTIAL_HOST;
+    return have_keys() ? CREDENTIAL_KEY : CREDENTIAL_MISSING;
+}
+
+enum refusal trust_compare(enum credential ours, enum credential theirs)
+{
+    if ((ours == CREDENTIAL_HOST) != (theirs == CREDENTIAL_HOST))
+        return REFUSAL_TRUST_DIFFERS;
+    return ours == CREDENTIAL_MISSING || theirs == CREDENTIAL_MISSING ? REFUSAL_NO_KEY : REFUSAL_NONE;
+}
+
+void trust_prove(const struct verbs_channel *self, struct greeting *greeting)
+{
+    struct transcript transcript = transcript_of(&self->meeting, &self->terms, self->meeting.role, &greeting->memory);
+    if (self->credential == CREDENTIAL_KEY && keys.count)
+        transcript_prove(&keys, &transcript, greeting->proof);
+}
+
+bool trust_believes(const struct verbs_channel *self, const struct greeting *greeting)
+{
+    struct transcript transcript = transcript_of(&self->meeting, &self->terms, !self->meeting.role, &greeting->memory);
+    return self->credential == CREDENTIAL_HOST || transcript_is_proven(&keys, &transcript, greeting->proof);
+}
+
+void trust_log_remedy(const struct verbs_channel *self, enum reason reason)
+{
+    static bool logged;
+    if (logged || (reason != REASON_NO_KEY && reason != REASON_WRONG_KEY && reason != REASON_TRUST_DIFFERS))
+        return;
+    logged = true;
+    struct address_text peer = address_text(&self->meeting.peer);
+    const char *code = reason_code(reason);
+    if (reason == REASON_TRUST_DIFFERS)
+        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): trust is \"%s\" only here; set it alike at both ends", peer.text,
+                 code, trust_names[self->meeting.trust]);
+    else if (self->credential == CREDENTIAL_MISSING)
+        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): %s", peer.text, code, keys.remedy);
+    else
+        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): it has %s; give both hosts the same key, as in %s", peer.text,
+                 code, reason == REASON_NO_KEY ? "no usable key" : "another key", keys.path);
+}

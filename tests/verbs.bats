@@ -1,0 +1,23 @@
+#!/usr/bin/env bats
+# The parts of the verbs path that are pure functions. The rest is in lab/verbs.bats and lab/fabric.bats.
+
+load helpers/common
+
+pure() { "$BUILD/tests/verbs_pure" "$1"; }
+
+@test "verbs: ports that cannot talk are told apart, with the cause" { pure obstacles; }
+
+@test "verbs: rails join the nearest ports" { pure rails; }
+
+@test "verbs: with LMC, connections spread over the LIDs from the base LID on" { pure lids; }
+
+@test "verbs: the default GID, and the list in rdma_ports" { pure ports; }
+
+@test "verbs: letters that are cut short, malformed or of another version" { pure letters; }
+
+@test "verbs: a replayed, relayed or reflected proof fails, and an old key still holds" { pure proofs; }
+
+@test "verbs: the decoders of letters and notices survive fuzzing" {
+	cd "$BATS_TEST_TMPDIR"
+	"$BUILD/tests/verbs_fuzz" -max_total_time="$(by_size 3 90)" -max_len=1024 -len_control=0 -verbosity=0
+}

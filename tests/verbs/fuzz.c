@@ -1,0 +1,62 @@
+/* Feeds the decoders of letters and notices, and checks what their users rely on. */
+#include <assert.h>
+#include <string.h>
+
+#include "sdp_core/cm/pairing.h"
+#include "sdp_core/verbs/notice.h"
+
+enum { RING = 1 << MIN_RING_BITS };
+
+static void try_letter(const uint8_t *bytes, size_t size)
+{
+    struct letter letter;
+    if (letter_decode(&letter, bytes, size))
+        return;
+    assert(strlen(letter.host) < sizeof letter.host && !strchr(letter.host, '\n'));
+    if (letter.kind == LETTER_REFUSAL)
+        assert(reason_of_refusal(letter.refusal) != REASON_NONE);
+    if (letter.kind == LETTER_OFFER || letter.kind == LETTER_ANSWER)
+        assert(1UL << letter.ring_bits >= RING && letter.ports[letter.chosen].fabric < FABRIC_COUNT);
+    struct pairing pairing;
+    unsigned half = letter.port_count / 2U, users[1 << MAX_LMC] = {0};
+    if (!pairing_choose(letter.ports, half, letter.ports + half, letter.port_count - half, &pairing))
+        return;
+    const struct card *theirs = &letter.ports[pairing.theirs], *ours = &letter.ports[half + pairing.ours];
+    assert(pairing.theirs < half && half + pairing.ours < letter.port_count && !pairing_obstacle(theirs, ours));
+    assert(!pairing_lid_offset(theirs->lmc, ours->lmc, users));
+}
+
+/* After the mailbox, each step is a notice and a byte that says what our reader does next. */
+static void try_notices(const uint8_t *bytes, size_t size)
+{
+    struct mailbox mailbox;
+    struct inbox inbox = {0};
+    uint32_t notice, sink_size = 0;
+    if (size < sizeof mailbox)
+        return;
+    memcpy(&mailbox, bytes, sizeof mailbox);
+    for (size_t at = sizeof mailbox; at + sizeof notice < size && !inbox.corrupt; at += sizeof notice + 1) {
+        memcpy(&notice, bytes + at, sizeof notice);
+        uint64_t credited = inbox.credited, landed = inbox.landed;
+        unsigned heard = inbox.heard;
+        inbox_accept(&inbox, &mailbox, RING, notice);
+        inbox.taken += inbox.landed - landed;
+        assert(inbox.received - inbox.taken <= RING && inbox.credited >= credited && (inbox.heard & heard) == heard);
+        assert(inbox.landed + inbox.sink_room <= sink_size && inbox.sink_room <= inbox.offered);
+        assert(inbox.verdict < REFUSAL_COUNT && (!inbox.received || inbox.heard & WORD_START));
+        uint8_t action = bytes[at + sizeof notice];
+        if (action & 1)
+            inbox.taken = inbox.received;
+        if (action & 2 && inbox.taken == inbox.received && !inbox.sink_room) {
+            inbox.landed = 0;
+            inbox.sink_room = sink_size = (uint32_t)least(inbox.offered, (size_t)action << 10);
+        }
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    try_letter(bytes, size);
+    try_notices(bytes, size);
+    return 0;
+}

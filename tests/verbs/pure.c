@@ -1,0 +1,172 @@
+/* Choices that the lab cannot show, since it has no InfiniBand, LMC or iWARP; and the proof of the key. */
+#undef NDEBUG
+#include <arpa/inet.h>
+#include <assert.h>
+
+#include "sdp_core/cm/pairing.h"
+#include "sdp_core/verbs/transcript.h"
+
+static struct card card(enum fabric fabric, const char *gid, uint16_t partition)
+{
+    struct card card = {.fabric = (uint8_t)fabric, .partition = partition, .lid = 8};
+    assert(inet_pton(AF_INET6, gid, card.gid) == 1);
+    return card;
+}
+
+static struct card infiniband(const char *gid)
+{
+    return card(FABRIC_INFINIBAND, gid, 0xffff);
+}
+
+static struct card roce(const char *gid)
+{
+    return card(FABRIC_ROCE_V2, gid, 0xffff);
+}
+
+static bool differ_in(struct card a, struct card b, const char *cause)
+{
+    return strstr(pairing_obstacle(&a, &b) ?: "nothing", cause) && strstr(pairing_obstacle(&b, &a) ?: "nothing", cause);
+}
+
+static void obstacles(void)
+{
+    struct card fabric = infiniband("fe80::1"), ethernet = roce("::ffff:10.0.0.1");
+    assert(differ_in(fabric, infiniband("fe80::2"), "nothing"));
+    assert(differ_in(fabric, infiniband("fe80:0:0:1::2"), "subnets")); /* although the LIDs are the same */
+    assert(differ_in(fabric, ethernet, "transports"));
+    assert(differ_in(ethernet, card(FABRIC_IWARP, "::", 0), "transports"));
+    assert(differ_in(card(FABRIC_IWARP, "::", 0), card(FABRIC_IWARP, "::", 0), "cma"));
+    assert(differ_in(ethernet, card(FABRIC_ROCE_V1, "::ffff:10.0.0.2", 0xffff), "versions"));
+    assert(differ_in(ethernet, roce("fd00::1"), "kinds of IP"));
+    assert(differ_in(ethernet, roce("::ffff:192.0.2.1"), "nothing")); /* RoCE v2 is routed */
+    assert(differ_in(fabric, card(FABRIC_INFINIBAND, "fe80::2", 0x8001), "partitions"));
+    struct card limited = card(FABRIC_INFINIBAND, "fe80::2", 0x7fff);
+    assert(differ_in(fabric, limited, "nothing") && differ_in(limited, limited, "limited"));
+}
+
+static bool chooses(const struct card theirs[2], const struct card *ours, unsigned count, unsigned their, unsigned our)
+{
+    struct pairing pairing;
+    return pairing_choose(theirs, 2, ours, count, &pairing) && pairing.theirs == their && pairing.ours == our;
+}
+
+static void rails(void)
+{
+    struct card theirs[] = {roce("::ffff:10.0.1.1"), roce("::ffff:10.0.0.1")};
+    struct card ours[] = {roce("::ffff:10.0.0.2"), roce("::ffff:10.0.1.2")};
+    assert(chooses(theirs, ours, 2, 0, 1));
+    assert(chooses(theirs, ours, 1, 1, 0)); /* their first port has no partner here */
+    struct card mixed[] = {infiniband("fe80::1"), roce("::ffff:10.0.0.1")};
+    assert(chooses(mixed, ours, 2, 1, 0));
+    struct card subnets[] = {infiniband("fe80:0:0:1::2"), infiniband("fe80::2"), infiniband("fe80::3")};
+    assert(chooses(mixed, subnets, 3, 0, 1));
+    assert(!pairing_choose(theirs, 2, subnets, 3, &(struct pairing){0}));
+
+    struct ibv_ah_attr local = pairing_address(&subnets[1]), routed = pairing_address(&ours[0]);
+    assert(!local.is_global && local.dlid == 8 && routed.is_global && !memcmp(&routed.grh.dgid, ours[0].gid, 16));
+}
+
+static void lids(void)
+{
+    unsigned users[1 << MAX_LMC] = {0};
+    for (unsigned connection = 0; connection < 10; connection++) {
+        unsigned offset = pairing_lid_offset(3, 2, users);
+        assert(offset == connection % 4);
+        users[offset]++;
+    }
+    assert(pairing_lid_offset(0, 7, users) == 0);
+    users[1] = 0;
+    assert(pairing_lid_offset(2, 2, users) == 1);
+}
+
+static unsigned score(enum ibv_gid_type type, const char *gid)
+{
+    struct ibv_gid_entry entry = {.gid_type = type};
+    inet_pton(AF_INET6, gid, &entry.gid);
+    return pairing_gid_score(&entry);
+}
+
+static void ports(void)
+{
+    assert(score(IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.0.1") > score(IBV_GID_TYPE_ROCE_V2, "fd00::1"));
+    assert(score(IBV_GID_TYPE_ROCE_V2, "fd00::1") > score(IBV_GID_TYPE_ROCE_V2, "fe80::1"));
+    assert(score(IBV_GID_TYPE_ROCE_V2, "fe80::1") > score(IBV_GID_TYPE_ROCE_V1, "::ffff:10.0.0.1"));
+    const char *list = "mlx5_1, mlx5_20:2,";
+    assert(pairing_list_names(NULL, "rxe0", 1) && pairing_list_names(list, "mlx5_1", 2));
+    assert(pairing_list_names(list, "mlx5_20", 2) && !pairing_list_names(list, "mlx5_20", 1));
+    assert(!pairing_list_names(list, "mlx5_2", 2) && !pairing_list_names(list, "mlx5_10", 1));
+}
+
+static void letters(void)
+{
+    struct letter sent = letter_reply(&(struct letter){.client_port = 7}, LETTER_OFFER), got;
+    sent.ring_bits = MIN_RING_BITS;
+    strcpy(sent.host, "a\nb");
+    assert(!letter_decode(&got, &sent, sizeof sent) && got.client_port == 7 && !strcmp(got.host, "a?b"));
+    assert(!letter_decode(&got, &sent, 56) && !got.host[0]);
+    assert(letter_decode(&got, &sent, 55) == REASON_NO_PEER);
+    sent.ring_bits = MAX_RING_BITS + 1;
+    assert(letter_decode(&got, &sent, sizeof sent) == REASON_NO_PEER);
+    sent.version++;
+    assert(letter_decode(&got, &sent, 12) == REASON_VERSION && got.client_port == 7);
+}
+
+static struct meeting meeting_of(enum role role)
+{
+    union address ends[] = {{.v4 = {AF_INET, 1000, {1}, {0}}}, {.v4 = {AF_INET, 80, {2}, {0}}}};
+    return (struct meeting){.role = role, .local = ends[role], .peer = ends[!role]};
+}
+
+static bool client_believes(const struct keys *keys, const struct meeting *meeting, const struct terms *terms,
+                            const uint8_t *proof)
+{
+    struct transcript transcript = transcript_of(meeting, terms, ROLE_SERVER, &(struct region){0});
+    return transcript_is_proven(keys, &transcript, proof);
+}
+
+static void proofs(void)
+{
+    static const struct keys old = {1, {{1}}, "", ""}, new = {1, {{2}}, "", ""}, both = {2, {{2}, {1}}, "", ""};
+    const struct meeting client = meeting_of(ROLE_CLIENT), server = meeting_of(ROLE_SERVER);
+    const struct terms terms = {{1}, {2}, .names = {{17, 0, {3}}, {18, 0, {4}}}};
+    uint8_t proof[PROOF_SIZE];
+    assert(!transcript_load_hmac());
+    struct transcript transcript = transcript_of(&server, &terms, ROLE_SERVER, &(struct region){0});
+    transcript_prove(&old, &transcript, proof);
+    assert(client_believes(&old, &client, &terms, proof) && client_believes(&both, &client, &terms, proof));
+    assert(!client_believes(&new, &client, &terms, proof));
+
+    /* Sent back to its maker. */
+    transcript = transcript_of(&server, &terms, ROLE_CLIENT, &(struct region){0});
+    assert(!transcript_is_proven(&old, &transcript, proof));
+    /* Replayed under another nonce, or relayed through other queue pairs. */
+    for (size_t byte = 0; byte < offsetof(struct terms, peer_port); byte++) {
+        struct terms other = terms;
+        ((uint8_t *)&other)[byte] ^= 1;
+        assert(!client_believes(&old, &client, &other, proof));
+    }
+    /* Replayed for another connection. */
+    struct meeting others[] = {client, client, client, client};
+    others[0].local.v4.sin_port++;
+    others[1].peer.v4.sin_port++;
+    others[2].local.v4.sin_addr.s_addr++;
+    others[3].peer.v4.sin_addr.s_addr++;
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        assert(!client_believes(&old, &others[i], &terms, proof));
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } tests[] = {{"obstacles", obstacles}, {"rails", rails},     {"lids", lids},
+                 {"ports", ports},         {"letters", letters}, {"proofs", proofs}};
+    for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
+        if (!strcmp(argv[1], tests[i].name)) {
+            tests[i].run();
+            return 0;
+        }
+    }
+    return 2;
+}

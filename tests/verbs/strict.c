@@ -1,0 +1,189 @@
+/* Stands in front of libibverbs, and aborts on what adapters refuse and Soft-RoCE forgives. With STRICT_REPORT set it
+ * also prints each queue pair's shape, and at exit how many work requests were posted. */
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+
+enum { MAX_INLINE = 128, MAX_SCATTER = 4, BUCKETS = 1024 };
+
+struct queue_pair {
+    struct queue_pair *next;
+    struct ibv_qp *qp;
+    struct ibv_qp_cap shape;
+    unsigned long posted, freed;
+    uint64_t slots[]; /* work request ids */
+};
+
+struct completion_queue {
+    long room;
+    struct ibv_srq *fed_by;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct queue_pair *by_number[BUCKETS];
+static struct ibv_context_ops provider;
+static unsigned long requests, signalled;
+
+static void require(bool condition, const char *rule)
+{
+    if (condition)
+        return;
+    dprintf(STDERR_FILENO, "strict: %s\n", rule);
+    abort();
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
+{
+    struct queue_pair *pair = qp->qp_context;
+    pthread_mutex_lock(&mutex);
+    for (const struct ibv_send_wr *request = first; request; request = request->next) {
+        size_t length = 0;
+        require(request->num_sge <= (int)pair->shape.max_send_sge, "too many scatter entries");
+        for (int i = 0; i < request->num_sge; i++) {
+            require(request->sg_list[i].length, "an empty scatter entry means 2 GiB");
+            length += request->sg_list[i].length;
+        }
+        require(!(request->send_flags & IBV_SEND_INLINE) || length <= pair->shape.max_inline_data, "too much inline");
+        require(pair->posted - pair->freed < pair->shape.max_send_wr, "no send slot is free");
+        pair->slots[pair->posted++ % pair->shape.max_send_wr] = request->wr_id;
+        requests++;
+        signalled += !!(request->send_flags & IBV_SEND_SIGNALED);
+    }
+    pthread_mutex_unlock(&mutex);
+    return provider.post_send(qp, first, refused);
+}
+
+/* A polled completion frees the slots up to its own. */
+static void free_slots(struct ibv_cq *cq, const struct ibv_wc *done)
+{
+    struct queue_pair *pair = by_number[done->qp_num % BUCKETS];
+    while (pair && (pair->qp->qp_num != done->qp_num || pair->qp->send_cq != cq))
+        pair = pair->next;
+    for (unsigned long number = pair ? pair->freed : 0; pair && number < pair->posted; number++) {
+        if (pair->slots[number % pair->shape.max_send_wr] == done->wr_id) {
+            pair->freed = number + 1;
+            return;
+        }
+    }
+}
+
+static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *done)
+{
+    int count = provider.poll_cq(cq, most, done);
+    for (int i = 0; i < count; i++) {
+        if (done[i].status == IBV_WC_SUCCESS && done[i].opcode & IBV_WC_RECV)
+            continue;
+        pthread_mutex_lock(&mutex);
+        free_slots(cq, &done[i]);
+        pthread_mutex_unlock(&mutex);
+    }
+    return count;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    struct ibv_context *context = REAL(ibv_open_device)(device);
+    if (context) {
+        require(!provider.poll_cq || provider.poll_cq == context->ops.poll_cq, "this layer serves one provider");
+        provider = context->ops;
+        context->ops.post_send = post_send;
+        context->ops.poll_cq = poll_cq;
+    }
+    return context;
+}
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *unused, struct ibv_comp_channel *channel,
+                             int vector)
+{
+    (void)unused;
+    struct ibv_cq *cq = REAL(ibv_create_cq)(context, size, NULL, channel, vector);
+    if (cq) {
+        struct completion_queue *queue = cq->cq_context = calloc(1, sizeof *queue);
+        queue->room = size;
+    }
+    return cq;
+}
+
+int ibv_destroy_cq(struct ibv_cq *cq)
+{
+    free(cq->cq_context);
+    int error = REAL(ibv_destroy_cq)(cq);
+    require(error != EBUSY, "a completion queue is destroyed while in use");
+    return error;
+}
+
+struct ibv_srq *ibv_create_srq(struct ibv_pd *domain, struct ibv_srq_init_attr *wanted)
+{
+    wanted->srq_context = (void *)(uintptr_t)wanted->attr.max_wr;
+    return REAL(ibv_create_srq)(domain, wanted);
+}
+
+/* Failed requests complete even when unsignalled, so each slot needs an entry. */
+static void reserve_completions(const struct queue_pair *pair, long sign)
+{
+    struct ibv_qp *qp = pair->qp;
+    struct completion_queue *sends = qp->send_cq->cq_context, *receives = qp->recv_cq->cq_context;
+    sends->room -= sign * pair->shape.max_send_wr;
+    receives->room -= sign * pair->shape.max_recv_wr;
+    if (qp->srq && receives->fed_by != qp->srq) {
+        receives->fed_by = qp->srq;
+        receives->room -= (long)(uintptr_t)qp->srq->srq_context;
+    }
+    require(sends->room >= 0 && receives->room >= 0, "a completion queue can overrun");
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wanted)
+{
+    struct ibv_qp_cap shape = wanted->cap;
+    if (shape.max_inline_data > MAX_INLINE || shape.max_send_sge > MAX_SCATTER || shape.max_recv_sge > MAX_SCATTER) {
+        errno = EINVAL;
+        return NULL;
+    }
+    struct ibv_qp *qp = REAL(ibv_create_qp)(domain, wanted);
+    if (!qp)
+        return NULL;
+    if (getenv("STRICT_REPORT"))
+        dprintf(STDERR_FILENO, "strict: queue pair of depth %u, inline %u\n", shape.max_send_wr, shape.max_inline_data);
+    struct queue_pair *pair = qp->qp_context = calloc(1, sizeof *pair + shape.max_send_wr * sizeof(uint64_t));
+    pthread_mutex_lock(&mutex);
+    *pair = (struct queue_pair){by_number[qp->qp_num % BUCKETS], qp, shape, 0, 0};
+    by_number[qp->qp_num % BUCKETS] = pair;
+    reserve_completions(pair, 1);
+    pthread_mutex_unlock(&mutex);
+    return qp;
+}
+
+int ibv_destroy_qp(struct ibv_qp *qp)
+{
+    struct queue_pair *pair = qp->qp_context, **place = &by_number[qp->qp_num % BUCKETS];
+    pthread_mutex_lock(&mutex);
+    while (*place != pair)
+        place = &(*place)->next;
+    *place = pair->next;
+    reserve_completions(pair, -1);
+    pthread_mutex_unlock(&mutex);
+    free(pair);
+    return REAL(ibv_destroy_qp)(qp);
+}
+
+static void forked(void)
+{
+    pthread_mutex_init(&mutex, NULL);
+}
+
+__attribute__((constructor)) static void begin(void)
+{
+    pthread_atfork(NULL, NULL, forked);
+}
+
+__attribute__((destructor)) static void end(void)
+{
+    if (getenv("STRICT_REPORT"))
+        dprintf(STDERR_FILENO, "strict: %lu requests, %lu signalled\n", requests, signalled);
+}
