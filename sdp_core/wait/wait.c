@@ -35,9 +35,9 @@ long wait_verdict(struct wait *wait)
 {
     if (is_interrupted(wait))
         return -EINTR;
-    if (wait->span == NEVER)
-        return 0;
-    uint64_t now = wait->span ? clock_now() : 0;
+    if (!wait->span || wait->span == NEVER)
+        return wait->span ? 0 : -ETIMEDOUT;
+    uint64_t now = clock_now();
     return now >= wait_deadline(wait, now) ? -ETIMEDOUT : 0;
 }
 
