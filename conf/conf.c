@@ -18,7 +18,18 @@ static struct ruleset ruleset;
 static struct matcher matcher;
 static struct decision for_sdp_family = {.use = USE_SDP};
 static struct utsname machine;
-static bool broken;
+static bool broken, names_kernel_family;
+
+static bool rules_name_kernel_family(void)
+{
+    for (unsigned i = 0; i < ruleset.rule_count; i++) {
+        struct preference transports = matcher_decide(&matcher, &ruleset.rules[i]).transports;
+        for (unsigned k = 0; k < transports.count; k++)
+            if (transport_is_kernel_family(transports.items[k]))
+                return true;
+    }
+    return false;
+}
 
 static void load(void)
 {
@@ -29,6 +40,7 @@ static void load(void)
     if (!matcher_init(&matcher, &ruleset, environment_program(), machine.nodename))
         report_error(&report, "out of memory");
     broken = report.errors;
+    names_kernel_family = rules_name_kernel_family();
     ruleset_old_defaults(&ruleset, &for_sdp_family.trust, &for_sdp_family.transports);
     log_configure(ruleset.settings.log_level, ruleset.settings.log_destination);
     if (*report.first_warning)
@@ -103,4 +115,9 @@ struct decision conf_decide_for_sdp_family(void)
 {
     ensure_loaded();
     return for_sdp_family;
+}
+
+bool conf_names_kernel_family(void)
+{
+    return ensure_loaded() && names_kernel_family;
 }

@@ -34,4 +34,7 @@ bool conf_is_broken(void);
 /* For a socket opened as family 27 or 28: USE_SDP whatever the rules say, with the old library's defaults. */
 struct decision conf_decide_for_sdp_family(void);
 
+/* False if no rule can lead to kernel-sdp or smc. */
+bool conf_names_kernel_family(void);
+
 #endif

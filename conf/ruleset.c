@@ -74,7 +74,7 @@ void ruleset_old_defaults(const struct ruleset *ruleset, enum trust *trust, stru
     *trust = ruleset_was_given(ruleset, "trust") ? ruleset->settings.trust : TRUST_HOSTS;
     *transports = ruleset->settings.transports;
     if (ruleset_was_given(ruleset, "transports") || transports->items[0] == TRANSPORT_KERNEL_SDP ||
-        access("/proc/net/sdp", F_OK) != 0)
+        access(KERNEL_SDP_FILE, F_OK) != 0)
         return;
     memmove(transports->items + 1, transports->items, transports->count++);
     transports->items[0] = TRANSPORT_KERNEL_SDP;

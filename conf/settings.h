@@ -10,6 +10,14 @@ enum manager { MANAGER_CMA, MANAGER_SCM, MANAGER_UCM, MANAGER_COUNT };
 enum trust { TRUST_KEY, TRUST_HOSTS };
 enum scope { SCOPE_ALL, SCOPE_LAUNCH, SCOPE_MPI };
 
+static inline bool transport_is_kernel_family(enum transport transport)
+{
+    return transport == TRANSPORT_KERNEL_SDP || transport == TRANSPORT_SMC;
+}
+
+/* It exists while the ib_sdp module is loaded. */
+#define KERNEL_SDP_FILE "/proc/net/sdp"
+
 /* A number that was left to the library. */
 #define SETTING_AUTO UINT32_MAX
 

@@ -1,8 +1,13 @@
 /* Making, connecting and configuring sockets. */
 #include <netinet/in.h>
 
+#include "preload/dial.h"
+#include "preload/kernel_family.h"
 #include "preload/real.h"
+#include "preload/sdp_family.h"
+#include "preload/swap.h"
 #include "preload/track.h"
+#include "preload/twin.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/leave.h"
 #include "sdp_core/process.h"
@@ -16,44 +21,77 @@ static bool is_tcp(int family, int type, int protocol)
 
 WRAPPER int socket(int family, int type, int protocol)
 {
-    int fd = REAL(socket)(family, type, protocol);
-    if (fd >= 0 && is_tcp(family, type, protocol))
-        track_socket(fd, NULL);
+    int plain = sdp_family_plain(family);
+    bool is_ours = is_tcp(plain, type, protocol);
+    int fd = REAL(socket)(is_ours ? plain : family, type, protocol);
+    if (fd >= 0 && is_ours)
+        track_socket(fd, NULL, &(struct wishes){plain != family, -1});
     else if (fd >= 0)
         untrack(fd);
     return fd;
 }
 
+WRAPPER int bind(int fd, const struct sockaddr *address, socklen_t size)
+{
+    union address plain;
+    sdp_family_adapt(connection_at(fd), &address, &size, &plain);
+    return REAL(bind)(fd, address, size);
+}
+
 WRAPPER int listen(int fd, int backlog)
 {
+    struct connection *c = connection_at(fd);
+    if (kernel_family_is_possible(c) && libc_result(kernel_family_listen(c, backlog)) < 0)
+        return -1;
     int result = REAL(listen)(fd, backlog);
-    if (!result && connection_at(fd))
+    if (!result && c)
         hand_over(fd, REASON_UNUSUAL_CALL); /* a listener has no stream to move */
     return result;
 }
 
-static int accepted(int listener, int fd)
+/* A listener that came by exec or SCM_RIGHTS is not in the table. */
+static bool is_kernel_tcp(int fd)
+{
+    return is_tcp(sys_option(fd, SOL_SOCKET, SO_DOMAIN, 0), SOCK_STREAM, 0) &&
+           sys_option(fd, SOL_SOCKET, SO_PROTOCOL, 0) == IPPROTO_TCP;
+}
+
+static int accepted(const struct connection *listener, int fd, bool by_twin)
 {
     union address peer;
     if (fd < 0 || process_is_confined())
         return fd;
-    /* A listener that came by exec or SCM_RIGHTS is not in the table. */
-    if (address_of_peer(&peer, fd) &&
-        (connection_at(listener) || sys_option(fd, SOL_SOCKET, SO_PROTOCOL, 0) == IPPROTO_TCP))
-        track_socket(fd, &peer);
-    else
+    if (!address_of_peer(&peer, fd) || (!listener && !is_kernel_tcp(fd)))
         untrack(fd);
+    else if (by_twin || kernel_family_has(listener))
+        kernel_family_accepted(listener, fd, &peer);
+    else
+        track_socket(fd, &peer, listener ? &listener->wishes : NULL);
     return fd;
+}
+
+static int accept_from_either(const struct connection *c, int listener, struct sockaddr *address, socklen_t *size,
+                              int flags)
+{
+    bool by_twin;
+    int fd = (int)libc_result(twin_accept(listener, address, size, flags, &by_twin));
+    return accepted(c, fd, by_twin);
 }
 
 WRAPPER int accept(int listener, struct sockaddr *address, socklen_t *size)
 {
-    return accepted(listener, REAL(accept)(listener, address, size));
+    struct connection *c = connection_at(listener);
+    if (twin_exists(c))
+        return accept_from_either(c, listener, address, size, 0);
+    return accepted(c, REAL(accept)(listener, address, size), false);
 }
 
 WRAPPER int accept4(int listener, struct sockaddr *address, socklen_t *size, int flags)
 {
-    return accepted(listener, REAL(accept4)(listener, address, size, flags));
+    struct connection *c = connection_at(listener);
+    if (twin_exists(c))
+        return accept_from_either(c, listener, address, size, flags);
+    return accepted(c, REAL(accept4)(listener, address, size, flags), false);
 }
 
 static void connected(int fd, const struct sockaddr *address, socklen_t size, bool is_new)
@@ -64,8 +102,12 @@ static void connected(int fd, const struct sockaddr *address, socklen_t size, bo
     struct connection *c = connection_at(fd);
     if (c && c->connected && is_new) /* the last attempt on this socket failed */
         leave_for_now(c, REASON_PEER);
-    if (c && c->mode != MODE_KERNEL && (!c->connected || is_new) && address_from(&peer, address, size))
-        connection_established(c, ROLE_CLIENT, &peer);
+    if (c && (!c->connected || is_new) && address_from(&peer, address, size)) {
+        if (kernel_family_has(c))
+            kernel_family_established(c, ROLE_CLIENT, &peer);
+        else if (c->mode != MODE_KERNEL)
+            connection_established(c, ROLE_CLIENT, &peer);
+    }
     control_unlock();
     errno = saved;
 }
@@ -73,10 +115,16 @@ static void connected(int fd, const struct sockaddr *address, socklen_t size, bo
 WRAPPER int connect(int fd, const struct sockaddr *address, socklen_t size)
 {
     struct connection *c = connection_at(fd);
+    union address plain;
     if (c)
         share_claim(c);
-    if (c && c->connected && address && size >= sizeof address->sa_family && address->sa_family == AF_UNSPEC)
+    sdp_family_adapt(c, &address, &size, &plain);
+    if (c && (c->connected || c->dialling) && address && size >= sizeof address->sa_family &&
+        address->sa_family == AF_UNSPEC)
         leave_for_good(c, REASON_UNUSUAL_CALL);
+    long early = kernel_family_is_possible(c) ? dial(fd, address, size) : DIAL_PASS;
+    if (early != DIAL_PASS)
+        return (int)libc_result(early);
     int result = REAL(connect)(fd, address, size);
     if (c && (!result || errno == EINPROGRESS || errno == EINTR))
         connected(fd, address, size, result && errno == EINPROGRESS);
@@ -86,6 +134,10 @@ WRAPPER int connect(int fd, const struct sockaddr *address, socklen_t size)
 WRAPPER int shutdown(int fd, int how)
 {
     struct connection *c = connection_at(fd);
+    if (twin_exists(c))
+        SYS(shutdown, c->twin, how);
+    if (c && c->dialling)
+        leave_for_now(c, REASON_CLOSED);
     return c && leave_by_shutdown(c, how) ? 0 : REAL(shutdown)(fd, how);
 }
 
@@ -93,6 +145,12 @@ WRAPPER int setsockopt(int fd, int level, int name, const void *value, socklen_t
 {
     struct connection *c = connection_at(fd);
     long result;
+    if (sdp_family_owns_option(c, level, name))
+        return (int)libc_result(sdp_family_set_threshold(c, value, size));
+    if (twin_exists(c))
+        SYS(setsockopt, c->twin, level, name, value, size);
+    if (c && swap_would_lose(level, name))
+        c->is_irreplaceable = true;
     if (c && options_set(c, level, name, value, size, &result))
         return (int)libc_result(result);
     return REAL(setsockopt)(fd, level, name, value, size);
@@ -101,5 +159,7 @@ WRAPPER int setsockopt(int fd, int level, int name, const void *value, socklen_t
 WRAPPER int getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 {
     struct connection *c = connection_at(fd);
+    if (sdp_family_owns_option(c, level, name))
+        return (int)libc_result(sdp_family_get_threshold(c, value, size));
     return c && options_get(c, level, name, value, size) ? 0 : REAL(getsockopt)(fd, level, name, value, size);
 }

@@ -57,6 +57,7 @@ static struct detour detour_of(long number)
         TO_LONG(splice);
         TO_INT(recvmmsg, false);
         TO_INT(sendmmsg, false);
+        TO_INT(bind, false);
         TO_INT(connect, false);
         TO_INT(listen, false);
         TO_INT(accept, false);

@@ -33,7 +33,7 @@ static bool claim_number(struct table *table, int fd)
     return table_reserve(table, fd);
 }
 
-void track_socket(int fd, const union address *peer)
+void track_socket(int fd, const union address *peer, const struct wishes *wishes)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!may_track())
@@ -47,6 +47,8 @@ void track_socket(int fd, const union address *peer)
         process_note_descriptor(fd);
         if (fd <= STDERR_FILENO)
             c->pinned = REASON_STDIO;
+        if (wishes)
+            c->wishes = *wishes;
         if (peer)
             connection_established(c, ROLE_SERVER, peer);
     }

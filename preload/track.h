@@ -5,8 +5,8 @@
 #include "preload/table.h"
 #include "sdp_core/connection.h"
 
-/* A new TCP socket. `peer` is set for an accepted one. */
-void track_socket(int fd, const union address *peer);
+/* A new TCP socket. `peer` is set for an accepted one. `wishes` may be NULL. */
+void track_socket(int fd, const union address *peer, const struct wishes *wishes);
 void track_epoll_set(int fd);
 
 /* Whether closing or copying the descriptor concerns us. */

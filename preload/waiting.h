@@ -25,7 +25,7 @@ static inline bool prepare_to_poll(int fd)
 {
     struct connection *c = connection_at(fd);
     if (c)
-        return c->mode != MODE_KERNEL || c->error;
+        return connection_concerns_poll(c);
     struct epoll_set *set = epoll_set_at(fd);
     if (set)
         epoll_set_observe(set);

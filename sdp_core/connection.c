@@ -45,6 +45,7 @@ struct connection *connection_create(int fd)
     c->timer.due = timer_due;
     c->countdown = INT64_MAX;
     c->fd = fd;
+    c->twin = c->either = c->wishes.zcopy_threshold = -1;
     c->descriptors = 1;
     c->reason = REASON_NOT_BUSY;
     c->references = 1;
@@ -53,10 +54,12 @@ struct connection *connection_create(int fd)
     return c;
 }
 
-static struct decision decide(const struct meeting *meeting)
+struct decision connection_decide(const struct connection *c, enum role role, const union address *server,
+                                  const union address *peer)
 {
-    const union address *server = meeting->role == ROLE_SERVER ? &meeting->local : &meeting->peer;
-    return conf_decide(&(struct question){meeting->role, &server->any, &meeting->peer.any});
+    if (c->wishes.is_sdp_family)
+        return conf_decide_for_sdp_family();
+    return conf_decide(&(struct question){role, &server->any, peer ? &peer->any : NULL});
 }
 
 void connection_established(struct connection *c, enum role role, const union address *peer)
@@ -65,7 +68,7 @@ void connection_established(struct connection *c, enum role role, const union ad
     if (!address_of_socket(&c->meeting.local, c->fd))
         return;
     c->connected = true;
-    c->decision = decide(&c->meeting);
+    c->decision = connection_decide(c, role, role == ROLE_SERVER ? &c->meeting.local : peer, peer);
     c->meeting.trust = c->decision.trust;
     if (c->decision.use == USE_TCP)
         leave_for_good(c, conf_is_broken() ? REASON_BAD_RULES : REASON_RULE);
@@ -107,6 +110,8 @@ void connection_release(struct connection *c)
     timer_set(&c->timer, NEVER);
     if (c->fd_is_own)
         own_fd_close(&c->fd);
+    own_fd_close(&c->twin);
+    own_fd_close(&c->either);
     share_let_go(c);
     LIST_REMOVE(c, link);
     pool_give(&pool, c);
@@ -136,6 +141,8 @@ void connection_log(const struct connection *c, enum log_level level, const char
 
 void connection_stays(struct connection *c, enum reason reason)
 {
+    if (c->reason == REASON_KERNEL_FAMILY)
+        return;
     if (reason != c->reason)
         connection_log(c, LOG_AT_CONNECTION, "stays on TCP", reason);
     c->reason = reason;

@@ -31,6 +31,12 @@ struct watcher {
     LIST_ENTRY(watcher) link;
 };
 
+/* What the program has asked of SDP itself. An accepted socket takes it from its listener. */
+struct wishes {
+    bool is_sdp_family;         /* opened as family 27 or 28 */
+    atomic_int zcopy_threshold; /* SDP_ZCOPY_THRESH; -1 until set */
+};
+
 struct connection {
     /* A stale pointer may touch these, so they outlast the connection. */
     struct direction in, out;
@@ -52,7 +58,10 @@ struct connection {
     atomic_uint blocked_sends;
     atomic_bool silent;      /* nothing has come yet: the peer may be waiting for a move */
     atomic_bool catching_up; /* bytes that had reached the ring are being resent */
+    atomic_bool dialling;    /* a kernel family is being tried: the socket is not connected, but must seem connecting */
     struct blocking blocking;
+    struct wishes wishes;
+    int twin, either; /* a second listener, of ib_sdp, and an epoll set of the two; or -1 */
 
     /* Changed under both direction locks. */
     int fd;
@@ -75,6 +84,8 @@ struct connection {
     LIST_ENTRY(connection) link;
     unsigned descriptors;
     bool connected, closing, fd_is_own, descriptors_released;
+    bool is_irreplaceable;        /* it has an option that cannot be copied to another socket */
+    enum transport kernel_family; /* while `pinned` is REASON_KERNEL_FAMILY */
     struct meeting meeting;
     struct decision decision;
     struct channel *attempt; /* still looking for the peer */
@@ -94,6 +105,10 @@ extern struct connection_list connections; /* under the control lock */
 
 /* Under the control lock. NULL when memory is out: the socket then stays on TCP. */
 struct connection *connection_create(int fd);
+
+/* What the rules, or the socket's family, decide. `peer` is NULL for a listener. */
+struct decision connection_decide(const struct connection *connection, enum role role, const union address *server,
+                                  const union address *peer);
 
 /* After accept, or a connect that succeeded or is under way: applies the rules. Under the control lock. */
 void connection_established(struct connection *connection, enum role role, const union address *peer);
@@ -129,6 +144,11 @@ static inline void connection_unlock(struct connection *connection)
 static inline bool connection_is_ours(const struct connection *connection)
 {
     return connection->mode == MODE_MANAGED || connection->error;
+}
+
+static inline bool connection_concerns_poll(const struct connection *connection)
+{
+    return connection->mode != MODE_KERNEL || connection->error || connection->either >= 0;
 }
 
 /* Under the control lock: nothing of the stream is outside the kernel, or about to be. */

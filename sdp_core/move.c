@@ -342,6 +342,17 @@ static void want_attempt(struct connection *c, bool eager, uint64_t now)
     set_mode(c);
 }
 
+enum reason move_wait_for(struct connection *c, struct channel *attempt)
+{
+    if (halted || !service_start())
+        return halted ? halted : REASON_RESOURCES;
+    c->attempt = attempt;
+    c->attempt_deadline = clock_now() + conf_settings()->move_deadline_ms * MILLISECOND;
+    c->eager = true;
+    move_tend(c);
+    return REASON_NONE;
+}
+
 static bool may_try(const struct connection *c)
 {
     return c->mode == MODE_PLAIN && c->connected && !c->closing && connection_is_on_tcp(c) && !process_is_vfork_child();

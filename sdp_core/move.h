@@ -7,6 +7,10 @@
 /* Under the control lock, when the rules have allowed a new connection to move. */
 void move_begin_counting(struct connection *connection);
 
+/* Under the control lock: the connection is managed until `attempt`, which belongs to no path, is taken away or closed.
+ * A reason if it cannot be. */
+enum reason move_wait_for(struct connection *connection, struct channel *attempt);
+
 /* The countdown has run out. Under no lock; keeps errno. */
 void move_consider(struct connection *connection);
 

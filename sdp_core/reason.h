@@ -9,6 +9,8 @@
     X(RULE, "rule", false, "the rules say TCP")                                                        \
     X(BAD_RULES, "bad-rules", false, "the rules file is broken or missing")                            \
     X(NO_PATH, "no-path", false, "none of the allowed transports reaches the peer")                    \
+    X(KERNEL_FAMILY, "kernel-family", false, "the kernel alone serves the socket")                     \
+    X(NO_FAMILY, "no-family", true, "the kernel lacks that family, or it refused the socket")          \
     X(NO_DEVICE, "no-device", true, "this host has no usable RDMA device")                             \
     X(NO_PEER, "no-peer", true, "no libsdp answered at the other end")                                 \
     X(NO_MANAGER, "no-manager", true, "the ends have no connection manager in common")                 \

@@ -14,7 +14,9 @@ enum outcome { DRAINED, FILLED, AT_START, ENDED };
 static enum route route_of(const struct connection *c, uint64_t *limit)
 {
     *limit = UINT64_MAX;
-    return c->channel ? machine_receive_route(&c->machine, limit) : ROUTE_TCP;
+    if (c->channel)
+        return machine_receive_route(&c->machine, limit);
+    return c->dialling ? ROUTE_WAIT : ROUTE_TCP;
 }
 
 static long receive_from_ring(struct channel *channel, struct transfer *t)

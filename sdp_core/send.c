@@ -17,6 +17,8 @@ enum route stream_send_route(const struct connection *c)
 {
     if (c->channel)
         return machine_send_route(&c->machine);
+    if (c->dialling)
+        return ROUTE_WAIT;
     return c->insisting ? ROUTE_HELD : ROUTE_TCP;
 }
 
@@ -55,7 +57,8 @@ static bool copy_in(struct transfer *t, const struct ring *ring, uint64_t *end, 
 
 static bool lend(struct channel *channel, struct transfer *t)
 {
-    size_t threshold = conf_settings()->zcopy_threshold;
+    int wish = atomic_load_explicit(&channel->connection->wishes.zcopy_threshold, memory_order_relaxed);
+    size_t threshold = wish < 0 ? conf_settings()->zcopy_threshold : (size_t)wish;
     struct iovec part = transfer_next(t);
     if (!threshold || part.iov_len < threshold || !part.iov_base)
         return false;

@@ -84,7 +84,8 @@ static void examine(struct poll_call *call, size_t i, bool sleeping)
     struct item *item = &call->items[i];
     struct pollfd *entry = &call->fds[i];
     unsigned events = (unsigned short)entry->events;
-    call->kernel[i] = (struct pollfd){entry->fd, entry->events, 0};
+    bool listens_twice = item->connection && item->connection->either >= 0;
+    call->kernel[i] = (struct pollfd){listens_twice ? item->connection->either : entry->fd, entry->events, 0};
     entry->revents = 0;
     item->from_kernel = ~0U;
     item->doorbell = 0;
@@ -219,7 +220,7 @@ long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, str
         struct connection *c = lookup(fds[i].fd);
         if (c)
             share_claim(c);
-        bool matters = c && (c->mode != MODE_KERNEL || c->error) && connection_hold(c);
+        bool matters = c && connection_concerns_poll(c) && connection_hold(c);
         call.items[i] = (struct item){.connection = matters ? c : NULL};
     }
     wait->held = (struct cleanup){release_all, &call};

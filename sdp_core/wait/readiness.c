@@ -82,6 +82,10 @@ void readiness_of(struct connection *c, unsigned wanted, bool arm, struct readin
 {
     *r = (struct readiness){0};
     bool hides = false;
+    if (UNLIKELY(c->dialling)) {
+        r->doorbell = -1;
+        return;
+    }
     if (wanted & WRITE_EVENTS) {
         take_with_news(c, &c->out.lock);
         check_outgoing(c, arm, r);
