@@ -114,6 +114,9 @@ void channel_wake(struct channel *channel);     /* bytes or credit came for an a
 /* Under the control lock: asks for a return, so that another connection can have the resources. */
 void channel_give_way(struct channel *channel);
 
+/* The socket's own SDP_ZCOPY_THRESH, or else the setting. 0 is never. */
+size_t channel_zcopy_threshold(const struct channel *channel);
+
 /* NULL for a kernel family. */
 const struct path *path_of(enum transport transport);
 

@@ -55,10 +55,15 @@ static bool copy_in(struct transfer *t, const struct ring *ring, uint64_t *end, 
     return true;
 }
 
-static bool lend(struct channel *channel, struct transfer *t)
+size_t channel_zcopy_threshold(const struct channel *channel)
 {
     int wish = atomic_load_explicit(&channel->connection->wishes.zcopy_threshold, memory_order_relaxed);
-    size_t threshold = wish < 0 ? conf_settings()->zcopy_threshold : (size_t)wish;
+    return wish < 0 ? conf_settings()->zcopy_threshold : (size_t)wish;
+}
+
+static bool lend(struct channel *channel, struct transfer *t)
+{
+    size_t threshold = channel_zcopy_threshold(channel);
     struct iovec part = transfer_next(t);
     if (!threshold || part.iov_len < threshold || !part.iov_base)
         return false;

@@ -193,7 +193,7 @@ size_t verbs_lend(struct channel *channel, const void *bytes, size_t count);
 /* With the ring empty: takes offered bytes straight into the buffer. With 0, they may be in the ring by now. */
 size_t verbs_borrow(struct verbs_channel *self, void *bytes, size_t count);
 bool loans_are_on(void);
-bool loan_is_worthwhile(size_t count);
+bool loan_is_worthwhile(const struct verbs_channel *self, size_t count);
 
 /* queue_pair.c: on the service thread, but for queue_pair_stop. */
 

@@ -259,7 +259,7 @@ static ALWAYS_INLINE size_t take_from_ring(struct verbs_channel *self, void *byt
 static size_t take_offered(struct verbs_channel *self, char *bytes, size_t count)
 {
     size_t copied = take_from_ring(self, bytes, count);
-    if (copied && !(bytes && loan_is_worthwhile(count - copied)))
+    if (copied && !(bytes && loan_is_worthwhile(self, count - copied)))
         return copied;
     char *rest = bytes ? bytes + copied : NULL;
     size_t borrowed = verbs_borrow(self, rest, count - copied);

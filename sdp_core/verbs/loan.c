@@ -20,10 +20,11 @@ bool loans_are_on(void)
     return conf_settings()->zcopy_threshold && ibverbs.fork_is_safe;
 }
 
-bool loan_is_worthwhile(size_t count)
+bool loan_is_worthwhile(const struct verbs_channel *self, size_t count)
 {
+    size_t threshold = channel_zcopy_threshold(&self->channel);
     /* Registering allocates, which a signal handler must not. */
-    return count >= conf_settings()->zcopy_threshold && loans_are_on() && !guard_in_handler();
+    return threshold && count >= threshold && loans_are_on() && !guard_in_handler();
 }
 
 /* One step of a wait that last saw progress at `since`. False when it is over. It cannot sleep on the service thread,
@@ -164,7 +165,7 @@ size_t verbs_lend(struct channel *channel, const void *bytes, size_t count)
 {
     struct verbs_channel *self = verbs_of(channel);
     const uint64_t first = channel->out.end;
-    if (first < self->copy_until || !(self->terms.peer_flags & TAKES_LOANS) || !loan_is_worthwhile(count) ||
+    if (first < self->copy_until || !(self->terms.peer_flags & TAKES_LOANS) || !loan_is_worthwhile(self, count) ||
         !room_of(channel) || self->broken)
         return 0;
     count = least(count, MAX_LOAN);
@@ -172,7 +173,7 @@ size_t verbs_lend(struct channel *channel, const void *bytes, size_t count)
     struct ibv_mr *region = pin(self, bytes, count, 0);
     size_t lent = 0;
     bool sound = true;
-    for (struct region sink; sound && lent < count && loan_is_worthwhile(count - lent);) {
+    for (struct region sink; sound && lent < count && loan_is_worthwhile(self, count - lent);) {
         if (!region || !await_sink(self, serial, &sink)) {
             note_miss(self);
             break;
@@ -258,7 +259,7 @@ static size_t await_loan(struct verbs_channel *self)
 size_t verbs_borrow(struct verbs_channel *self, void *bytes, size_t count)
 {
     count = least(count, self->inbox.offered);
-    struct ibv_mr *region = bytes && loan_is_worthwhile(count)
+    struct ibv_mr *region = bytes && loan_is_worthwhile(self, count)
                                 ? pin(self, bytes, count, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
                                 : NULL;
     if (!region) {
