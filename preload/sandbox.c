@@ -4,9 +4,13 @@
 #include <sched.h>
 #include <stdarg.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include "preload/real.h"
 #include "sdp_core/process.h"
+
+/* The kernel refuses a poll of more entries than the descriptor limit, and our sleeps add some. */
+enum { FEWEST_DESCRIPTORS = 16 };
 
 static void confine(void)
 {
@@ -58,4 +62,28 @@ WRAPPER int unshare(int flags)
 WRAPPER int setns(int fd, int type)
 {
     return without_our_thread(SYS_setns, fd, type);
+}
+
+WRAPPER int prlimit(pid_t process, __rlimit_resource_t resource, const struct rlimit *limit, struct rlimit *old)
+{
+    if (resource == RLIMIT_NOFILE && limit && limit->rlim_cur < FEWEST_DESCRIPTORS &&
+        (!process || process == SYS(getpid)))
+        confine();
+    return (int)libc_result(SYS(prlimit64, process, resource, limit, old));
+}
+
+WRAPPER int setrlimit(__rlimit_resource_t resource, const struct rlimit *limit)
+{
+    return prlimit(0, resource, limit, NULL);
+}
+
+/* On 64-bit systems the two structures are the same. */
+WRAPPER int prlimit64(pid_t process, __rlimit_resource_t resource, const struct rlimit64 *limit, struct rlimit64 *old)
+{
+    return prlimit(process, resource, (const struct rlimit *)limit, (struct rlimit *)old);
+}
+
+WRAPPER int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *limit)
+{
+    return prlimit64(0, resource, limit, NULL);
 }

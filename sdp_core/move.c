@@ -325,7 +325,7 @@ static void want_attempt(struct connection *c, bool eager, uint64_t now)
     enum reason failure = c->pinned ? c->pinned : halted;
     if (!failure && !c->insisting && share_has_others(c))
         failure = REASON_SHARED;
-    if (!failure && !service_start())
+    if (!failure && (!service_start() || !share_prepare()))
         failure = REASON_RESOURCES;
     if (failure) {
         give_up_attempt(c, failure, now);

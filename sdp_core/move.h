@@ -2,6 +2,7 @@
 #ifndef SDP_MOVE_H
 #define SDP_MOVE_H
 
+#include "sdp_core/base/clock.h"
 #include "sdp_core/connection.h"
 
 /* Under the control lock, when the rules have allowed a new connection to move. */
@@ -21,6 +22,13 @@ void move_tend(struct connection *connection);
  * no service thread yet, so waiters do it: this moves those that are due, and says when to call again. */
 uint64_t move_check_silent(uint64_t now);
 extern _Atomic uint64_t move_silent_due; /* NEVER if there is nothing to check */
+
+/* For every wait, also one that is too busy to sleep. Under no lock. */
+static inline void move_mind_silent(void)
+{
+    if (UNLIKELY(atomic_load_explicit(&move_silent_due, memory_order_relaxed) != NEVER))
+        move_check_silent(clock_now());
+}
 
 /* Under the control lock. While any reason is set, no move begins. Returns the one before. */
 enum reason move_halt(enum reason reason);

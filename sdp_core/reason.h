@@ -30,7 +30,7 @@
     X(SHARED, "shared", true, "a forked process also holds the socket")                                \
     X(UNUSUAL_CALL, "unusual-call", false, "the program made a call that only the kernel serves")      \
     X(UNUSUAL_OPTION, "unusual-option", false, "the socket has an option that only the kernel serves") \
-    X(SANDBOX, "sandbox", true, "the process changes its namespaces or installs a seccomp filter")     \
+    X(SANDBOX, "sandbox", true, "the process confines itself or changes its namespaces")               \
     X(CLOSED, "closed", true, "the program closed or shut down the socket, or is ending")              \
     X(PEER, "peer", true, "the peer closed, returned or died")                                         \
     X(LINK, "link", true, "the link failed, or the peer stopped answering on it")                      \

@@ -175,6 +175,8 @@ long stream_receive(struct connection *c, struct transfer *t)
     if (t->flags & ~SERVED_FLAGS)
         leave_for_good(c, REASON_UNUSUAL_CALL);
     transfer_measure(t);
+    if (UNLIKELY(c->silent))
+        move_mind_silent();
     bool in_pieces =
         c->error || (c->mode == MODE_PLAIN && (c->silent || (t->flags & MSG_WAITALL && transfer_is_bulk(t))));
     if (!in_pieces && plain_enter(&t->ticket, c, &c->in))

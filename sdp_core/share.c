@@ -47,7 +47,7 @@ void share_retire(void)
         own_fd_close(bell_push);
 }
 
-static bool hang_bell(void)
+bool share_prepare(void)
 {
     int ends[2] = {-1, -1};
     if (bell.fd >= 0)
@@ -85,13 +85,10 @@ static bool goes_to_child(const struct connection *c)
 void share_before_fork(void)
 {
     size_t unshared = 0;
-    bool any_owned = false;
-    list_for_each (c, LIST_FIRST(&connections), link.le_next) {
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
         unshared += goes_to_child(c) && !c->share;
-        any_owned |= goes_to_child(c) && !connection_is_on_tcp(c);
-    }
     struct share *share = NULL;
-    if ((any_owned && !hang_bell()) || (unshared && !(share = map_share(unshared)))) {
+    if (unshared && !(share = map_share(unshared))) {
         list_for_each (c, LIST_FIRST(&connections), link.le_next)
             leave_begin(c, REASON_SHARED, true);
         leave_finish_all();

@@ -10,6 +10,7 @@ void share_before_fork(void);
 void share_in_child(void);
 
 /* The owner's side. */
+bool share_prepare(void);                              /* before any move, since a fork may find no descriptor left */
 enum reason share_take(struct connection *connection); /* before an attempt; a reason if there must be none */
 void share_give_up(struct connection *connection);     /* it is on TCP again */
 bool share_is_wanted(const struct connection *connection);

@@ -82,7 +82,7 @@ static void retry_later(struct shm_channel *shm)
 static void drop_link(struct shm_channel *shm, enum reason reason)
 {
     hang_up(shm);
-    if (reason != REASON_NO_PEER && (shm->is_dialler || (reason != REASON_UNPROVEN && reason != REASON_VERSION)))
+    if (reason != REASON_NO_PEER && (shm->is_dialler || reason != REASON_UNPROVEN))
         channel_failed(&shm->channel, reason);
     else if (shm->is_dialler)
         retry_later(shm);
@@ -123,6 +123,13 @@ static enum reason accept_memory(struct shm_channel *shm, const struct hello *he
     return SYS(sendto, shm->link.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1 ? REASON_NONE : REASON_NO_PEER;
 }
 
+/* Answers, so that the other release can name the cause. Only the true peer's word ends our wait. */
+static enum reason refuse_version(struct shm_channel *shm, const struct hello *hello)
+{
+    greet(shm, conf_settings()->ring_size, -1);
+    return proof_check(shm->meeting, shm->link.fd, hello->proof) ? REASON_UNPROVEN : REASON_VERSION;
+}
+
 static void handshake_went_on(struct watch *watch, uint32_t events)
 {
     (void)events;
@@ -145,7 +152,7 @@ static void handshake_went_on(struct watch *watch, uint32_t events)
         failure = shm->is_dialler ? accept_memory(shm, &hello)
                                   : offer_memory(shm, least(hello.ring_size, conf_settings()->ring_size));
     else if (failure == REASON_VERSION && !shm->is_dialler)
-        greet(shm, conf_settings()->ring_size, -1); /* so that the other release can name the cause */
+        failure = refuse_version(shm, &hello);
     hello_close(&hello);
     if (failure)
         drop_link(shm, failure);
@@ -246,6 +253,8 @@ struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not)
                                 .meeting = meeting,
                                 .listener = {.fd = -1, .ready = someone_dialled},
                                 .retry.due = retry_due};
+    /* No marker is ever sent on this path, but the zeros of a raw write must not look like one. */
+    memcpy(shm->channel.secret, "\xf5\xc1no marker here", SECRET_SIZE);
     channel_count++;
     if (!(*why_not = dial_or_listen(shm)))
         return &shm->channel;

@@ -283,7 +283,7 @@ static void hear(struct channel *channel, struct news *news)
         if (!(news->heard & WORD_START))
             news->start = shm->in->start;
         news->heard |= WORD_START;
-        news->complete = shm->in->complete;
+        news->complete = shm->in->complete && !shm->peer_lives;
         news->arrived = most(news->arrived, shm->in->end);
         if (news->arrived < news->start ||
             news->arrived > most(news->start, channel->in.consumed) + channel->in_ring.size)
@@ -297,6 +297,8 @@ static void fence(struct channel *channel)
 {
     struct shm_channel *shm = shm_of(channel);
     freeze(shm->out);
+    /* A dying process's descriptors close from the highest down, so its link goes before its TCP socket. */
+    shm->peer_lives = !sys_poll_now(shm->link.fd, POLLRDHUP);
     /* A peer that is still there must not count on us either. */
     SYS(shutdown, shm->link.fd, SHUT_RDWR);
 }

@@ -24,6 +24,7 @@ struct shm_channel {
     struct watch link; /* the Unix socket */
     atomic_bool hung_up, corrupt;
     bool started;
+    bool peer_lives; /* it outlasted our fence, so its ring may yet grow */
 
     /* Until it is open. */
     const struct meeting *meeting;

@@ -182,8 +182,7 @@ static long sleep_once(struct epoll_set *set, struct wait *wait)
     set->sleepers++;
     is_idle &= !set->woken;
     lock_drop(&set->lock);
-    if (move_silent_due != NEVER)
-        move_check_silent(clock_now());
+    move_mind_silent();
     wait->asleep = (struct cleanup){end_sleep, set};
     long result = is_idle ? wait_sleep(wait, &entry, 1, NEVER) : 0;
     end_sleep(set);
@@ -221,6 +220,7 @@ long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capac
     if (!epoll_set_hold(set))
         return wait_finish(wait, -EBADF);
     wait->held = (struct cleanup){epoll_set_release, set};
+    move_mind_silent();
     lock_take(&set->lock);
     long result = run(set, events, capacity, wait);
     /* What is still active is not armed, so nothing else would tell the others of it. */

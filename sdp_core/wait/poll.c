@@ -137,8 +137,7 @@ static long ask_kernel(struct poll_call *call)
 
 static long sleep_once(struct poll_call *call, struct wait *wait)
 {
-    if (move_silent_due != NEVER)
-        move_check_silent(clock_now());
+    move_mind_silent();
     examine_all(call, true);
     uint64_t longest = call->has_ours && !call->alarm ? BLIND_SLEEP : NEVER;
     wait->asleep = (struct cleanup){end_sleep, call};
@@ -224,6 +223,7 @@ long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, str
         call.items[i] = (struct item){.connection = matters ? c : NULL};
     }
     wait->held = (struct cleanup){release_all, &call};
+    move_mind_silent();
     long result = run(&call, wait);
     if (result > 0)
         wait_succeeded(wait);

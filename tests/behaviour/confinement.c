@@ -111,6 +111,32 @@ CASE(works_without_memory_to_lock_or_files_to_size, UNCONNECTED | OPEN)
     expect_working_connection();
 }
 
+/* As vsftpd's and OpenSSH's unprivileged halves do. The kernel then refuses every poll. */
+BODY(forbid_new_descriptors)
+{
+    fd = open_connection((struct opening){.cold = variant});
+    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0}));
+    FAR_START(give_soon, 1);
+    RECEIVES(receive_byte(fd), 1);
+    FAR_FINISH();
+}
+ROW(descriptor_limit_of_zero, UNCONNECTED | OPEN, forbid_new_descriptors, false)
+ROW(descriptor_limit_of_zero_before_a_move, UNCONNECTED | OPEN, forbid_new_descriptors, true)
+
+CASE(fork_with_no_descriptor_left, OPEN)
+{
+    LOAD_BOTH_WAYS(fd);
+    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}));
+    while (dup(CONTROL_FD) >= 0)
+        continue;
+    pid_t child = OK(fork());
+    if (!child) {
+        UNLOAD_BOTH_WAYS(fd);
+        _exit(0);
+    }
+    expect_success(child);
+}
+
 CASE(moves_and_returns_without_new_calls, UNCONNECTED | ENDS)
 {
     struct sock_filter filter[] = {LOAD_FIELD(nr),
