@@ -10,7 +10,7 @@
 #include "sdp_core/base/guard.h"
 #include "sdp_core/base/own_fd.h"
 
-enum { BATCH = 64 };
+enum { BATCH = 64, ERRAND_BATCH = 16 };
 
 static void bell_rang(struct watch *watch, uint32_t events);
 
@@ -22,7 +22,8 @@ static long thread_id;
 static _Thread_local bool on_service_thread;
 static LIST_HEAD(, timer) timers;
 static uint64_t next_due = NEVER;
-static struct errand *_Atomic errands;
+static struct errand *_Atomic errands; /* newest first */
+static struct errand *backlog;         /* taken from there, oldest first */
 
 /* Held while callbacks run. A fork takes it before the allocator's locks, which a callback may need. */
 static pthread_mutex_t working = PTHREAD_MUTEX_INITIALIZER;
@@ -131,13 +132,29 @@ void errand_follow(struct errand *errand, int operation, int fd, uint32_t events
     SYS(epoll_ctl, poller, operation, fd, (&(struct epoll_event){events | EPOLLET, {.ptr = errand}}));
 }
 
-static void take_errands(bool run)
+/* The oldest request, or NULL. */
+static struct errand *next_errand(void)
 {
-    list_for_each (errand, atomic_exchange(&errands, NULL), next) {
-        errand->queued = false;
-        if (run)
-            errand->run(errand);
+    if (!backlog) {
+        list_for_each(errand, atomic_exchange(&errands, NULL), next) {
+            errand->next = backlog;
+            backlog = errand;
+        }
     }
+    struct errand *errand = backlog;
+    if (errand) {
+        backlog = errand->next;
+        errand->queued = false;
+    }
+    return errand;
+}
+
+/* Only a few at a time: in a burst of connections, handshakes under way must finish before more begin. */
+static void run_errands(void)
+{
+    struct errand *errand;
+    for (int count = 0; count < ERRAND_BATCH && (errand = next_errand()); count++)
+        errand->run(errand);
 }
 
 static void dispatch(const struct epoll_event *event)
@@ -164,12 +181,14 @@ static void *serve(void *unused)
         control_lock();
         for (long i = 0; i < count; i++)
             dispatch(&events[i]);
-        take_errands(true);
+        run_errands();
         uint64_t now = clock_now();
-        if (now >= next_due)
+        /* A deadline must not pass only because its answer is still in our queue. */
+        if (now >= next_due && (count < BATCH || now - next_due > SECOND))
             run_timers(now);
-        int timeout = errands ? 0 : clock_milliseconds(clock_left(next_due, now));
-        bool finished = state == STOPPING && !errands;
+        bool has_errands = errands || backlog;
+        int timeout = has_errands ? 0 : clock_milliseconds(clock_left(next_due, now));
+        bool finished = state == STOPPING && !has_errands;
         int fd = poller;
         control_unlock();
         pthread_mutex_unlock(&working);
@@ -268,5 +287,6 @@ void service_forked(void)
     while (!LIST_EMPTY(&timers))
         timer_set(LIST_FIRST(&timers), NEVER);
     next_due = NEVER;
-    take_errands(false);
+    while (next_errand())
+        continue;
 }

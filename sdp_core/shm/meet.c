@@ -81,6 +81,8 @@ static void retry_later(struct shm_channel *shm)
 /* A listener waits on for the real peer. A dialler has met a stranger, or a peer that has left. */
 static void drop_link(struct shm_channel *shm, enum reason reason)
 {
+    if (reason == REASON_UNPROVEN && sys_poll_now(shm->link.fd, 0) & POLLHUP) /* it left before we could check */
+        reason = REASON_NO_PEER;
     hang_up(shm);
     if (reason != REASON_NO_PEER && (shm->is_dialler || reason != REASON_UNPROVEN))
         channel_failed(&shm->channel, reason);
