@@ -13,6 +13,7 @@ enum { EXIT_USAGE = 2 };
 typedef int subcommand(int argc, char **argv);
 
 subcommand run_command, check_command, explain_command, convert_command, keygen_command, settings_command;
+subcommand stat_command, off_command, doctor_command, ping_command;
 
 /* getopt_long that stops at the first operand. It answers --help and bad options itself, and exits. */
 int next_option(int argc, char **argv, const struct option *options);
@@ -25,6 +26,11 @@ int next_option(int argc, char **argv, const struct option *options);
 
 /* For a subcommand without options: exits unless it has this many operands, and returns the first. */
 char **operands(int argc, char **argv, int least, int most);
+
+/* Exits unless the text is a number in that range. */
+int number_argument(const char *text, const char *what, int least, int most);
+
+#define pid_argument(text) number_argument(text, "a process id", 1, INT32_MAX)
 
 /* Prints the cause and the subcommand's synopsis, and exits. */
 _Noreturn void usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -11,8 +11,14 @@ static const struct command {
     subcommand *main;
     const char *synopsis, *summary;
 } commands[] = {
-    {"run", run_command, "[--config FILE] [--scope launch|mpi|all] [--SETTING VALUE]... -- COMMAND...",
+    {"run", run_command, "[--config FILE] [--summary] [--scope launch|mpi|all] [--SETTING VALUE]... -- COMMAND...",
      "Run a command or an MPI job under the library."},
+    {"stat", stat_command, "[--json | --prometheus] [--watch[=SECONDS]] [PID...]",
+     "Show the processes that have the library, and each connection's path or reason."},
+    {"off", off_command, "PID", "Return a process's connections to TCP, and keep them there."},
+    {"doctor", doctor_command, "[--pid PID]", "Find what keeps this host, or one process, on TCP, and say what to do."},
+    {"ping", ping_command, "[--listen] ADDRESS:PORT",
+     "Try each path and connection manager against a listening sdp ping."},
     {"check", check_command, "[FILE]", "Find the errors in a rules file, or in the rules and variables in force."},
     {"explain", explain_command, "[--config FILE] [--peer ADDRESS] [--host NAME] client|server PROGRAM ADDRESS:PORT",
      "Say what the rules decide for a connection, and which rule does."},
@@ -72,6 +78,16 @@ char **operands(int argc, char **argv, int least, int most)
     if (argc - optind < least || argc - optind > most)
         usage_error("too %s arguments", argc - optind < least ? "few" : "many");
     return argv + optind;
+}
+
+int number_argument(const char *text, const char *what, int least, int most)
+{
+    uint64_t number = 0;
+    const char *end = read_number(text, &number);
+
+    if (!end || *end || number < (uint64_t)least || number > (uint64_t)most)
+        usage_error("\"%s\" is not %s", text, what);
+    return (int)number;
 }
 
 static int dispatch(int argc, char **argv)

@@ -69,10 +69,11 @@ static void set_setting(const struct field *setting, const char *value)
 }
 
 /* Returns whether a rules file was named. */
-static bool read_options(int argc, char **argv)
+static bool read_options(int argc, char **argv, bool *summarize)
 {
     static char names[RULESET_MAX_SETTINGS][OPTION_NAME_SIZE];
-    static struct option options[RULESET_MAX_SETTINGS + 3] = {{"config", required_argument, NULL, 'c'}, END_OF_OPTIONS};
+    static struct option options[RULESET_MAX_SETTINGS + 4] = {
+        {"config", required_argument, NULL, 'c'}, {"summary", no_argument, NULL, 's'}, END_OF_OPTIONS};
     struct option *next = options;
     bool named = false;
 
@@ -89,14 +90,15 @@ static bool read_options(int argc, char **argv)
         named |= option == 'c';
         if (option == 'c')
             choose_rules_file(optarg);
+        else if (option == 's')
+            *summarize = true;
         else
             set_setting(&setting_fields[option - FIRST_SETTING_OPTION], optarg ?: "true");
     }
     return named;
 }
 
-/* Beside this program in a build folder, or in the library folder of its prefix. */
-static bool find_library(char library[PATH_MAX])
+bool find_library(char library[PATH_MAX])
 {
     static const char *const folders[] = {".", ("../lib/" MULTIARCH), "../lib64", "../lib"};
     char self[PATH_MAX];
@@ -133,7 +135,7 @@ static bool prepare_key(bool rules_must_hold)
 int run_command(int argc, char **argv)
 {
     char library[PATH_MAX];
-    bool rules_named = read_options(argc, argv);
+    bool summarize = false, rules_named = read_options(argc, argv, &summarize);
     char **command = argv + optind;
 
     if (!*command)
@@ -147,6 +149,8 @@ int run_command(int argc, char **argv)
     free(preload);
     reach_mpi_daemons(library);
     warn_if_out_of_reach(*command);
+    if (summarize && !fork_for_summary())
+        return EXIT_NOT_PREPARED;
 
     execvp(*command, command);
     int cause = errno;

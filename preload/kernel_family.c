@@ -119,6 +119,7 @@ void kernel_family_established(struct connection *c, enum role role, const union
     char what[32];
     c->meeting = (struct meeting){.connection = c, .socket = &c->fd, .role = role, .peer = *peer};
     c->connected = address_of_socket(&c->meeting.local, c->fd);
+    tally_established(c);
     snprintf(what, sizeof what, "on %s", transport_names[c->kernel_family]);
     connection_log(c, LOG_AT_CONNECTION, what, REASON_KERNEL_FAMILY);
 }

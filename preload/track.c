@@ -10,6 +10,7 @@
 #include "sdp_core/base/guard.h"
 #include "sdp_core/leave.h"
 #include "sdp_core/process.h"
+#include "sdp_core/summary.h"
 #include "sdp_core/wait/epoll_set.h"
 
 /* Now, before the program can lose the means: by chroot, a sandbox or a signal handler. */
@@ -18,6 +19,7 @@ static void prepare_for_sockets(void)
     start();
     real_resolve_all();
     conf_settings();
+    summary_open();
     service_prepare();
 }
 

@@ -12,6 +12,7 @@
 #include "sdp_core/move.h"
 #include "sdp_core/plain.h"
 #include "sdp_core/share.h"
+#include "sdp_core/status.h"
 
 struct connection_list connections;
 static struct pool pool = {.size = sizeof(struct connection)};
@@ -68,10 +69,13 @@ void connection_established(struct connection *c, enum role role, const union ad
     if (!address_of_socket(&c->meeting.local, c->fd))
         return;
     c->connected = true;
+    tally_established(c);
     c->decision = connection_decide(c, role, role == ROLE_SERVER ? &c->meeting.local : peer, peer);
     c->meeting.trust = c->decision.trust;
     if (c->decision.use == USE_TCP)
         leave_for_good(c, conf_is_broken() ? REASON_BAD_RULES : REASON_RULE);
+    else if (status_is_off())
+        leave_for_good(c, REASON_OFF);
     else
         move_begin_counting(c);
 }
@@ -146,4 +150,5 @@ void connection_stays(struct connection *c, enum reason reason)
     if (reason != c->reason)
         connection_log(c, LOG_AT_CONNECTION, "stays on TCP", reason);
     c->reason = reason;
+    tally_stays(c);
 }

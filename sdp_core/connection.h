@@ -7,6 +7,7 @@
 #include "sdp_core/base/service.h"
 #include "sdp_core/options.h"
 #include "sdp_core/path.h"
+#include "sdp_core/tally.h"
 
 enum mode {
     MODE_KERNEL,  /* on TCP for good: calls go straight to libc */
@@ -91,6 +92,7 @@ struct connection {
     struct channel *attempt; /* still looking for the peer */
     bool wants_attempt, eager;
     unsigned attempts, moves, returns;
+    struct tally tally;
     enum reason reason; /* why it is on TCP */
     enum reason pinned; /* why it will stay there */
     uint64_t attempt_deadline, insist_deadline, return_deadline, idle_check_at, idle_check_end;

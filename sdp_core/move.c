@@ -8,6 +8,7 @@
 #include "sdp_core/leave.h"
 #include "sdp_core/process.h"
 #include "sdp_core/share.h"
+#include "sdp_core/status.h"
 #include "sdp_core/stream.h"
 #include "sdp_core/tcp.h"
 #include "sdp_core/wait/epoll_set.h"
@@ -227,6 +228,7 @@ static uint64_t tend_channel(struct connection *c, uint64_t now)
     if (is_abandoned(c) && c->machine.news.arrived > most(channel->in.consumed, c->machine.news.start))
         options_arm_linger(c); /* TCP answers a close with unread bytes by a reset */
     log_return(c);
+    tally_returned(c);
     drive_detach(c);
     connection_unlock(c);
     channel->path->close(channel);
@@ -300,6 +302,7 @@ void channel_opened(struct channel *channel)
     epoll_sets_follow(c);
     connection_lock(c);
     drive_attach(c, channel);
+    tally_moved(c);
     connection_unlock(c);
     epoll_sets_follow(c); /* now there is a doorbell */
     connection_wake(c);
@@ -334,6 +337,7 @@ static void want_attempt(struct connection *c, bool eager, uint64_t now)
         if (failure == REASON_SHARED) /* the other holder is likely about to close it */
             c->not_before = least(c->not_before, now + SHORTEST_PAUSE);
     } else {
+        status_open();
         c->wants_attempt = true;
         c->eager = eager;
         c->countdown = INT64_MAX;

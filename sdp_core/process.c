@@ -9,6 +9,7 @@
 #include "sdp_core/leave.h"
 #include "sdp_core/move.h"
 #include "sdp_core/share.h"
+#include "sdp_core/status.h"
 #include "sdp_core/wait/alarm.h"
 #include "sdp_core/wait/epoll_set.h"
 
@@ -58,6 +59,7 @@ void process_in_child(void)
     control_forked();
     service_forked();
     own_fd_forked();
+    status_forked();
     tell_paths(true);
     alarms_forked();
     epoll_sets_forked();
@@ -119,6 +121,7 @@ enum reason process_retreat(enum reason reason)
     if (service_running()) {
         tell_paths(false);
         share_retire();
+        status_retire();
         service_stop();
     }
     control_unlock();

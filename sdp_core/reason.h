@@ -8,6 +8,8 @@
     X(NOT_BUSY, "not-busy", true, "it has made fewer data calls than move_after")                      \
     X(RULE, "rule", false, "the rules say TCP")                                                        \
     X(BAD_RULES, "bad-rules", false, "the rules file is broken or missing")                            \
+    X(OFF, "off", false, "`sdp off` was run on the process")                                           \
+    X(MEETING, "meeting", true, "it is looking for the peer")                                          \
     X(NO_PATH, "no-path", false, "none of the allowed transports reaches the peer")                    \
     X(KERNEL_FAMILY, "kernel-family", false, "the kernel alone serves the socket")                     \
     X(NO_FAMILY, "no-family", true, "the kernel lacks that family, or it refused the socket")          \

@@ -1,0 +1,96 @@
+#include "cli/proc.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "sdp_core/base/text_file.h"
+
+struct proc_path proc_path(pid_t pid, const char *file)
+{
+    struct proc_path path;
+
+    snprintf(path.text, sizeof path.text, "/proc/%d/%s", pid, file);
+    return path;
+}
+
+pid_t proc_next(DIR *folder)
+{
+    pid_t pid = 0;
+
+    for (struct dirent *entry; folder && !pid && (entry = readdir(folder));)
+        pid = (pid_t)strtol(entry->d_name, NULL, 10);
+    return pid;
+}
+
+char *proc_line(pid_t pid, const char *file, const char *text)
+{
+    FILE *stream = fopen(proc_path(pid, file).text, "re");
+    char *line = NULL;
+    size_t size = 0;
+    bool found = false;
+
+    if (!stream)
+        return NULL;
+    while (!found && getline(&line, &size, stream) > 0)
+        found = strstr(line, text);
+    fclose(stream);
+    if (found)
+        return line;
+    free(line);
+    errno = 0;
+    return NULL;
+}
+
+unsigned long proc_status(pid_t pid, const char *name, int base, unsigned long fallback)
+{
+    char start[32];
+
+    snprintf(start, sizeof start, "%s:\t", name); /* the kernel escapes a tab in the process's own name */
+    char *line = proc_line(pid, "status", start);
+    unsigned long number = line ? strtoul(strrchr(line, '\t'), NULL, base) : fallback;
+    free(line);
+    return number;
+}
+
+int proc_has_library(pid_t pid)
+{
+    char *line = proc_line(pid, "maps", "/libsdp.so");
+    int result = line ? 1 : -errno;
+
+    free(line);
+    return result;
+}
+
+bool proc_namespace_differs(pid_t pid, const char *kind)
+{
+    char file[32];
+    struct stat ours, theirs;
+
+    snprintf(file, sizeof file, "ns/%s", kind);
+    return !stat(proc_path(getpid(), file).text, &ours) && !stat(proc_path(pid, file).text, &theirs) &&
+           ours.st_ino != theirs.st_ino;
+}
+
+void proc_each_descriptor(pid_t pid, void (*visit)(const char *target, void *context), void *context)
+{
+    DIR *folder = opendir(proc_path(pid, "fd").text);
+
+    if (!folder)
+        return;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        char target[64] = "";
+        if (readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1) > 0)
+            visit(target, context);
+    }
+    closedir(folder);
+}
+
+void proc_name(pid_t pid, char *name, size_t size)
+{
+    long length = text_file_read(proc_path(pid, "comm").text, name, size);
+
+    name[length > 0 ? length - 1 : 0] = '\0';
+}

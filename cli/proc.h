@@ -1,0 +1,37 @@
+/* What /proc says of another process. */
+#ifndef SDP_CLI_PROC_H
+#define SDP_CLI_PROC_H
+
+#include <dirent.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+struct proc_path {
+    char text[320];
+};
+
+struct proc_path proc_path(pid_t pid, const char *file);
+
+/* The next process in opendir("/proc"), or 0. */
+pid_t proc_next(DIR *folder);
+
+/* The first line of the file that holds `text`, to be freed. Else NULL, and errno is 0 if the file could be read. */
+char *proc_line(pid_t pid, const char *file, const char *text);
+
+/* The last number on the line of `status` with that name, or `fallback`. */
+unsigned long proc_status(pid_t pid, const char *name, int base, unsigned long fallback);
+
+/* 1, 0, or a negative errno. */
+int proc_has_library(pid_t pid);
+
+/* `kind` is "net", "mnt" and so on. Only a namespace that can be seen differs. */
+bool proc_namespace_differs(pid_t pid, const char *kind);
+
+/* Calls `visit` with the target of each descriptor's link. */
+void proc_each_descriptor(pid_t pid, void (*visit)(const char *target, void *context), void *context);
+
+/* The kernel's short name for it, terminated. */
+void proc_name(pid_t pid, char *name, size_t size);
+
+#endif

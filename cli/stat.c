@@ -1,0 +1,51 @@
+#include "cli/stat.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/message.h"
+
+enum { LONGEST_INTERVAL = 86400 };
+
+static int show(stat_format *format, char **pids, bool clears_screen)
+{
+    struct survey survey = *pids ? (struct survey){0} : inspect_all();
+    int status = EXIT_SUCCESS;
+
+    for (; *pids; pids++) {
+        struct process process = inspect_process(pid_argument(*pids), ORDER_REPORT);
+        if (process.state >= STATE_FORBIDDEN)
+            status = complain("%d: %s", process.pid, state_text(process.state));
+        else
+            survey_add(&survey, process);
+    }
+    if (clears_screen)
+        fputs("\033[H\033[2J", stdout);
+    format(&survey);
+    survey_free(&survey);
+    return status;
+}
+
+int stat_command(int argc, char **argv)
+{
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+                                            {"prometheus", no_argument, NULL, 'p'},
+                                            {"watch", optional_argument, NULL, 'w'},
+                                            END_OF_OPTIONS};
+    stat_format *format = print_table;
+    int interval = 0, status;
+
+    for (int option; (option = next_option(argc, argv, options)) != -1;) {
+        if (option == 'w')
+            interval = number_argument(optarg ?: "1", "a whole number of seconds", 1, LONGEST_INTERVAL);
+        else if (format != print_table)
+            usage_error("choose one format");
+        else
+            format = option == 'j' ? print_json : print_prometheus;
+    }
+    bool clears_screen = interval && format == print_table && isatty(STDOUT_FILENO);
+    while (!(status = show(format, argv + optind, clears_screen)) && interval && !fflush(stdout))
+        sleep((unsigned)interval);
+    return status;
+}

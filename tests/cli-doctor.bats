@@ -1,0 +1,90 @@
+#!/usr/bin/env bats
+# `sdp doctor` and `sdp ping` on one host. tests/lab/tools.bats has their RDMA side.
+# shellcheck disable=SC2016
+load helpers/one-host
+
+sdp() { on a env "HOME=$WORK" "$BUILD/sdp" "$@"; }
+
+# assert_finding LEVEL TEXT   Such a line is in $output, and unless it is `ok`, a remedy follows it.
+assert_finding() {
+	local found
+	found=$(grep -A1 -E "^$1 +$2" <<<"$output") || fail "no finding: $1 $2" || return
+	[[ $1 == ok || $found == *$'\n        remedy: '?????* ]] || fail "no remedy for: $2"
+}
+
+@test "docs/reasons.md has a meaning and a remedy for each reason, and for nothing else" {
+	diff <(sed -nE 's/^ +X\([A-Z_]+, "([a-z-]+)".*/\1/p' "$ROOT/sdp_core/reason.h" | grep -vx none | sort) \
+		<(sed -nE 's/^\| `([a-z-]+)` \| [^|]{9,250} \| [^|]{9,250} \|$/\1/p' "$ROOT/docs/reasons.md" | sort)
+}
+
+@test "doctor tells keys apart, and shows nothing of them" {
+	sdp keygen "$WORK/one" && sdp keygen "$WORK/two" && cp -p "$WORK/one" "$WORK/copy"
+	for key in one two copy; do
+		LIBSDP_KEY_FILE=$WORK/$key run -0 sdp doctor
+		assert_finding ok shm
+		[[ $output != *"$(grep -v '^#' "$WORK/$key" | head -c 8)"* ]]
+		grep -oE 'fingerprint [0-9a-f]{16}$' <<<"$output" >"$WORK/$key.print"
+	done
+	cmp "$WORK/one.print" "$WORK/copy.print"
+	run -1 cmp "$WORK/one.print" "$WORK/two.print"
+}
+
+@test "doctor finds broken rules, a missing key, and a sandbox without netlink" {
+	echo 'rules = ( { use = "fast"; } );' >"$WORK/rules.conf"
+	LIBSDP_CONFIG_FILE=$WORK/rules.conf LIBSDP_KEY_FILE=$WORK/none run -1 sdp doctor
+	assert_finding problem "rules: $WORK/rules.conf:1"
+	LIBSDP_KEY_FILE=$WORK/none run sdp doctor
+	assert_finding '(note|problem)' "key: connections between hosts stay on TCP"
+	# The third socket is the one for netlink.
+	run -1 on a strace -o /dev/null -e inject=socket:error=EAFNOSUPPORT:when=3+ "$BUILD/sdp" doctor
+	assert_finding problem "shm: the kernel does not say"
+}
+
+@test "doctor says why a process lacks the library, or why its connections stay" {
+	start a plain sleep 60
+	start a lost env "LD_PRELOAD=$WORK/libsdp.so" sleep 60
+	start a static busybox sleep 60
+	port=$(free_port)
+	start a redis "${SDP[@]}" LIBSDP_TRANSPORTS=verbs redis-server --port "$port" --bind 127.0.0.1 --save ''
+	wait_for_port a "$port"
+	start a client "${SDP[@]}" redis-cli -p "$port" -r -1 -i 0.005 ping
+	run -1 sdp doctor --pid "$(pid_of plain)"
+	assert_finding problem 'library: not loaded$'
+	run -1 sdp doctor --pid "$(pid_of lost)"
+	assert_finding problem 'library: not loaded, although LD_PRELOAD'
+	run -1 sdp doctor --pid "$(pid_of static)"
+	assert_finding problem 'library: .* statically linked'
+	eventually 20 assert_logged redis no-path
+	run -1 sdp doctor --pid "$(pid_of redis)"
+	assert_finding ok 'library: loaded'
+	assert_finding problem 'connections: 1 on TCP \(no-path\)'
+}
+
+# start_listener [NAME=VALUE...]
+start_listener() {
+	port=$(free_port)
+	start a listener env "HOME=$WORK" "$@" "$BUILD/sdp" ping --listen "[::1]:$port"
+	wait_for_port a "$port"
+}
+
+@test "ping measures TCP and shm" {
+	start_listener
+	run -0 sdp ping "[::1]:$port"
+	[[ ${lines[0]} =~ ^tcp\ +[0-9.]+\ us\ a\ round\ trip,\ [0-9]+\ MB/s$ ]]
+	[[ ${lines[1]} =~ ^shm\ +[0-9.]+\ us\ a\ round\ trip,\ [0-9]+\ MB/s$ && ${#lines[@]} == 2 ]]
+}
+
+@test "ping names the end and the reason that keep it on TCP" {
+	echo 'rules = ( { use = "tcp"; } );' >"$WORK/rules.conf"
+	start_listener "LIBSDP_CONFIG_FILE=$WORK/rules.conf"
+	run -1 sdp ping "[::1]:$port"
+	[[ ${lines[1]} == "shm        no: rule at the listener: "* && ${lines[2]} == *"remedy: "*"sdp explain"* ]]
+	stop listener
+	run -1 sdp ping "[::1]:$port"
+	[[ $output == *"cannot connect: Connection refused"* ]]
+	start a other socat "TCP-LISTEN:$port,reuseaddr,bind=127.0.0.1" SYSTEM:'echo not a ping listener'
+	wait_for_port a "$port"
+	run -1 sdp ping "127.0.0.1:$port"
+	[[ $output == *'is no `sdp ping --listen`'* ]]
+	run -2 sdp ping 127.0.0.1:65536
+}

@@ -1,0 +1,194 @@
+#!/usr/bin/env bats
+# `sdp stat`, `sdp off`, `sdp run --summary` and sdpnetstat, against a Redis in the test's own namespace.
+# shellcheck disable=SC2016
+load helpers/one-host
+
+sdp() { on a "$BUILD/sdp" "$@"; }
+
+# start_redis [WORD...]   The words go before the server.
+start_redis() {
+	PORT=$(free_port)
+	start a redis "${SDP[@]}" "$@" redis-server --port "$PORT" --bind 127.0.0.1 --save ''
+	wait_for_port a "$PORT"
+	SERVER=$(pid_of redis)
+}
+
+# start_client NAME COUNT [WORD...]   Sends PING, of 6 bytes, that often, and later as often as `pings` says.
+start_client() {
+	mkfifo "$WORK/$1.orders"
+	start a "$1" "${SDP[@]}" "${@:3}" python3 "$FIXTURES/pinger.py" "$PORT" "$WORK/$1.orders"
+	pings "$1" "$2"
+}
+
+pings() {
+	local before
+	before=$(grep -c '^done' "$WORK/$1.log" || true)
+	echo "$2" >"$WORK/$1.orders"
+	eventually 30 has_done "$1" $((before + 1))
+}
+
+has_done() { (($(grep -c '^done' "$WORK/$1.log") == $2)); }
+
+start_moved_pair() {
+	start_redis "$@"
+	start_client client 100
+	wait_for_moves client 1
+	eventually 20 pings_leave_tcp
+}
+
+pings_leave_tcp() {
+	start_counting
+	pings client 1000
+	(($(tcp_bytes_counted) == 0))
+}
+
+# stat_says PID FILTER
+stat_says() {
+	local answer
+	answer=$(sdp stat --json "$1")
+	jq --exit-status ".processes[0] | $2" <<<"$answer" >/dev/null || fail "$answer"
+}
+
+status_socket() { awk -v name="@libsdp-status/$1/" 'index($8, name) == 1 { print substr($8, 2); exit }' "/proc/$1/net/unix"; }
+
+@test "stat counts the bytes that left TCP, and keeps them when the connection has ended" {
+	start_moved_pair
+	local before
+	before=$(sdp stat --json "$SERVER" | jq '.processes[0].connections[0]')
+	pings_leave_tcp
+	stat_says "$SERVER" "$before"' as $before | .program == "redis-server" and .moves == 1 and (.connections[0] |
+		.path == "shm" and .reason == null and .role == "server" and .local == "127.0.0.1:'"$PORT"'" and
+		.moved_received == $before.moved_received + 6000 and .moved_sent == $before.moved_sent + 7000 and
+		.tcp_sent == $before.tcp_sent and (.moved_sent + .tcp_sent) / 7 == (.moved_received + .tcp_received) / 6)'
+	run -0 sdp stat
+	grep -qE "^  127.0.0.1:$PORT +127.0.0.1:[0-9]+ +shm +- +[0-9.]+k +[0-9.]+k +[0-9]+% +0% +0  -$" <<<"$output"
+	run -0 sdp stat --prometheus
+	grep -qxF "libsdp_connections{pid=\"$SERVER\",program=\"redis-server\",path=\"shm\",device=\"\",reason=\"\"} 1" <<<"$output"
+
+	stop client
+	eventually 10 stat_says "$SERVER" '.connections == [] and .returns == 1'
+	stat_says "$SERVER" ".moved_received == $before.moved_received + 6000"
+}
+
+@test "stat gives the reason for TCP, and is honest about a process that cannot answer" {
+	start_redis
+	stat_says "$SERVER" '.state == "dormant" and (has("moves") | not)'
+	run -1 sdp off "$SERVER"
+	[[ $output == *"may still move"* ]]
+	start_client plain 100 env -u LD_PRELOAD
+	start_client quiet 1 env -u LD_PRELOAD
+	eventually 10 stat_says "$SERVER" '[.connections[] | [.reason, .tcp_received]] == [["not-busy", 6], ["no-peer", 600]]'
+	assert_equal "$(sdp stat --json | jq -c '[.processes[].pid]')" "[$SERVER]"
+	run -1 sdp stat "$(pid_of plain)"
+	[[ $output == *"has not loaded the library"* ]]
+	kill -STOP "$SERVER"
+	stat_says "$SERVER" '.state == "silent"'
+	kill -CONT "$SERVER"
+}
+
+@test "a hostile program name stays one word in every format" {
+	start_redis LIBSDP_MOVE_AFTER=0
+	ln -s "$(command -v redis-cli)" "$WORK/"$'a "b\\\n\e[2J\xff'
+	start a odd "${SDP[@]}" LIBSDP_MOVE_AFTER=0 "$WORK/"$'a "b\\\n\e[2J\xff' -p "$PORT" blpop nothing 0
+	local word='a%20%22b%5C%0A%1B[2J%FF'
+	eventually 20 stat_says "$(pid_of odd)" ".program == \"$word\" and .moves == 1"
+	for command in "$BUILD/sdp stat" "$BUILD/sdp stat --prometheus" "$BUILD/sdpnetstat -SnpW" "$BUILD/sdp doctor --pid $(pid_of odd)"; do
+		# shellcheck disable=SC2086
+		run -0 on a $command
+		[[ $output == *"$word"* ]]
+		run -1 env LC_ALL=C grep '[^ -~]' <<<"$output"
+	done
+}
+
+@test "watch prints again, until the process has gone" {
+	start_redis
+	start a watch "$BUILD/sdp" stat --json --watch "$SERVER"
+	eventually 10 awk 'END { exit NR < 2 }' "$WORK/watch.log"
+	stop redis
+	wait_for_exit watch 10
+	head -n 2 "$WORK/watch.log" | jq --slurp --exit-status "map(.processes[0].pid) == [$SERVER, $SERVER]"
+}
+
+@test "silent and garbled askers hold up neither moves nor other askers" {
+	start_moved_pair
+	local name
+	name=$(status_socket "$SERVER")
+	for i in {1..10}; do start a "silent$i" socat -u "ABSTRACT-CONNECT:$name" /dev/null; done
+	echo 'a request of no version' | "${IN_NAMESPACE[@]}" socat -u - "ABSTRACT-CONNECT:$name"
+	start_client second 100
+	wait_for_moves second 1
+	pings_leave_tcp
+	stat_says "$SERVER" '.state == "on" and .moves == 2'
+	wait_for_exit silent1 10
+}
+
+@test "stat reports a crowd that overflows the socket's buffer" {
+	ulimit -n "$(ulimit -Hn)"
+	start_moved_pair
+	start a crowd redis-benchmark -p "$PORT" -c 2000 -I
+	eventually 30 stat_says "$SERVER" '.connections | length == 2001'
+}
+
+@test "off returns a busy connection intact, and keeps it and new ones on TCP" {
+	start_moved_pair
+	echo 20000 >"$WORK/client.orders"
+	run -0 sdp off "$SERVER"
+	stat_says "$SERVER" '.state == "off" and (.connections[0] | .path == "tcp" and .reason == "off" and .returns == 1)'
+	eventually 60 stat_says "$SERVER" '.connections[0] | .moved_received + .tcp_received >= 126600'
+	start_counting
+	start_client second 2000
+	assert_stayed_on_tcp 26000
+	stat_says "$SERVER" '.moves == 1 and [.connections[].reason] == ["off", "off"]'
+	run -1 has_exited client
+}
+
+@test "sdpnetstat tells moved sockets from the rest, in netstat's columns" {
+	start_moved_pair
+	start_client plain 1 env -u LD_PRELOAD
+	run -0 on a "$BUILD/sdpnetstat" -Sn
+	assert_equal "$(awk 'NR > 2 { print $1, $6 }' <<<"$output" | xargs)" "sdp ESTABLISHED sdp ESTABLISHED"
+	run -0 on a "$BUILD/sdpnetstat" -anp
+	grep -qE "^sdp +0 +0 127.0.0.1:$PORT +0.0.0.0:\* +LISTEN +$SERVER/redis-server" <<<"$output"
+	assert_equal "$(grep -c '^tcp .* ESTABLISHED' <<<"$output")" 2
+	diff <(on a "$BUILD/sdpnetstat" -Stne | sed 's/^sdp/tcp/' | sort) <(on a netstat -tne | sort) -b
+	# netstat takes the program's name from its title, which Redis rewrites.
+	diff <(on a "$BUILD/sdpnetstat" -ltnp | cut -d/ -f1) <(on a netstat -ltnp | cut -d/ -f1)
+	run -2 "$BUILD/sdpnetstat" -r
+}
+
+@test "the summary covers the whole tree, also processes that have ended or were killed" {
+	echo 'rules = ( { use = "tcp"; program = "redis-cli"; }, { use = "both"; } );' >"$WORK/rules.conf"
+	start_counting
+	run -7 on a timeout 60 "$BUILD/sdp" run --summary --transports shm --config "$WORK/rules.conf" -- bash -c '
+		redis-server --port 6379 --bind 127.0.0.1 --save "" >/dev/null &
+		until ss -Hltn | grep -q .; do sleep 0.05; done
+		redis-benchmark -c 2 -n 5000 -t set -d 10000 -q >/dev/null
+		redis-cli ping
+		(exec -a stuck redis-cli -r -1 -i 0.002 ping >/dev/null) &
+		until "$0" stat --json $! 2>&1 | grep -q "\"shm\""; do sleep 0.05; done
+		kill -KILL $!
+		kill %1
+		wait
+		exit 7' "$BUILD/sdp"
+	assert_left_tcp 50000000
+	grep -qE '^  redis-benchmark: 2 moved to shm: (4[5-9]|50)\.[0-9]M sent' <<<"$output"
+	grep -qE '^  redis-benchmark: 1 stayed on TCP \(not-busy\)' <<<"$output"
+	grep -qE '^  redis-cli: 1 stayed on TCP \(rule\)' <<<"$output"
+	grep -qE '^  stuck: 1 moved to shm; bytes unknown' <<<"$output"
+	grep -qE '^  redis-server: 3 moved to shm: .* (4[5-9]|50)\.[0-9]M received' <<<"$output"
+	grep -qx 'sdp: summary: 6 of 10 connection ends moved' <<<"$output"
+}
+
+@test "under --summary, signals reach the command and its death is passed on" {
+	start a job "$BUILD/sdp" run --summary --transports shm -- \
+		sh -c 'trap "echo caught; exit" USR1; echo ready; while sleep 0.05; do :; done'
+	eventually 10 assert_logged job ready
+	kill -USR1 "$(pid_of job)"
+	wait_for_exit job 10
+	assert_logged job caught
+	assert_logged job "0 of 0 connection ends moved"
+	run -0 python3 -c 'import subprocess, sys; print(subprocess.call(sys.argv[1:], stderr=subprocess.DEVNULL))' \
+		"$BUILD/sdp" run --summary --transports shm -- sh -c 'kill -TERM $$'
+	assert_equal "$output" -15
+	run -127 sdp run --summary --transports shm -- "$WORK/missing"
+}
