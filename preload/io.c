@@ -10,6 +10,7 @@ WRAPPER int pthread_cancel(pthread_t thread)
 
 static inline ssize_t serve(int fd, struct transfer *transfer, long (*call)(struct connection *, struct transfer *))
 {
+    guard_admit(); /* what the hot path held back */
     for (const struct transfer fresh = *transfer;; *transfer = fresh) {
         struct connection *c = connection_at(fd);
         if (!c || (c->mode == MODE_KERNEL && !c->error))

@@ -18,10 +18,13 @@ static inline void cancellation_point(void)
         pthread_testcancel();
 }
 
-/* Whether the hot path may serve the call: it is no cancellation point. */
-static inline bool may_hurry(void)
+/* The hot path is no cancellation point, so it serves only until the first pthread_cancel. */
+static inline ssize_t hurry(int fd, void *bytes, size_t count, int flags, struct connection *c,
+                            const struct direction *direction, slow_call *slow)
 {
-    return LIKELY(!atomic_load_explicit(&threads_get_cancelled, memory_order_relaxed));
+    if (UNLIKELY(atomic_load_explicit(&threads_get_cancelled, memory_order_relaxed)))
+        return slow(fd, bytes, count, flags);
+    return atomic_load_explicit(&direction->quick, memory_order_relaxed)(fd, bytes, count, flags, c, slow);
 }
 
 /* libc's result, or STREAM_PASS: then call libc, and give its result to io_passed. */

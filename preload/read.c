@@ -5,23 +5,22 @@
 #include "preload/io.h"
 #include "preload/track.h"
 
-static OUT_OF_LINE ssize_t read_slowly(int fd, void *bytes, size_t count)
+static OUT_OF_LINE ssize_t read_by_libc(int fd, void *bytes, size_t count)
 {
-    struct transfer transfer = {&(struct iovec){bytes, count}, 1, .flags = 0};
-    ssize_t result = count ? io_receive(fd, &transfer) : STREAM_PASS;
-    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(read)(fd, bytes, count));
+    return REAL(read)(fd, bytes, count);
 }
 
-static OUT_OF_LINE ssize_t read_connection(int fd, void *bytes, size_t count, struct connection *c)
+static ssize_t read_slowly(int fd, void *bytes, size_t count, int flags)
 {
-    size_t taken = may_hurry() ? stream_receive_now(c, bytes, count) : 0;
-    return taken ? (ssize_t)taken : read_slowly(fd, bytes, count);
+    struct transfer transfer = {&(struct iovec){bytes, count}, 1, .flags = flags};
+    ssize_t result = count ? io_receive(fd, &transfer) : STREAM_PASS;
+    return result != STREAM_PASS ? result : io_passed(&transfer, read_by_libc(fd, bytes, count));
 }
 
 WRAPPER ssize_t read(int fd, void *bytes, size_t count)
 {
     struct connection *c = connection_at(fd);
-    return c ? read_connection(fd, bytes, count, c) : REAL(read)(fd, bytes, count);
+    return c ? hurry(fd, bytes, count, 0, c, &c->in, read_slowly) : read_by_libc(fd, bytes, count);
 }
 
 static OUT_OF_LINE ssize_t receive_slowly(int fd, void *bytes, size_t count, int flags, struct sockaddr *from,
@@ -36,17 +35,24 @@ static OUT_OF_LINE ssize_t receive_slowly(int fd, void *bytes, size_t count, int
     return result;
 }
 
-static OUT_OF_LINE ssize_t receive_connection(int fd, void *bytes, size_t count, int flags, struct connection *c)
+static ssize_t recv_slowly(int fd, void *bytes, size_t count, int flags)
 {
-    bool is_common = !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) && may_hurry();
-    size_t taken = is_common ? stream_receive_now(c, bytes, count) : 0;
-    return taken ? (ssize_t)taken : receive_slowly(fd, bytes, count, flags, NULL, NULL);
+    return receive_slowly(fd, bytes, count, flags, NULL, NULL);
+}
+
+static OUT_OF_LINE ssize_t recv_by_libc(int fd, void *bytes, size_t count, int flags)
+{
+    return REAL(recv)(fd, bytes, count, flags);
 }
 
 WRAPPER ssize_t recv(int fd, void *bytes, size_t count, int flags)
 {
     struct connection *c = connection_at(fd);
-    return c ? receive_connection(fd, bytes, count, flags, c) : REAL(recv)(fd, bytes, count, flags);
+    if (!c)
+        return recv_by_libc(fd, bytes, count, flags);
+    if (UNLIKELY(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)))
+        return recv_slowly(fd, bytes, count, flags);
+    return hurry(fd, bytes, count, flags, c, &c->in, recv_slowly);
 }
 
 WRAPPER ssize_t recvfrom(int fd, void *bytes, size_t count, int flags, struct sockaddr *from, socklen_t *size)

@@ -4,61 +4,65 @@
 #include "preload/io.h"
 #include "preload/track.h"
 
-static OUT_OF_LINE ssize_t write_slowly(int fd, const void *bytes, size_t count)
+static OUT_OF_LINE ssize_t write_by_libc(int fd, const void *bytes, size_t count)
 {
-    struct transfer transfer = {&(struct iovec){(void *)bytes, count}, 1, .flags = 0};
-    ssize_t result = io_send(fd, &transfer);
-    return result != STREAM_PASS ? result : io_passed(&transfer, REAL(write)(fd, bytes, count));
-}
-
-static OUT_OF_LINE ssize_t write_connection(int fd, const void *bytes, size_t count, struct connection *c)
-{
-    return may_hurry() && stream_send_now(c, bytes, count) ? (ssize_t)count : write_slowly(fd, bytes, count);
+    return REAL(write)(fd, bytes, count);
 }
 
 /* Soft-RoCE posts by a write, under our locks, where the thread must not be cancelled. */
 static OUT_OF_LINE ssize_t write_for_library(int fd, const void *bytes, size_t count)
 {
-    long result = SYS(write, fd, bytes, count);
-    if (result < 0)
-        errno = (int)-result;
-    return result < 0 ? -1 : result;
+    return libc_result(SYS(write, fd, bytes, count));
+}
+
+static ssize_t write_slowly(int fd, void *bytes, size_t count, int flags)
+{
+    struct transfer transfer = {&(struct iovec){bytes, count}, 1, .flags = flags};
+    ssize_t result = io_send(fd, &transfer);
+    return result != STREAM_PASS ? result : io_passed(&transfer, write_by_libc(fd, bytes, count));
 }
 
 WRAPPER ssize_t write(int fd, const void *bytes, size_t count)
 {
     struct connection *c = connection_at(fd);
     if (c)
-        return write_connection(fd, bytes, count, c);
-    return UNLIKELY(guard.depth) ? write_for_library(fd, bytes, count) : REAL(write)(fd, bytes, count);
+        return hurry(fd, (void *)bytes, count, 0, c, &c->out, write_slowly);
+    return UNLIKELY(guard.depth) ? write_for_library(fd, bytes, count) : write_by_libc(fd, bytes, count);
 }
 
-static OUT_OF_LINE ssize_t send_slowly(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to,
-                                       socklen_t size)
+static OUT_OF_LINE ssize_t sendto_slowly(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to,
+                                         socklen_t size)
 {
     struct transfer transfer = {&(struct iovec){(void *)bytes, count}, 1, .flags = flags};
     ssize_t result = io_send(fd, &transfer);
     return result != STREAM_PASS ? result : io_passed(&transfer, REAL(sendto)(fd, bytes, count, flags, to, size));
 }
 
-static OUT_OF_LINE ssize_t send_connection(int fd, const void *bytes, size_t count, int flags, struct connection *c)
+static ssize_t send_slowly(int fd, void *bytes, size_t count, int flags)
 {
-    bool is_common = !(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE)) && may_hurry();
-    return is_common && stream_send_now(c, bytes, count) ? (ssize_t)count
-                                                         : send_slowly(fd, bytes, count, flags, NULL, 0);
+    return sendto_slowly(fd, bytes, count, flags, NULL, 0);
+}
+
+static OUT_OF_LINE ssize_t send_by_libc(int fd, const void *bytes, size_t count, int flags)
+{
+    return REAL(send)(fd, bytes, count, flags);
 }
 
 WRAPPER ssize_t send(int fd, const void *bytes, size_t count, int flags)
 {
     struct connection *c = connection_at(fd);
-    return c ? send_connection(fd, bytes, count, flags, c) : REAL(send)(fd, bytes, count, flags);
+    if (!c)
+        return send_by_libc(fd, bytes, count, flags);
+    if (UNLIKELY(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE)))
+        return send_slowly(fd, (void *)bytes, count, flags);
+    return hurry(fd, (void *)bytes, count, flags, c, &c->out, send_slowly);
 }
 
 WRAPPER ssize_t sendto(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to, socklen_t size)
 {
     if (!connection_at(fd))
         return REAL(sendto)(fd, bytes, count, flags, to, size);
-    return send_slowly(fd, bytes, count, flags, to, size);
+    return sendto_slowly(fd, bytes, count, flags, to, size);
 }
 
 WRAPPER ssize_t writev(int fd, const struct iovec *parts, int count)

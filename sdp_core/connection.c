@@ -11,6 +11,7 @@
 #include "sdp_core/leave.h"
 #include "sdp_core/move.h"
 #include "sdp_core/plain.h"
+#include "sdp_core/quick.h"
 #include "sdp_core/share.h"
 #include "sdp_core/status.h"
 
@@ -27,8 +28,9 @@ static void timer_due(struct timer *timer)
     move_tend(CONTAINER_OF(timer, struct connection, timer));
 }
 
-static void reset_direction(struct direction *direction)
+static void reset_direction(struct direction *direction, quick_call *quick)
 {
+    atomic_store_explicit(&direction->quick, quick, memory_order_relaxed);
     plain_forget_calls(direction);
     atomic_store_explicit(&direction->tcp_bytes, 0, memory_order_relaxed);
     direction->count_is_stale = false;
@@ -40,8 +42,8 @@ struct connection *connection_create(int fd)
     if (!c)
         return NULL;
     memset(&c->watchers, 0, sizeof *c - offsetof(struct connection, watchers));
-    reset_direction(&c->in);
-    reset_direction(&c->out);
+    reset_direction(&c->in, quick_receive);
+    reset_direction(&c->out, quick_send);
     c->errand.run = errand_due;
     c->timer.due = timer_due;
     c->countdown = INT64_MAX;

@@ -21,6 +21,7 @@ enum { SHUT_READING = 1, SHUT_WRITING = 2 };
 struct direction {
     _Alignas(64) struct lock lock;
     struct channel *_Atomic fast; /* set while the ring serves this direction with no questions asked */
+    quick_call *_Atomic quick;    /* never NULL, and safe to call in any state */
     _Atomic uint64_t in_kernel;   /* calls now inside libc, below a generation count: see plain.h */
     _Atomic uint64_t tcp_bytes;   /* our own count, to compare with the kernel's */
     bool count_is_stale;          /* another process may have used the socket */

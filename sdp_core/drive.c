@@ -4,6 +4,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/effects.h"
+#include "sdp_core/quick.h"
 #include "sdp_core/stream.h"
 #include "sdp_core/tcp.h"
 
@@ -136,6 +137,10 @@ void drive_attach(struct connection *c, struct channel *channel)
     channel->window = least(channel->out_ring.size, options_resend_capacity());
     machine_init(&c->machine, &socket_effects, &channel->out, &channel->in, channel->secret);
     c->channel = channel;
+    if (channel->path->send_tiny) {
+        c->out.quick = channel->path->send_tiny;
+        c->in.quick = channel->path->receive_tiny;
+    }
     c->catch_up_deadline = 0;
     c->dormant = c->may_hold_writer = false;
     options_keep_alive(c, channel->path->crosses_hosts);
@@ -155,6 +160,8 @@ void drive_detach(struct connection *c)
     drive_follow(c, 0);
     options_keep_alive(c, false);
     c->channel = NULL;
+    c->out.quick = quick_send;
+    c->in.quick = quick_receive;
     c->in.fast = c->out.fast = NULL;
     c->catching_up = false;
     c->blocking.known = false;

@@ -38,6 +38,10 @@ struct channel {
     _Alignas(64) struct incoming in;  /* under the incoming lock */
 };
 
+/* See quick.h. A send does not write to `bytes`. */
+typedef ssize_t slow_call(int fd, void *bytes, size_t count, int flags);
+typedef ssize_t quick_call(int fd, void *bytes, size_t count, int flags, struct connection *, slow_call *slow);
+
 struct meeting {
     struct connection *connection;
     const int *socket; /* the TCP socket; its number may change between callbacks */
@@ -49,7 +53,8 @@ struct meeting {
 struct path {
     const char *name;
     enum transport transport;
-    bool crosses_hosts; /* so the idle TCP connection needs a keepalive */
+    bool crosses_hosts;                   /* so the idle TCP connection needs a keepalive */
+    quick_call *send_tiny, *receive_tiny; /* optional short cuts, which fall back on quick_send and quick_receive */
 
     /* Under the control lock. */
 

@@ -1,5 +1,4 @@
-/* The data calls. The two inline functions are the hot path: a small send or receive on a moved connection. Whatever
- * they decline goes to stream_send or stream_receive. */
+/* The data calls, in all their forms. quick.h serves the commonest first. */
 #ifndef SDP_STREAM_H
 #define SDP_STREAM_H
 
@@ -9,46 +8,6 @@
 #include "sdp_core/plain.h"
 
 enum { SMALL_SEND = 4096 };
-
-/* All of it, or nothing. */
-static inline bool stream_send_now(struct connection *c, const void *bytes, size_t count)
-{
-    if (!atomic_load_explicit(&c->out.fast, memory_order_relaxed) || count - 1 >= SMALL_SEND - 1 || !bytes)
-        return false;
-    bool sent = false;
-    guard_enter();
-    if (LIKELY(lock_try(&c->out.lock))) {
-        struct channel *channel = atomic_load_explicit(&c->out.fast, memory_order_relaxed);
-        if (LIKELY(channel && !(atomic_load_explicit(channel->signals, memory_order_relaxed) & SIGNAL_NEWS) &&
-                   channel->out.end + count - channel->out.acked <= channel->window)) {
-            uint64_t from = channel->out.end;
-            channel->out.end = from + count;
-            ring_write(&channel->out_ring, from, bytes, count);
-            channel->path->publish(channel, from);
-            sent = true;
-        }
-        lock_drop(&c->out.lock);
-    }
-    guard_leave();
-    return sent;
-}
-
-/* What has arrived, up to `count`; 0 if nothing has. */
-static inline size_t stream_receive_now(struct connection *c, void *bytes, size_t count)
-{
-    if (!atomic_load_explicit(&c->in.fast, memory_order_relaxed) || !count || !bytes)
-        return 0;
-    size_t taken = 0;
-    guard_enter();
-    if (LIKELY(lock_try(&c->in.lock))) {
-        struct channel *channel = atomic_load_explicit(&c->in.fast, memory_order_relaxed);
-        if (LIKELY(channel))
-            taken = channel->path->take(channel, bytes, count);
-        lock_drop(&c->in.lock);
-    }
-    guard_leave();
-    return taken;
-}
 
 /* One call's buffers, and how far it has come. */
 struct transfer {

@@ -30,13 +30,24 @@ static inline void guard_enter(void)
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-static inline void guard_leave(void)
+/* Leaves, but lets no signal in yet: guard_admit or guard_leave must follow soon. */
+static inline void guard_step_out(void)
 {
     atomic_signal_fence(memory_order_seq_cst);
-    unsigned depth = --guard.depth;
+    guard.depth--;
     atomic_signal_fence(memory_order_seq_cst);
-    if (UNLIKELY(guard.deferred) && !depth)
+}
+
+static inline void guard_admit(void)
+{
+    if (UNLIKELY(guard.deferred) && !guard.depth)
         guard_deliver();
+}
+
+static inline void guard_leave(void)
+{
+    guard_step_out();
+    guard_admit();
 }
 
 /* From a signal handler. False if the thread is outside the library, and the program's handler may run. */

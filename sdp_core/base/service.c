@@ -136,7 +136,7 @@ void errand_follow(struct errand *errand, int operation, int fd, uint32_t events
 static struct errand *next_errand(void)
 {
     if (!backlog) {
-        list_for_each(errand, atomic_exchange(&errands, NULL), next) {
+        list_for_each (errand, atomic_exchange(&errands, NULL), next) {
             errand->next = backlog;
             backlog = errand;
         }

@@ -15,6 +15,8 @@ enum {
     SHM_ECHO_SIZE = 48,
 };
 
+#define NO_ECHO (UINT64_C(1) << 63)
+
 /* The low bits of lane.cursor. */
 enum { LANE_READY = 1, LANE_STARTED = 2, LANE_FROZEN = 4, LANE_STATE_BITS = 3 };
 
@@ -23,9 +25,9 @@ enum { RING_ON_BYTES = 2, RING_ON_ROOM = 4 };
 
 /* One direction. Lines are 128 bytes apart, as processors fetch them in pairs. */
 struct lane {
-    /* The writer's line. It repeats the ring's last bytes, so that a small message crosses in one line, not two. */
+    /* The writer's line. It repeats the last message, if that is tiny, which then crosses in one line and not two. */
     _Alignas(128) _Atomic uint64_t end;
-    _Atomic uint64_t echo_end; /* stored before the echo, `end` after it */
+    _Atomic uint64_t echo_from; /* the echo's offset, or NO_ECHO; stored before the echo, and `end` after it */
     char echo[SHM_ECHO_SIZE];
 
     /* The reader's line: its cursor above the state. 0 until it has reached the start. */

@@ -8,12 +8,7 @@
 /* A reader that looks after every message of a one-way stream keeps taking the writer's line away, and both crawl. So
  * after a few such reads it leaves this long between looks. */
 #define BATCH_TIME (2 * MICROSECOND)
-enum { ONE_WAY_READS = 8, SMALL_BATCH = 4096, PIECE = 32 << 10, PREFETCH_AHEAD = 256 };
-
-static struct shm_channel *shm_of(struct channel *channel)
-{
-    return CONTAINER_OF(channel, struct shm_channel, channel);
-}
+enum { SMALL_BATCH = 8192, PIECE = 32 << 10 };
 
 void shm_attach(struct shm_channel *shm, void *memory, size_t ring_size)
 {
@@ -34,7 +29,7 @@ static void ring_doorbell(const struct shm_channel *shm)
     SYS(sendto, shm->link.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-static __attribute__((noinline)) void ring_if_still_wanted(const struct shm_channel *shm, uint32_t wish)
+void shm_ring_if_wished(const struct shm_channel *shm, uint32_t wish)
 {
     if (atomic_fetch_and(&shm->out->signals, ~wish) & wish)
         ring_doorbell(shm);
@@ -51,20 +46,13 @@ static void publish(struct channel *channel, uint64_t from)
 {
     (void)from;
     struct shm_channel *shm = shm_of(channel);
-    struct lane *lane = shm->out;
-    uint64_t end = channel->out.end;
-    size_t index = ring_index(&channel->out_ring, end);
-    const char *at = channel->out_ring.bytes + index;
-    bool echoes = index >= SHM_ECHO_SIZE;
-    atomic_store_explicit(&lane->echo_end, echoes ? end : 0, memory_order_relaxed);
-    atomic_thread_fence(memory_order_release); /* echo_end before the echo */
-    if (LIKELY(echoes))
-        memcpy(lane->echo, at - SHM_ECHO_SIZE, SHM_ECHO_SIZE);
-    __builtin_prefetch(at + PREFETCH_AHEAD, 1);
-    /* Store, then look for a sleeper; the sleeper stores its wish, then looks at `end`. */
-    lane->end = end;
-    if (UNLIKELY(lane->signals & RING_ON_BYTES))
-        ring_if_still_wanted(shm, RING_ON_BYTES);
+    const struct ring *ring = &channel->out_ring;
+    uint64_t end = channel->out.end, lap = end - ring_index(ring, end);
+    atomic_store_explicit(&shm->out->echo_from, NO_ECHO, memory_order_relaxed);
+    shm->tiny_base = (uintptr_t)ring->bytes - lap;
+    shm->tiny_limit = least(channel->out.acked + channel->window, lap + ring->size) - SHM_ECHO_SIZE;
+    if (UNLIKELY(shm_announce(shm->out, ring->bytes + ring_index(ring, end), end)))
+        shm_ring_if_wished(shm, RING_ON_BYTES);
 }
 
 static void collect_credit(struct channel *channel)
@@ -113,9 +101,6 @@ static inline size_t look(struct shm_channel *shm)
         if (UNLIKELY(end < shm->arrived || end - consumed > shm->channel.in_ring.size))
             return condemn(shm);
         shm->arrived = end;
-        memcpy(shm->echo, lane->echo, SHM_ECHO_SIZE);
-        atomic_thread_fence(memory_order_acquire); /* the echo before echo_end */
-        shm->echo_is_valid = atomic_load_explicit(&lane->echo_end, memory_order_relaxed) == end;
     }
     return end - consumed;
 }
@@ -132,19 +117,26 @@ static __attribute__((noinline)) size_t look_after_batch_time(struct shm_channel
         cpu_relax();
     uint64_t before = shm->arrived;
     size_t count = look(shm);
-    if (shm->arrived != before && shm->arrived - before < SMALL_BATCH)
+    if (shm->arrived == before)
+        return count;
+    if (now - shm->last_find > 4 * BATCH_TIME)
+        shm->one_way_reads = shm->last_find ? 0 : shm->one_way_reads; /* it trickles, and each message is awaited */
+    else if (shm->arrived - before < SMALL_BATCH)
         shm->next_look = now + BATCH_TIME;
+    shm->last_find = shm->one_way_reads ? now : 0;
     return count;
 }
 
 static inline size_t look_politely(struct shm_channel *shm)
 {
-    if (UNLIKELY(shm->one_way_reads >= ONE_WAY_READS) &&
-        atomic_load_explicit(&shm->out->end, memory_order_relaxed) == shm->end_at_last_read)
-        return look_after_batch_time(shm);
     uint64_t before = shm->arrived;
+    if (UNLIKELY(shm->one_way_reads >= ONE_WAY_READS)) {
+        if (atomic_load_explicit(&shm->out->end, memory_order_relaxed) == shm->end_at_last_read)
+            return look_after_batch_time(shm);
+        shm->one_way_reads = 0;
+    }
     size_t count = look(shm);
-    if (shm->arrived != before) {
+    if (shm->arrived != before && atomic_load_explicit(&shm->in->echo_from, memory_order_relaxed) != before) {
         uint64_t own_end = atomic_load_explicit(&shm->out->end, memory_order_relaxed);
         shm->one_way_reads = own_end == shm->end_at_last_read ? shm->one_way_reads + 1 : 0;
         shm->end_at_last_read = own_end;
@@ -152,37 +144,38 @@ static inline size_t look_politely(struct shm_channel *shm)
     return count;
 }
 
+static inline bool copy_echo(const struct lane *lane, uint64_t offset, void *bytes, size_t count)
+{
+    uint64_t from = atomic_load_explicit(&lane->echo_from, memory_order_relaxed);
+    if (offset - from > SHM_ECHO_SIZE - count)
+        return false;
+    memcpy(bytes, lane->echo + (offset - from), count);
+    atomic_thread_fence(memory_order_acquire); /* the echo before echo_from */
+    return atomic_load_explicit(&lane->echo_from, memory_order_relaxed) == from;
+}
+
 static inline void copy_out(const struct shm_channel *shm, uint64_t offset, void *bytes, size_t count)
 {
-    size_t behind = shm->arrived - offset;
-    if (behind <= SHM_ECHO_SIZE && shm->echo_is_valid)
-        memcpy(bytes, shm->echo + SHM_ECHO_SIZE - behind, count);
-    else
+    if (shm->arrived - offset > SHM_ECHO_SIZE || !copy_echo(shm->in, offset, bytes, count))
         ring_read(&shm->channel.in_ring, offset, bytes, count);
 }
 
-static __attribute__((noinline)) size_t lose_to_freeze(struct shm_channel *shm, uint64_t found)
+static __attribute__((noinline)) size_t lose_to_freeze(struct shm_channel *shm)
 {
-    if (found != (shm->cursor | LANE_FROZEN))
+    if (shm->in->cursor != (shm->cursor | LANE_FROZEN))
         return condemn(shm);
     shm->out->signals |= SIGNAL_NEWS;
     return 0;
 }
 
-/* The copy counts only if the cursor advances: otherwise the lane has frozen, and the bytes come again by TCP. */
 static inline size_t consume(struct shm_channel *shm, void *bytes, size_t count)
 {
-    uint64_t consumed = shm->channel.in.consumed, expected = shm->cursor;
     if (LIKELY(bytes))
-        copy_out(shm, consumed, bytes, count);
-    consumed += count;
-    uint64_t cursor = consumed << LANE_STATE_BITS | LANE_READY | LANE_STARTED;
-    if (UNLIKELY(!atomic_compare_exchange_strong(&shm->in->cursor, &expected, cursor)))
-        return lose_to_freeze(shm, expected);
-    shm->cursor = cursor;
-    shm->channel.in.consumed = consumed;
-    if (UNLIKELY(shm->out->signals & RING_ON_ROOM) && consumed >= shm->in->wake_at)
-        ring_if_still_wanted(shm, RING_ON_ROOM);
+        copy_out(shm, shm->channel.in.consumed, bytes, count);
+    if (UNLIKELY(!shm_advance(shm, count)))
+        return lose_to_freeze(shm);
+    if (shm_writer_awaits_us(shm))
+        shm_ring_if_wished(shm, RING_ON_ROOM);
     return count;
 }
 
@@ -224,6 +217,7 @@ static size_t peek(struct channel *channel, void *bytes, size_t count, size_t sk
 static void start(struct shm_channel *shm, uint64_t offset)
 {
     struct lane *lane = shm->out;
+    lane->echo_from = NO_ECHO;
     lane->start = offset;
     lane->end = shm->channel.out.end; /* bytes held under `sdp` count at once, or `complete` would lie */
     lane->complete = true;
@@ -311,6 +305,8 @@ static void resent(struct channel *channel)
 const struct path shm_path = {
     .name = "shm",
     .transport = TRANSPORT_SHM,
+    .send_tiny = shm_send_tiny,
+    .receive_tiny = shm_receive_tiny,
     .meet = shm_meet,
     .close = shm_close,
     .forked = shm_forked,

@@ -96,7 +96,7 @@ static void peer_writes(void)
 {
     uint64_t choice = next(1);
     struct lane *lane = &shm.header->lanes[choice & 1];
-    _Atomic uint64_t *words[] = {&lane->end, &lane->echo_end, &lane->cursor, &lane->start, &lane->wake_at};
+    _Atomic uint64_t *words[] = {&lane->end, &lane->echo_from, &lane->cursor, &lane->start, &lane->wake_at};
     _Atomic uint64_t *word = words[(choice >> 3) % COUNT_OF(words)];
     if (choice & 2)
         *word += next_count();
