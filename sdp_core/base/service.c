@@ -27,6 +27,7 @@ static struct errand *backlog;         /* taken from there, oldest first */
 
 /* Held while callbacks run. A fork takes it before the allocator's locks, which a callback may need. */
 static pthread_mutex_t working = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local bool is_forking;
 
 static void ring_bell(void)
 {
@@ -202,17 +203,19 @@ static void pause_for_fork(void)
 {
     guard_enter();
     pthread_mutex_lock(&working);
+    is_forking = true;
 }
 
 static void resume_after_fork(void)
 {
+    is_forking = false;
     pthread_mutex_unlock(&working);
     guard_leave();
 }
 
 void service_prepare(void)
 {
-    pthread_atfork(pause_for_fork, resume_after_fork, guard_leave);
+    pthread_atfork(pause_for_fork, resume_after_fork, resume_after_fork);
 }
 
 static bool create_thread(void)
@@ -281,7 +284,8 @@ void service_stop(void)
 void service_forked(void)
 {
     state = STOPPED;
-    pthread_mutex_init(&working, NULL);
+    if (!is_forking) /* a fork without handlers may have caught the thread at work */
+        pthread_mutex_init(&working, NULL);
     poller = bell.fd = -1;
     bell.events = 0;
     while (!LIST_EMPTY(&timers))
