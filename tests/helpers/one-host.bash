@@ -13,7 +13,8 @@ one_host_setup() {
 	local unshare=(unshare --net) holder
 	begin_test "${TMPDIR:-/tmp}"
 	((UID == 0)) || unshare+=(--map-current-user --keep-caps)
-	exec {holder}< <(exec "${unshare[@]}" sh -c 'ip link set lo up && echo $$ && exec sleep 3600' 3>&-)
+	# shellcheck disable=SC2016
+	exec {holder}< <(exec "${unshare[@]}" sh -c 'ip link set lo up && echo $$ && exec sleep $((3600 + ${BATS_TEST_TIMEOUT:-0}))' 3>&-)
 	read -r NAMESPACE_PID <&"$holder" || fail "cannot make a network namespace"
 	exec {holder}<&-
 	IN_NAMESPACE=(nsenter --target "$NAMESPACE_PID" --net)

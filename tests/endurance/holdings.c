@@ -1,0 +1,43 @@
+#include "tests/endurance/holdings.h"
+
+#include "tests/support/tools.h"
+
+/* Each is a shell command that prints a count for the process $PPID. */
+static struct {
+    const char *name, *command;
+    long slack; /* for pools and caches that had yet to fill */
+    bool verbs_only;
+    long mark;
+} holdings[] = {
+    {"descriptors", "ls /proc/$PPID/fd | wc -l", .slack = 8},
+    {"mappings", "wc -l </proc/$PPID/maps", .slack = 16},
+    {"threads", "ls /proc/$PPID/task | wc -l", .slack = 0},
+    {"KiB of memory", "awk '/^Rss(Anon|Shmem)/ { sum += $2 } END { print sum }' /proc/$PPID/status", .slack = 2 * KIB},
+    {"RDMA objects",
+     "for kind in pd cq qp mr cm_id; do rdma resource show $kind; done | awk -v p=$PPID '$0 ~ \" pid \" p \" \"' | wc "
+     "-l",
+     .slack = 16, .verbs_only = true},
+};
+
+static long count_of(size_t i)
+{
+    char text[32] = "";
+    FILE *output = popen(holdings[i].command, "r");
+    EXPECT_TRUE(output && fgets(text, sizeof text, output));
+    EXPECT(pclose(output), 0);
+    return EXPECT_RANGE(strtol(text, NULL, 10), 1, INT32_MAX);
+}
+
+void check_holdings(void)
+{
+    for (size_t i = 0; i < COUNT_OF(holdings); i++) {
+        if (holdings[i].verbs_only && job.path != PATH_VERBS)
+            continue;
+        if (!holdings[i].mark)
+            holdings[i].mark = count_of(i);
+        /* Closes end in the background. */
+        for (long start = now_us(), count; (count = count_of(i)) > holdings[i].mark + holdings[i].slack;)
+            if (now_us() - start > patience_ms() * 1000L)
+                fail("%s grew from %ld to %ld", holdings[i].name, holdings[i].mark, count);
+    }
+}
