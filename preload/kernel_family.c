@@ -51,6 +51,8 @@ static long bind_beside(const struct connection *c, int fd, const union address 
         result = SYS(listen, fd, *backlog);
     sys_set_option(c->fd, SOL_SOCKET, SO_REUSEADDR, reuses);
     sys_set_option(fd, SOL_SOCKET, SO_REUSEADDR, reuses);
+    if (!result) /* it fails, but only a bind passes that option on to the TCP socket inside SMC's */
+        SYS(bind, fd, local, address_size(local));
     return result;
 }
 

@@ -46,6 +46,7 @@ module_bytes() { NAMESPACE_PID=$(pid_of dealer) tcp_bytes; }
 
 @test "family 27: qperf" { qperf_measures 1; }
 
+# bats test_tags=full
 @test "family 27: a Java pair" { java_pair_echoes 1000; }
 
 @test "kernel-sdp: without the module family 27 is never opened" {
