@@ -3,9 +3,11 @@
 #include <netinet/tcp.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "tests/families/families.h"
@@ -125,7 +127,10 @@ static void is_still_dressed(const struct dressed *d)
     REQUIRE(option_of(d->fd, SOL_SOCKET, SO_KEEPALIVE) && option_of(d->fd, SOL_SOCKET, SO_RCVBUF) == d->buffer);
     REQUIRE(!option_of(d->fd, SOL_SOCKET, SO_REUSEADDR) && fcntl(d->copy, F_GETOWN) == getpid());
     REQUIRE(fcntl(d->copy, F_GETFL) & O_NONBLOCK && fcntl(d->fd, F_GETFD) && !fcntl(d->copy, F_GETFD));
-    REQUIRE(has_double() || option_of(d->copy, SOL_SOCKET, SO_DOMAIN) == AF_SMC);
+    /* Once SMC has fallen back, SO_DOMAIN is TCP's. */
+    char protocol[16] = "";
+    REQUIRE(fgetxattr(d->copy, "system.sockprotoname", protocol, sizeof protocol) > 0);
+    REQUIRE(has_double() || !strcmp(protocol, "SMC"));
 }
 
 static void client_keeps_all(void)
