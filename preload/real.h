@@ -7,7 +7,7 @@
 #include "sdp_core/base/sys.h"
 
 #define WRAPPER __attribute__((visibility("default")))
-#define ALSO_WRAPS(name, wrapper) WRAPPER __typeof__(wrapper) name __attribute__((alias(#wrapper)))
+#define ALSO_WRAPS(name, wrapper) WRAPPER __typeof__(wrapper)(name) __attribute__((alias(#wrapper)))
 #define OUT_OF_LINE __attribute__((noinline))
 
 struct real {

@@ -48,7 +48,8 @@ struct connection *connection_create(int fd)
     c->timer.due = timer_due;
     c->countdown = INT64_MAX;
     c->fd = fd;
-    c->twin = c->either = c->wishes.zcopy_threshold = -1;
+    c->twin = c->either = -1;
+    c->wishes.zcopy_threshold = -1;
     c->descriptors = 1;
     c->reason = REASON_NOT_BUSY;
     c->references = 1;

@@ -292,7 +292,8 @@ void channel_opened(struct channel *channel)
     snprintf(what, sizeof what, "moved to %s", channel->path->name);
     connection_log(c, LOG_AT_CONNECTION, what, REASON_NONE);
     c->attempt = NULL;
-    c->eager = c->silent = false;
+    c->eager = false;
+    c->silent = false;
     c->moves++;
     c->attempts = (unsigned)least(c->moves - 1, 5); /* a connection that keeps returning waits longer, but not long */
     c->reason = REASON_NONE;

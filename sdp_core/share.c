@@ -128,9 +128,11 @@ static void forget_parents_work(struct connection *c)
     stream_drop_early(c);
     c->in.fast = c->out.fast = NULL;
     c->channel = c->attempt = NULL;
-    c->wants_attempt = c->eager = c->dialling = c->catching_up = c->blocking.known = false;
+    c->wants_attempt = c->eager = false;
+    c->dialling = c->catching_up = c->blocking.known = false;
     c->borrowed = (struct borrowed){0};
-    c->followed_events = c->shut_wanted = 0;
+    c->followed_events = 0;
+    c->shut_wanted = 0;
     c->returning = REASON_NONE;
     c->return_deadline = 0;
     c->references = 1;

@@ -160,7 +160,7 @@ static void run_errands(void)
 
 static void dispatch(const struct epoll_event *event)
 {
-    if (!(event->data.u64 & 1)) {
+    if (event->data.ptr && !(event->data.u64 & 1)) {
         errand_request(event->data.ptr);
         return;
     }

@@ -280,7 +280,8 @@ void epoll_sets_refresh_observed(void)
 static void forget_adoption(struct registration *r)
 {
     r->connection->kernel_registrations += r->adopted && r->present;
-    r->adopted = r->active = r->is_woken = r->spent = false;
+    r->adopted = r->active = r->spent = false;
+    r->is_woken = false;
     lock_drop(&r->connection->watch_lock);
     if (!r->present)
         discard(r);
