@@ -122,6 +122,28 @@ plain_peer() {
 
 part_plain_peer() { compare 'client-only server-only tcp' plain_peer; }
 
+# NetPIPE reports the best of three trials; the proof counts the payload of only one.
+# shellcheck disable=SC2016
+netpipe() {
+	local launcher=() transport=tcp repeats=$((seconds * 20000))
+	[[ $peer != mpi-shm ]] || transport=vader
+	[[ $peer != libsdp ]] || launcher=("$BUILD/sdp" run --scope mpi --transports shm --)
+	start_counting
+	on a timeout 300 "${launcher[@]}" mpirun -n 2 --host 127.0.0.1:2 --bind-to none --mca pml ob1 --mca btl "$transport,self" \
+		sh -c 'shift "$OMPI_COMM_WORLD_RANK"; exec taskset -c "$1" $0' \
+		"NPopenmpi -l 8 -u 8 -p 0 -n $repeats -o $WORK/netpipe" "$server_cpu" "$client_cpu" &>"$WORK/server.log"
+	[[ $peer != libsdp ]] || left_tcp $((2 * 8 * repeats)) "$(tcp_bytes_counted)"
+	# Its column of seconds has too few digits; the rate is in units of 2^20 bits a second.
+	record 'NetPIPE over Open MPI, 8 B' ns "64e9 / 1048576 / $(awk '{ print $2 }' "$WORK/netpipe")"
+}
+
+part_mpi() {
+	# shellcheck source=tests/conf/mpi.bash
+	source "$here/../tests/conf/mpi.bash"
+	add_interface
+	compare 'libsdp tcp mpi-shm' netpipe
+}
+
 start_process() {
 	local library=$LIBSDP
 	[[ $peer == libsdp ]] || library=$BUILD/bench/empty.so

@@ -5,6 +5,8 @@
 source "$BATS_TEST_DIRNAME/helpers/one-host.bash"
 # shellcheck source=tests/conf/mpi.bash
 source "$BATS_TEST_DIRNAME/conf/mpi.bash"
+load helpers/manual
+load helpers/conda
 
 setup() {
 	one_host_setup
@@ -14,7 +16,7 @@ setup() {
 	JOB=(timeout 60 mpirun --bind-to none --mca pml ob1 --mca btl "tcp,self" --host "127.0.0.1,192.0.2.2" -n 2)
 }
 
-@test "run reaches the daemons and ranks of other hosts, with odd values intact" {
+assert_run_reaches_ranks() {
 	local odd="$WORK/a b;\$(touch ran)'\".conf"
 	local rank='echo "${REMOTE:-here}" $(grep -lF libsdp.so /proc/$$/maps /proc/$PPID/maps | wc -l) $("$0" decide)'
 	echo 'rules = ( { use = "both"; } );' >"$odd"
@@ -27,9 +29,29 @@ setup() {
 	grep -q '^192.0.2.2 0 ' <<<"$output"
 }
 
+@test "run reaches the daemons and ranks of other hosts, with odd values intact" {
+	assert_run_reaches_ranks
+}
+
 @test "each scope moves its own traffic and no other" {
 	build_ring
-	for scope in none launch mpi all; do
-		assert_scope_holds "$scope" "${JOB[@]}"
-	done
+	assert_scopes_hold "${JOB[@]}"
+}
+
+@test "the manual's job runs under the library" {
+	local command
+	command=$(manual_blocks docs/jobs.md 'sh mpi')
+	printf '#!/bin/sh\ngrep -l libsdp.so /proc/self/maps\n' >"$WORK/solver"
+	chmod +x "$WORK/solver"
+	run -0 on a env -C "$WORK" "PATH=$BUILD:$PATH" timeout 60 sh -c "${command/node1,node2/127.0.0.1,192.0.2.2}"
+	assert_equal "$(grep -cx /proc/self/maps <<<"$output")" 2
+}
+
+# bats test_tags=full,conda
+@test "Open MPI 5: run reaches other hosts, and each scope moves its own traffic" {
+	PATH=$(conda_install openmpi=5)/bin:$PATH
+	[[ $(mpirun --version) == *"Open MPI) 5."* ]]
+	assert_run_reaches_ranks
+	build_ring
+	assert_scopes_hold "${JOB[@]}"
 }

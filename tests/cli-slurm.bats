@@ -6,6 +6,7 @@
 source "$BATS_TEST_DIRNAME/helpers/one-host.bash"
 # shellcheck source=tests/conf/mpi.bash
 source "$BATS_TEST_DIRNAME/conf/mpi.bash"
+load helpers/manual
 
 node_is_idle() { [[ $(on a sinfo -h -o %t) == idle ]]; }
 
@@ -54,6 +55,13 @@ setup() {
 		"libm.so.6:$WORK/prefix/lib/libsdp.so.1 mpi /proc/self/maps"
 	run ! on a srun --sdp=some true
 	[[ $output == *"scope must be all, launch or mpi"* ]]
+}
+
+@test "the manual's srun and sbatch run under the library" {
+	printf '#!/bin/sh\ngrep -l libsdp.so.1 /proc/self/maps >>loaded\n' | tee solver >job.sh
+	chmod +x solver
+	on a sh -ec "$(manual_blocks docs/jobs.md 'sh slurm')"
+	eventually 60 awk 'END { exit NR < 2 }' loaded
 }
 
 @test "sbatch --sdp reaches the ranks of mpirun and srun" {

@@ -30,7 +30,7 @@ pings() {
 has_done() { (($(grep -c '^done' "$WORK/$1.log") == $2)); }
 
 start_moved_pair() {
-	start_redis "$@"
+	start_redis
 	start_client client 100
 	wait_for_moves client 1
 	eventually 20 pings_leave_tcp

@@ -25,4 +25,4 @@ lint: DIALECT += $(MPI_HEADERS)
 .PHONY: package-test-deps
 test-full: package-test-deps
 package-test-deps: test-deps
-	scripts/deps package cluster
+	scripts/deps package cluster cross

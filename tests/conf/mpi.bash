@@ -22,8 +22,24 @@ add_interface() {
 # Built by the test, so that it fits whichever Open MPI is first in PATH.
 build_ring() { OMPI_CC=cc mpicc "$ROOT/tests/conf/mpi_ring.c" -o "$WORK/ring"; }
 
+has_printed() { [[ -e $WORK/printed ]] && (($(wc -c <"$WORK/printed") >= $1)); }
+
+# The programs that have received a MiB or more on the fast path.
+assert_stat_shows() {
+	local -A expected=([none]='' [launch]=launcher [mpi]=ring [all]='launcher ring')
+	assert_equal "$(on a "$BUILD/sdp" stat --json | jq --raw-output --arg path "$FAST_PATH" '[.processes[]
+		| select(any(.connections[]; .path == $path and .moved_received > 1048576)).program
+		| sub("^(mpirun|prterun)$"; "launcher")] | unique | join(" ")')" "${expected[$1]}"
+}
+
+assert_scopes_hold() {
+	local scope
+	for scope in none launch mpi all; do assert_scope_holds "$scope" "$@"; done
+}
+
 # assert_scope_holds launch|mpi|all|none MPIRUN...
 # Two ranks exchange 8 MiB, and the far one prints 4 MiB, so the bytes on TCP tell which of the two moved.
+# shellcheck disable=SC2016
 assert_scope_holds() {
 	local scope=$1 unit=$((1 << 20)) launcher=("$BUILD/sdp" run --scope "$1" --trust hosts --) least on_tcp
 	case $scope in
@@ -32,8 +48,14 @@ assert_scope_holds() {
 	launch) least=8 ;;
 	none) least=12 launcher=() ;;
 	esac
+	rm -f "$WORK/printed"
+	touch "$WORK/hold"
 	start_counting
-	on a "${launcher[@]}" "${@:2}" "$WORK/ring" 4096 4096 >"$WORK/printed"
+	start a job sh -c '"$@" >"$0"' "$WORK/printed" "${launcher[@]}" "${@:2}" "$WORK/ring" 4096 4096 "$WORK/hold"
+	eventually 200 has_printed $((4 * unit))
+	assert_stat_shows "$scope"
+	rm "$WORK/hold"
+	wait_for_exit job
 	on_tcp=$(tcp_bytes_counted)
 	assert_equal "$(wc -c <"$WORK/printed")" $((4 * unit))
 	report "scope $scope: $on_tcp bytes by TCP"

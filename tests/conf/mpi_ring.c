@@ -1,5 +1,6 @@
-/* usage: mpi_ring MESSAGE_KIB OUTPUT_KIB
- * Each rank passes that much to the next (MPI's own traffic), and the last prints that much (launch traffic). */
+/* usage: mpi_ring MESSAGE_KIB OUTPUT_KIB [FILE]
+ * Each rank passes that much to the next (MPI's own traffic), and the last prints that much (launch traffic).
+ * Then they wait while the file exists. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,5 +27,7 @@ int main(int argc, char **argv)
     for (long line = 0; rank == size - 1 && line < strtol(argv[2], NULL, 10); line++)
         printf("%01023ld\n", line);
     fflush(stdout);
+    while (argc > 3 && access(argv[3], F_OK) == 0)
+        usleep(100000);
     return MPI_Finalize();
 }

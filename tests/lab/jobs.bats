@@ -55,7 +55,19 @@ prepare_job() {
 # bats test_tags=full
 @test "across hosts, each scope moves its own traffic and no other" {
 	prepare_job
-	for scope in none launch mpi all; do
-		assert_scope_holds "$scope" "${JOB[@]}"
+	assert_scopes_hold "${JOB[@]}"
+}
+
+# bats test_tags=full
+@test "launch time beside TCP's" {
+	prepare_job
+	local launcher began
+	for launcher in env "$BUILD/sdp" "$BUILD/sdp" env; do
+		local words=("$launcher")
+		[[ $launcher == env ]] || words+=(run --trust hosts --)
+		began=${EPOCHREALTIME/[.,]/}
+		run -0 on a "${words[@]}" "${JOB[@]}" hostname
+		report "emulated launch by ${launcher##*/}: $(((${EPOCHREALTIME/[.,]/} - began) / 1000)) ms"
+		assert_equal "$(sort -u <<<"$output" | wc -l)" 2
 	done
 }

@@ -1,0 +1,138 @@
+/* usage: ring MESSAGES
+ * Two threads drive the shm ring alone, and sleep on its doorbell. It needs no sock_diag, so it runs under qemu-user.
+ */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "sdp_core/shm/memory.h"
+#include "sdp_core/shm/shm.h"
+
+enum { START = 12345, LARGEST = 100000, PATIENCE_MS = 20000 };
+
+static struct shm_channel ends[2];
+static uint64_t total;
+
+static void require(bool holds, const char *failure)
+{
+    if (holds)
+        return;
+    fprintf(stderr, "ring: %s\n", failure);
+    exit(EXIT_FAILURE);
+}
+
+void channel_has_news(struct channel *channel)
+{
+    (void)channel;
+    require(false, "an end took its peer for corrupt");
+}
+
+/* The ring is opened by hand, so the rest of the path is not linked. */
+struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not)
+{
+    (void)meeting;
+    *why_not = REASON_NO_PATH;
+    return NULL;
+}
+
+void shm_close(struct channel *channel)
+{
+    (void)channel;
+}
+
+void shm_forked(void)
+{
+}
+
+static char byte_at(uint64_t offset)
+{
+    return (char)(offset * UINT64_C(0x9e3779b97f4a7c15) >> 56);
+}
+
+/* Mostly around the size of the echo. */
+static size_t next_size(unsigned *seed)
+{
+    size_t limit = rand_r(seed) % 256 ? 2 * SHM_ECHO_SIZE : LARGEST;
+    return 1 + (size_t)rand_r(seed) % limit;
+}
+
+static void sleep_on(struct channel *channel)
+{
+    require(poll(&(struct pollfd){*channel->doorbell, POLLIN, 0}, 1, PATIENCE_MS) == 1, "a wake-up was lost");
+    shm_path.answer(channel);
+}
+
+static bool has_room(struct channel *channel, size_t count)
+{
+    shm_path.collect_credit(channel);
+    return channel->out.end + count - channel->out.acked <= channel->out_ring.size;
+}
+
+static void *write_all(void *writer)
+{
+    static char bytes[LARGEST];
+    struct channel *channel = writer;
+    for (unsigned seed = 1; channel->out.end < total;) {
+        uint64_t from = channel->out.end;
+        size_t count = next_size(&seed);
+        while (!has_room(channel, count)) {
+            shm_path.arm_writer(channel, from + count - channel->out_ring.size);
+            if (!has_room(channel, count))
+                sleep_on(channel);
+        }
+        for (size_t i = 0; i < count; i++)
+            bytes[i] = byte_at(from + i);
+        ring_write(&channel->out_ring, from, bytes, count);
+        channel->out.end += count;
+        shm_path.publish(channel, from);
+    }
+    return NULL;
+}
+
+static void read_all(struct channel *channel)
+{
+    static char bytes[LARGEST];
+    uint64_t offset = START;
+    for (unsigned seed = 2; offset < total;) {
+        size_t count = shm_path.take(channel, bytes, next_size(&seed));
+        for (size_t i = 0; i < count; i++)
+            require(bytes[i] == byte_at(offset++), "a wrong byte");
+        if (!count) {
+            shm_path.arm_reader(channel);
+            if (!shm_path.readable(channel))
+                sleep_on(channel);
+        }
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const struct meeting meetings[] = {{.role = ROLE_CLIENT}, {.role = ROLE_SERVER}};
+    struct channel *writer = &ends[0].channel, *reader = &ends[1].channel;
+    int links[2], memory = (int)shm_memory_create(SHM_SMALLEST_RING);
+    pthread_t thread;
+
+    require(argc == 2, "usage: ring MESSAGES");
+    total = START;
+    unsigned seed = 1;
+    for (long left = strtol(argv[1], NULL, 10); left > 0; left--)
+        total += next_size(&seed);
+    require(!socketpair(AF_UNIX, SOCK_STREAM, 0, links), "no socket pair");
+    for (int i = 0; i < 2; i++) {
+        void *mapping = shm_memory_map(memory, SHM_SMALLEST_RING);
+        require(mapping, "no memory");
+        ends[i].meeting = &meetings[i];
+        ends[i].link.fd = links[i];
+        shm_attach(&ends[i], mapping, SHM_SMALLEST_RING);
+    }
+    writer->out = (struct outgoing){START, START, START};
+    reader->in = (struct incoming){START, START};
+    shm_path.say(reader, WORD_READY, 0);
+    shm_path.say(writer, WORD_START, START);
+    shm_path.say(reader, WORD_GO, 0);
+    require(!pthread_create(&thread, NULL, write_all, writer), "no thread");
+    read_all(reader);
+    pthread_join(thread, NULL);
+    printf("%llu bytes arrived exact\n", (unsigned long long)(total - START));
+    return EXIT_SUCCESS;
+}
