@@ -25,15 +25,29 @@ static long count_of(size_t i)
     FILE *output = popen(holdings[i].command, "r");
     EXPECT_TRUE(output && fgets(text, sizeof text, output));
     EXPECT(pclose(output), 0);
-    return EXPECT_RANGE(strtol(text, NULL, 10), 1, INT32_MAX);
+    return strtol(text, NULL, 10);
+}
+
+static bool applies(size_t i)
+{
+    return !holdings[i].verbs_only || job.path == PATH_VERBS;
+}
+
+void prove_holdings_show(void)
+{
+    for (size_t i = 0; i < COUNT_OF(holdings); i++)
+        if (applies(i) && !count_of(i))
+            fail("no %s can be seen", holdings[i].name);
 }
 
 void check_holdings(void)
 {
+    static int checks;
+    checks++;
     for (size_t i = 0; i < COUNT_OF(holdings); i++) {
-        if (holdings[i].verbs_only && job.path != PATH_VERBS)
+        if (!applies(i))
             continue;
-        if (!holdings[i].mark)
+        if (checks == 1)
             holdings[i].mark = count_of(i);
         /* Closes end in the background. */
         for (long start = now_us(), count; (count = count_of(i)) > holdings[i].mark + holdings[i].slack;)

@@ -207,6 +207,10 @@ FAR_STEP(check_holdings)
 
 CASE(mixed, UNCONNECTED | ONE_ROLE | ENDS)
 {
+    fd = open_connection((struct opening){0});
+    OK(fcntl(fd, F_SETFD, FD_CLOEXEC));
+    prove_holdings_show();
+    end_by_close(fd);
     set = OK(epoll_create1(0));
     for (int period = 0; period < PERIODS; period++) {
         job.near_is_client = period % 2; /* only the near side reads it */

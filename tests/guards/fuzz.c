@@ -12,6 +12,7 @@ static const uint8_t *script, *script_end;
 static struct shm_channel shm;
 static struct channel *const channel = &shm.channel;
 static struct machine machine;
+static struct connection connection = {.in.fast = &shm.channel, .out.fast = &shm.channel};
 
 static void require(bool condition)
 {
@@ -104,6 +105,18 @@ static void peer_writes(void)
         *word = choice & 4 ? lane->end : next(8);
 }
 
+static ssize_t decline(int fd, void *bytes, size_t count, int flags)
+{
+    (void)fd, (void)bytes, (void)count, (void)flags;
+    return 0;
+}
+
+static size_t take(void *bytes, size_t count)
+{
+    return next(1) & 1 ? shm_path.take(channel, bytes, count)
+                       : (size_t)shm_receive_tiny(-1, bytes, count, 0, &connection, decline);
+}
+
 static void program_reads(bool peeks)
 {
     uint64_t limit, before = channel->in.consumed;
@@ -116,7 +129,7 @@ static void program_reads(bool peeks)
     if (route != ROUTE_RING)
         return;
     char *bytes = malloc(wanted + !wanted);
-    size_t count = peeks ? shm_path.peek(channel, bytes, wanted, next_count()) : shm_path.take(channel, bytes, wanted);
+    size_t count = peeks ? shm_path.peek(channel, bytes, wanted, next_count()) : take(bytes, wanted);
     free(bytes);
     require(count <= least(wanted, RING_SIZE) && channel->in.consumed == before + (peeks ? 0 : count));
     require(!next(1) || shm_path.readable(channel) <= RING_SIZE);
@@ -129,8 +142,13 @@ static void program_writes(void)
     uint64_t acked = channel->out.acked, from = channel->out.end;
     shm_path.collect_credit(channel);
     require(channel->out.acked >= acked && channel->out.acked <= from);
-    channel->out.end += least(next_count(), RING_SIZE - (from - channel->out.acked));
-    shm_path.publish(channel, from);
+    if (next(1) & 1) {
+        channel->out.end += least(next_count(), RING_SIZE - (from - channel->out.acked));
+        shm_path.publish(channel, from);
+    } else {
+        shm_send_tiny(-1, (char[UINT8_MAX]){0}, next(1), 0, &connection, decline);
+    }
+    require(channel->out.end - channel->out.acked <= RING_SIZE);
 }
 
 static void run_script(void)
@@ -154,7 +172,6 @@ static void run_script(void)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct connection connection;
     static struct shm_header header;
     static char *rings[2];
     size_t ring_size = 0;
@@ -164,8 +181,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     script = data;
     script_end = data + size;
     memset(&header, 0, sizeof header);
-    shm = (struct shm_channel){
-        .channel = {.path = &shm_path, .connection = &connection}, .meeting = &connection.meeting, .link.fd = -1};
+    shm = (struct shm_channel){.channel = {.path = &shm_path, .connection = &connection, .window = RING_SIZE},
+                               .meeting = &connection.meeting,
+                               .link.fd = -1};
     shm_attach(&shm, &header, RING_SIZE);
     for (size_t i = 0; i < COUNT_OF(rings) && !rings[i]; i++)
         rings[i] = calloc(1, RING_SIZE);

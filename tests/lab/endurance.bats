@@ -36,8 +36,10 @@ stop_cutting() {
 	cut_now_and_then 3>&- &
 	CUTTER=$!
 	start_counting
-	run -0 on_two_sides library library endurance --rounds "${ENDURANCE_SECONDS:-40}" --seed "$((RANDOM + 1))" --patience 90
+	on_two_sides library library endurance --rounds "${ENDURANCE_SECONDS:-40}" --seed "$((RANDOM + 1))" --patience 90 \
+		>"$WORK/near.log"
 	stop_cutting
-	report "${lines[-2]}, $(wc -l <"$WORK/cuts") link cuts"
-	assert_left_tcp "${lines[-2]%% *}" 25
+	totals=$(grep ' bytes, ' "$WORK/near.log")
+	report "$totals, $(wc -l <"$WORK/cuts") link cuts"
+	assert_left_tcp "${totals%% *}" 25
 }
