@@ -13,6 +13,7 @@ static OUT_OF_LINE ssize_t read_by_libc(int fd, void *bytes, size_t count)
 static ssize_t read_slowly(int fd, void *bytes, size_t count, int flags)
 {
     struct transfer transfer = {&(struct iovec){bytes, count}, 1, .flags = flags};
+    guard_admit(); /* an empty read does not reach io_receive */
     ssize_t result = count ? io_receive(fd, &transfer) : STREAM_PASS;
     return result != STREAM_PASS ? result : io_passed(&transfer, read_by_libc(fd, bytes, count));
 }

@@ -75,6 +75,16 @@ static bool is_catching_up(struct connection *c, uint64_t now)
     return now < c->catch_up_deadline;
 }
 
+/* A FIN has come in place of bytes that had reached the ring: the writer made a shutdown that it did not see. */
+static bool is_cut_short(const struct connection *c)
+{
+    const struct machine *m = &c->machine;
+    if (!c->tcp_ended || m->reader != READER_DONE || m->news.arrived <= most(m->in->consumed, m->news.start))
+        return false;
+    uint64_t received = tcp_received(c->fd), unread = tcp_unread(c->fd);
+    return unread < m->news.arrived - m->in->consumed && received > c->in.tcp_bytes + unread;
+}
+
 static void open_fast_lanes(struct connection *c)
 {
     const struct machine *m = &c->machine;
@@ -111,6 +121,8 @@ void drive_step_locked(struct connection *c)
     m->return_in = c->returning;
     m->return_out = c->returning || c->writing_is_shut;
     machine_step(m, now);
+    if (!m->failure && is_cut_short(c))
+        m->failure = REASON_UNSEEN_IO;
     if (m->failure) {
         drive_reset(c, m->failure);
     } else {

@@ -73,6 +73,11 @@ bool tcp_read(int fd, uint64_t *count)
     return false;
 }
 
+uint64_t tcp_received(int fd)
+{
+    return info_of(fd).tcpi_bytes_received;
+}
+
 uint64_t tcp_unread(int fd)
 {
     return queued(fd, SIOCINQ);

@@ -14,6 +14,7 @@ enum tcp_phase tcp_phase(int fd);
 bool tcp_written(int fd, bool is_client, uint64_t *count, uint64_t *unacknowledged);
 bool tcp_read(int fd, uint64_t *count);
 
+uint64_t tcp_received(int fd); /* a FIN counts 1 */
 uint64_t tcp_unread(int fd);
 
 /* Resets the connection now, for every holder of the socket. False if the kernel has no error to report for it. */

@@ -22,7 +22,10 @@ struct epoll_set *epoll_set_create(int fd)
     struct epoll_set *set = pool_take(&set_pool);
     if (!set)
         return NULL;
-    *set = (struct epoll_set){.references = 1, .alarm.fd = -1, .fd = fd, .inner = -1, .descriptors = 1};
+    memset(set, 0, offsetof(struct epoll_set, sleepers));
+    set->references = set->descriptors = 1;
+    set->alarm.fd = set->inner = -1;
+    set->fd = fd;
     TAILQ_INIT(&set->active);
     LIST_INSERT_HEAD(&sets, set, link);
     return set;

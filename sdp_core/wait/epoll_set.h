@@ -46,7 +46,7 @@ struct epoll_set {
     struct pace pace;
     bool rings_go_first;
 
-    atomic_uint references, sleepers, adopted;
+    atomic_uint references, adopted;
     atomic_bool is_observed; /* polled from outside, so its descriptor must show its readiness */
     atomic_bool has_nested, is_inherited;
     struct alarm alarm;
@@ -56,6 +56,8 @@ struct epoll_set {
     unsigned descriptors;
     LIST_HEAD(, registration) registrations;
     LIST_ENTRY(epoll_set) link;
+
+    atomic_uint sleepers; /* last, as it outlasts the set: one who sleeps in the kernel holds no reference */
 };
 
 /* Under the control lock. */

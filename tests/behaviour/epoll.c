@@ -337,3 +337,29 @@ CASE(busy_socket_starves_no_listener, FAST)
         EXPECT_RANGE(now_us() - start, 0, patience_ms() * 1000L);
     }
 }
+
+static long wait_for_one_event(int set)
+{
+    return epoll_wait(set, &(struct epoll_event){0}, 1, -1);
+}
+
+/* The kernel keeps a closed set for its waiter, who leaves only after a new set has been made. */
+CASE(waiter_outlasts_its_set, FAST)
+{
+    struct task waiter;
+    int ends[2];
+    OK(pipe(ends));
+    int set = epoll_with(ends[0], EPOLLIN);
+    start_blocked_task(&waiter, wait_for_one_event, set);
+    OK(close(set));
+    set = OK(epoll_create1(0));
+    EXPECT(write(ends[1], "", 1), 1);
+    EXPECT(finish_task(&waiter), 1);
+    OK(epoll_change(set, EPOLL_CTL_ADD, fd, EPOLLIN));
+    OK(epoll_change(set, EPOLL_CTL_DEL, fd, 0));
+    ARRIVE(fd, 1);
+    start_blocked_task(&waiter, wait_for_one_event, set);
+    OK(epoll_change(set, EPOLL_CTL_ADD, fd, EPOLLIN | EPOLLET));
+    EXPECT(finish_task(&waiter), 1);
+    TAKE(fd, 1);
+}

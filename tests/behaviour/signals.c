@@ -357,3 +357,12 @@ CASE(blocked_writer_outlasts_a_return, OPEN)
     EXPECT(finish_task(&writer), TOO_MUCH);
     TAKE(fd, 1);
 }
+
+CASE(empty_reads_hold_no_signal_back, FAST)
+{
+    catch_signal(SIGUSR1, count_signal, SA_RESTART);
+    timer_t timer = signal_every(SIGUSR1, 100);
+    while (signals_caught < 500)
+        EXPECT(read(fd, inbox, 0), 0);
+    OK(timer_delete(timer));
+}

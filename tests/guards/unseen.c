@@ -80,3 +80,14 @@ BODY(end_after_a_move)
 }
 ROW(shutdown_after_a_move_hides_no_gap, ENDS, end_after_a_move, SYS_shutdown)
 ROW(close_after_a_move_hides_no_gap, ENDS, end_after_a_move, SYS_close)
+
+/* The reader hears of the FIN and of the return together. */
+CASE(shutdown_and_return_after_a_move_hide_no_gap, ENDS)
+{
+    GIVE(fd, LOAD);
+    FAR(stop, 0);
+    OK(RAW(SYS_shutdown, fd, SHUT_WR));
+    OK(close(fd));
+    FAR(continue, 0);
+    FAR(take_all_or_a_reset, LOAD);
+}
