@@ -45,6 +45,8 @@ struct epoll_set {
     struct registration *_Atomic woken;
     struct pace pace;
     bool rings_go_first;
+    bool is_sleepy;      /* the last try at sleeping found nothing ready */
+    unsigned ring_wakes; /* since the program's own descriptors last had an event */
 
     atomic_uint references, adopted;
     atomic_bool is_observed; /* polled from outside, so its descriptor must show its readiness */

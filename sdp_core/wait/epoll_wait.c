@@ -5,7 +5,7 @@
 #include "sdp_core/wait/readiness.h"
 
 /* Looking at an idle registration this often costs about as much as the doorbell that takes its place. */
-enum { IDLE_CALLS = 256, INNER_BATCH = 64 };
+enum { IDLE_CALLS = 256, INNER_BATCH = 64, RING_WAKES = 16, RING_WAKES_A_QUESTION = 4 };
 
 int epoll_set_filter(struct epoll_event *events, int count)
 {
@@ -50,6 +50,7 @@ static long ask_kernel(struct epoll_set *set, struct epoll_event *events, int ca
     long count = SYS(epoll_pwait, set->fd, events, capacity, 0);
     pace_record(&set->pace, count > 0);
     int kept = epoll_set_filter(events, (int)count);
+    set->ring_wakes = kept ? 0 : set->ring_wakes;
     if (count <= kept)
         return count;
     harvest_inner(set);
@@ -187,12 +188,28 @@ static long sleep_once(struct epoll_set *set, struct wait *wait)
     long result = is_idle ? wait_sleep(wait, &entry, 1, NEVER) : 0;
     end_sleep(set);
     lock_take(&set->lock);
+    set->is_sleepy = is_idle;
     return result;
+}
+
+/* A thread that sleeps on every call, as when its peer shares its core, lives on system calls. So it asks nothing
+ * before the sleep, and after a run of wakes by doorbells alone it mostly looks only there. */
+static long sleep_first(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait)
+{
+    long result = sleep_once(set, wait);
+    if (result <= 0 || ++set->ring_wakes < RING_WAKES || set->ring_wakes % RING_WAKES_A_QUESTION == 0)
+        return result < 0 ? result : 0;
+    harvest_inner(set);
+    return scan(set, events, capacity, true);
 }
 
 static long run(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait)
 {
-    for (bool is_first = true, must_ask = false;; is_first = false) {
+    bool sleeps_first = set->is_sleepy && wait->span && wait_skips_spin(wait);
+    long early = sleeps_first ? sleep_first(set, events, capacity, wait) : 0;
+    if (early)
+        return early;
+    for (bool is_first = true, must_ask = sleeps_first;; is_first = false) {
         bool asks = must_ask || pace_is_due(&set->pace);
         long count = collect(set, events, capacity, asks, is_first);
         if (count)

@@ -53,15 +53,19 @@ static bool spin_has_time(struct wait *wait)
     return false;
 }
 
+bool wait_skips_spin(struct wait *wait)
+{
+    if (!spins_to_skip && spin_budget())
+        return false;
+    spins_to_skip -= !!spins_to_skip;
+    wait->spin_is_over = true;
+    return true;
+}
+
 bool wait_spin(struct wait *wait, unsigned relax)
 {
-    if (wait->spin_is_over)
+    if (wait->spin_is_over || (!wait->spins && wait_skips_spin(wait)))
         return false;
-    if (!wait->spins && (spins_to_skip || !spin_budget())) {
-        spins_to_skip -= !!spins_to_skip;
-        wait->spin_is_over = true;
-        return false;
-    }
     unsigned before = wait->spins;
     wait->spins += relax;
     if (guard.deferred || (before / SPINS_A_CLOCK_READ != wait->spins / SPINS_A_CLOCK_READ && !spin_has_time(wait))) {

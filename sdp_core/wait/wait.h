@@ -30,6 +30,9 @@ uint64_t wait_deadline(struct wait *wait, uint64_t now);
 /* 0 while the call may go on waiting; else -EINTR or -ETIMEDOUT. */
 long wait_verdict(struct wait *wait);
 
+/* Whether this wait goes without a spin, as spinning has not been paying. */
+bool wait_skips_spin(struct wait *wait);
+
 /* Pauses `relax` times, and says whether to look again rather than sleep. */
 bool wait_spin(struct wait *wait, unsigned relax);
 
