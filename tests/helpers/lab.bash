@@ -13,7 +13,8 @@ teardown() { lab_teardown; }
 lab_setup() {
 	"$LAB" status
 	begin_test "$("$LAB" folder)"
-	SDP+=(LIBSDP_TRUST=hosts)
+	# The second library puts tests/verbs/strict.c in front of libibverbs.
+	SDP+=(LIBSDP_TRUST=hosts "LD_PRELOAD=$LIBSDP $BUILD/tests/verbs_strict_hook.so")
 }
 
 lab_teardown() { end_test; }

@@ -1,0 +1,226 @@
+#!/usr/bin/env bats
+# Connection managers, unequal hosts, many connections and several rails.
+# bats file_tags=guests
+# shellcheck disable=SC2034,SC2030,SC2031 # traffic.bash and suite.bash read SERVER, CLIENT, HOST and SETTINGS
+
+load ../helpers/lab
+load ../support/suite
+load ../verbs/traffic
+
+# Tests list in $UNDO what to run on both guests afterwards.
+teardown() {
+	lab_teardown
+	[[ -z ${UNDO:-} ]] || on_both sh -c "$UNDO; true"
+}
+
+# moves_by MANAGER
+moves_by() {
+	copy 100000 "$(by_size 10 40)"
+	assert_logged client "by $1:"
+	assert_logged server "by $1:"
+}
+
+add_second_rail() {
+	UNDO='nft delete table inet sdp_drop 2>/dev/null; rdma link delete rxe1'
+	add_device a 1
+	add_device b 1
+}
+
+# drop_roce_where SIDE CONDITION
+drop_roce_where() {
+	on "$1" nft "add table inet sdp_drop
+		add chain inet sdp_drop input { type filter hook input priority -10; }
+		add rule inet sdp_drop input udp dport 4791 $2 drop"
+}
+
+behaviour_by() {
+	SETTINGS=("LIBSDP_CM=$1" "${@:3}")
+	on_two_sides library library behaviour --patience 40 --slice 23 --seed "$2"
+}
+
+# bats test_tags=full
+@test "fabric: the behaviour suite passes under cma alone" { behaviour_by cma 3; }
+
+# bats test_tags=full
+@test "fabric: the behaviour suite passes under scm alone" { behaviour_by scm 4; }
+
+# bats test_tags=full
+@test "fabric: the behaviour suite passes under ucm alone" { behaviour_by ucm 5; }
+
+# bats test_tags=full
+@test "fabric: the behaviour suite passes with iWARP's way of sending" {
+	behaviour_by cma 6 LIBSDP_WRITE_WITH_IMMEDIATE=false
+}
+
+@test "fabric: scm works without /dev/infiniband/rdma_cm" {
+	UNDO='mv /dev/rdma_cm.away /dev/infiniband/rdma_cm'
+	on_both mv /dev/infiniband/rdma_cm /dev/rdma_cm.away
+	SDP+=(LIBSDP_CM=scm)
+	moves_by scm
+}
+
+@test "fabric: ucm has one datagram queue pair a process, and connects with a fifth of the packets dropped" {
+	UNDO='nft delete table inet sdp_drop'
+	drop_roce_where a 'numgen random mod 5 == 0'
+	drop_roce_where b 'numgen random mod 5 == 0'
+	SDP+=(LIBSDP_CM=ucm)
+	start_asking 8
+	await client "by ucm:" 8
+	await server "by ucm:" 8
+	assert_equal "$(count_resources a qp 'type UD') $(count_resources b qp 'type UD')" "1 1"
+	finish client
+}
+
+# bats test_tags=full
+@test "fabric: the first manager that both ends allow wins" {
+	SERVER=("LIBSDP_CM=cma,ucm,scm")
+	CLIENT=("LIBSDP_CM=scm,ucm")
+	moves_by ucm
+}
+
+# bats test_tags=full
+@test "fabric: ends with no manager in common stay on TCP, and say why" {
+	SERVER=(LIBSDP_CM=cma)
+	CLIENT=(LIBSDP_CM=ucm)
+	start_asking 2
+	for end in client server; do
+		await $end "stays on TCP (no-manager)" 2
+		assert_equal "$(lines_in $end 'no connection manager in common') $(lines_in $end 'moved to')" "1 0"
+	done
+	assert_logged server "cma here, ucm there"
+	finish client
+}
+
+@test "fabric: with TCP on a wire that has no RDMA device, the stream moves to the other" {
+	HOST=$(address a wire2)
+	moves_by scm
+}
+
+# bats test_tags=full
+@test "fabric: ports that cannot talk stay on TCP, and one message names hosts, devices and cause" {
+	SDP+=(LIBSDP_CM=scm)
+	CLIENT=(LIBSDP_GID_INDEX=0) # the link-local IPv6 address
+	start_asking 2
+	await server "stays on TCP (ports-differ)" 2
+	assert_equal "$(lines_in server 'between lab-a (rxe0 port 1) and lab-b (rxe0 port 1) (ports-differ): their GIDs')" 1
+	finish client
+}
+
+# bats test_tags=full
+@test "fabric: guests with different MTUs talk, by each manager" {
+	UNDO='ip link set eth0 mtu 9000'
+	on b ip link set eth0 mtu 1500
+	for manager in cma scm ucm; do
+		SDP+=("LIBSDP_CM=$manager")
+		moves_by $manager
+		assert_logged server "mtu 1024"
+	done
+}
+
+# bats test_tags=full
+@test "fabric: a devices entry changes what the queue pair is created with" {
+	cat >"$WORK/rules" <<-END
+		devices = ( { vendor = 0x2c9; queue_depth = 99; }, { vendor = 0xffffff; mtu = 512; inline_size = 0; queue_depth = 16; } );
+		rules = ( { use = "both"; } );
+	END
+	SERVER=("LIBSDP_CONFIG_FILE=$WORK/rules" STRICT_REPORT=1)
+	start_asking 1
+	await client "moved to verbs"
+	asking_goes_by_roce 1000
+	assert_logged server "strict: queue pair of depth 16, inline 0"
+	assert_logged client "mtu 512"
+	finish client
+}
+
+@test "fabric: iWARP's way of sending carries small, large and lent messages" {
+	SDP+=(LIBSDP_WRITE_WITH_IMMEDIATE=false)
+	copy 8 20000
+	assert_logged client "write and send"
+	copy 1048576 8
+}
+
+holds_nothing() {
+	local kind
+	for kind in qp cq srq mr cm_id; do
+		[[ -z $(resources "$1" $kind) ]] || return
+	done
+}
+
+# bats test_tags=full
+@test "fabric: 1,000 busy connections move, on one shared receive queue, and leave nothing behind" {
+	start_asking 1000
+	await client "moved to verbs" 1000 400
+	await server "moved to verbs" 1000
+	eventually 60 asking_goes_by_roce 4000
+	for side in a b; do
+		assert_equal "$(count_resources $side qp 'type RC state RTS') $(count_resources $side srq)" "1000 1"
+	done
+	finish client
+	eventually 120 holds_nothing a
+}
+
+with_default_locked_memory() {
+	use_ordinary_user
+	SDP=(prlimit --memlock=8388608 "${AS_USER[@]}" "${SDP[@]}")
+}
+
+# bats test_tags=full
+@test "fabric: within 8 MiB of locked memory 1,000 connections work, and at least 10 move" {
+	with_default_locked_memory
+	start_asking 1000
+	await client "moved to verbs" 10 200
+	await client "stays on TCP (resources)" 900 200
+	(($(count_resources a qp 'type RC state RTS') >= 10))
+	finish client
+	eventually 120 holds_nothing a
+}
+
+# bats test_tags=full
+@test "fabric: idle connections give their locked memory to a busy one" {
+	with_default_locked_memory
+	start_asking 12 1
+	await server "moved to verbs" 11
+	start b busy "${SDP[@]}" "$TRAFFIC" ask "$(address a)" "$PORT" 1 0
+	await busy "moved to verbs"
+	assert_logged server "returned to TCP (resources)"
+	asking_goes_by_roce 1000
+	finish busy
+}
+
+# Sets $FIRST and $SECOND: the packets that a's two devices have received.
+count_rails() {
+	{ read -r FIRST && read -r SECOND; } < <(count roce a)
+}
+
+rails_carry() {
+	local first=$FIRST second=$SECOND
+	sleep 1
+	count_rails
+	[[ "$((FIRST - first > 50)) $((SECOND - second > 50))" == "$*" ]]
+}
+
+@test "fabric: two rails both carry traffic, and when one is cut it all ends up on the other" {
+	add_second_rail
+	start_asking 4
+	await client "moved to verbs" 4
+	count_rails
+	eventually 30 rails_carry 1 1
+	drop_roce_where a 'iifname eth0'
+	await client "returned to TCP (link)"
+	eventually 60 all_on_second_rail
+	eventually 30 asking_goes_by_roce 1000
+	eventually 30 rails_carry 0 1
+	finish client
+}
+
+all_on_second_rail() { (($(resources b qp | grep -c 'link rxe1/1 .*state RTS') == 4)); }
+
+# bats test_tags=full
+@test "fabric: settings choose the port, service level and traffic class" {
+	add_second_rail
+	drop_roce_where a 'ip dscp != 26'
+	drop_roce_where b 'ip dscp != 26'
+	SDP+=(LIBSDP_RDMA_PORTS=rxe1:1 LIBSDP_TRAFFIC_CLASS=104 LIBSDP_SERVICE_LEVEL=3 LIBSDP_PARTITION_KEY=0xffff)
+	moves_by scm
+	assert_logged client "rxe1 port 1 (vendor"
+}

@@ -1,0 +1,89 @@
+#!/usr/bin/env bats
+# What a message costs on the verbs path, counted from outside the library.
+# shellcheck disable=SC2034,SC2030,SC2031 # traffic.bash reads SERVER and CLIENT
+
+load ../helpers/lab
+load ../verbs/traffic
+
+MIB=1048576
+
+# Of the checking layer's last line.
+requests_of() { awk '/^strict: .* requests/ { print $2 }' "$WORK/$1.log"; }
+signalled_of() { awk '/^strict: .* requests/ { print $4 }' "$WORK/$1.log"; }
+
+# count_copies WAIT   Sets $COPIED: the larger of the ends' shares, in percent.
+count_copies() {
+	local count=40
+	SDP+=("LD_PRELOAD=$BUILD/tests/verbs_copies.so $LIBSDP")
+	copy $MIB $count "$1"
+	COPIED=$(awk -v all=$((count * MIB)) '$1 == "copied" { n++; if ($2 > most) most = $2 }
+		END { print n == 2 ? int(100 * most / all) : "unknown" }' "$WORK/client.log" "$WORK/server.log")
+	report "$COPIED% copied"
+	[[ $COPIED != unknown ]]
+}
+
+@test "verbs: large sends reach a waiting reader without a copy" {
+	count_copies read
+	((COPIED < 10))
+}
+
+# bats test_tags=full
+@test "verbs: also a reader that waits in poll" {
+	count_copies poll
+	((COPIED < 10))
+}
+
+# bats test_tags=full
+@test "verbs: also a reader that waits in epoll" {
+	count_copies epoll
+	((COPIED < 10))
+}
+
+@test "verbs: with zero-copy off, the counter sees every byte" {
+	SDP+=(LIBSDP_ZCOPY_THRESHOLD=0)
+	count_copies read
+	((COPIED >= 100))
+}
+
+@test "verbs: a small message is one work request, rarely signalled, and an idle connection costs nothing" {
+	local rounds=2000 side switches
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000 STRICT_REPORT=1)
+	start_asking 1 $rounds
+	await client ": done"
+	(($(resources a mr | awk '{ for (i = 1; i < NF; i++) if ($i == "mrlen") sum += $(i + 1) } END { print sum }') <= 640 * 1024))
+	sleep 1
+	switches=$(on a sh -c "cat /proc/$(pid_of server)/task/*/status | grep ctxt; sleep 1; cat /proc/$(pid_of server)/task/*/status | grep ctxt" |
+		awk '{ count[NR] = $2 } END { for (i = 1; i <= NR / 2; i++) sum += count[i + NR / 2] - count[i]; print sum }')
+	((switches <= 2)) || fail "an idle server was woken $switches times in a second"
+	finish client
+	finish server
+	for side in client server; do
+		report "$side: $(requests_of $side) work requests, $(signalled_of $side) signalled"
+		(($(requests_of $side) >= rounds && $(requests_of $side) <= rounds * 105 / 100))
+		(($(signalled_of $side) <= rounds / 16))
+	done
+}
+
+@test "verbs: small sends merge, and get out although the writer makes no further call" {
+	local count=50000
+	SDP+=(STRICT_REPORT=1)
+	copy 8 $count
+	report "$(requests_of client) work requests for $count sends"
+	(($(requests_of client) < count / 2))
+}
+
+# bats test_tags=full
+@test "verbs: ends with different ring sizes and thresholds agree" {
+	SERVER=(LIBSDP_RING_SIZE=4M LIBSDP_ZCOPY_THRESHOLD=512K)
+	CLIENT=(LIBSDP_RING_SIZE=128K LIBSDP_ZCOPY_THRESHOLD=4K)
+	copy 300000 30
+}
+
+# bats test_tags=full
+@test "verbs: the checking layer catches each fault that it is there for" {
+	on a "$BUILD/tests/verbs_misuse" nothing
+	for fault in slots inline scatter overrun; do
+		run ! on a "$BUILD/tests/verbs_misuse" "$fault"
+		[[ $output == *strict:*"${fault%s}"* ]] || fail "$fault: $output"
+	done
+}
