@@ -85,7 +85,7 @@ behaviour_by() {
 	start_asking 2
 	for end in client server; do
 		await $end "stays on TCP (no-manager)" 2
-		assert_equal "$(lines_in $end 'no connection manager in common') $(lines_in $end 'moved to')" "1 0"
+		assert_equal "$(lines_in $end 'no RDMA between') $(lines_in $end 'moved to')" "1 0"
 	done
 	assert_logged server "cma here, ucm there"
 	finish client
