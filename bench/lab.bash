@@ -9,7 +9,7 @@ mapfile -t settings < <(env | grep '^LIBSDP_')
 
 setup() {
 	lab_setup
-	[[ $part == lab-zcopy || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
+	[[ $part == lab-zcopy || $part == lab-managers || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
 }
 
 choose_peer() {
@@ -18,6 +18,7 @@ choose_peer() {
 	case $peer in
 	libsdp) client=("${libsdp[@]}") moves=yes ;;
 	zcopy-*) client=("${libsdp[@]}" "LIBSDP_ZCOPY_THRESHOLD=${peer#zcopy-}") moves=yes ;;
+	cma | scm | ucm) client=("${libsdp[@]}" "LIBSDP_CM=$peer" SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=250000) moves=yes ;;
 	rsockets) client=(env "LD_PRELOAD=${BENCH_RSOCKETS:-/usr/lib/$(uname -m)-linux-gnu/rsocket/librspreload.so}") ;;
 	smc) target=smc:${target#tcp:} ;;
 	esac
@@ -105,4 +106,24 @@ part_lab_zcopy() {
 	for size in $(sizes 1048576 '16384 65536 262144 1048576 4194304'); do
 		compare 'zcopy-0 zcopy-16384' bandwidth "$size" 'by zcopy_threshold'
 	done
+}
+
+# cmtime makes bare queue pairs, with no memory to register and no round trip on them.
+moving() {
+	local output
+	if [[ $peer == cmtime ]]; then
+		start a server cmtime -p "$port"
+		eventually 60 on a sh -c "rdma resource show cm_id | grep -q 'LISTEN.*:$port'"
+		output=$(on b timeout 300 cmtime -s "$(address a)" -p "$port" -c "$1")
+		result[rate]="1000 * $1 / $(awk -F: '/^(create|resolve|connect)/ { sum += $2 } END { print sum }' <<<"$output")"
+	else
+		server=(prlimit --nofile=16384 "${server[@]}") client=(prlimit --nofile=16384 "${client[@]}")
+		start_measure_server crowd-serve
+		measure crowd-move -n "$1"
+	fi
+	record "connections moved, $1 at once" /s "${result[rate]}"
+}
+
+part_lab_managers() {
+	for count in $(sizes 10 '10 100 1000'); do compare 'ucm cma scm cmtime' moving "$count"; done
 }

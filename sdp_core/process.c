@@ -6,6 +6,7 @@
 
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/sentry.h"
 #include "sdp_core/leave.h"
 #include "sdp_core/move.h"
 #include "sdp_core/share.h"
@@ -62,6 +63,7 @@ void process_in_child(void)
     status_forked();
     tell_paths(true);
     alarms_forked();
+    sentry_forked();
     epoll_sets_forked();
     share_in_child();
     if (leaving)

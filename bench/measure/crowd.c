@@ -162,6 +162,35 @@ void crowd(void)
     check_still_moved();
 }
 
+void crowd_serve(void)
+{
+    int listener = listen_at_address();
+    announce_listening();
+    echo_for_ever(listener);
+}
+
+/* Under `use = "sdp"` an echo comes only once its connection has moved. */
+static void move_connections(size_t count)
+{
+    int *batch = fds + open_count;
+    for (size_t i = 0; i < count; i++)
+        send_all(batch[i] = connect_to_address(), buffer, SMALL);
+    for (size_t i = 0; i < count; i++)
+        check(receive_all(batch[i], buffer, SMALL), "awaiting the echo");
+    open_count += count;
+}
+
+void crowd_move(void)
+{
+    fds = allocate((options.count + 1) * sizeof *fds);
+    move_connections(1);
+    double began = now();
+    move_connections(options.count);
+    print_result("rate", (double)options.count / (now() - began));
+    /* The kernel counts each SYN as a byte. */
+    print_proof(fds, open_count, (struct counters){open_count, 0}, open_count * 2 * SMALL);
+}
+
 /* A shared page that no end has mapped is in nobody's resident set, yet still takes memory. */
 static double shared_kib(void)
 {

@@ -25,6 +25,8 @@ static const struct {
     {"verbs-serve", verbs_serve, "the other end of the next"},
     {"verbs-ping-pong", verbs_ping_pong, "one-way latency of SIZE bytes on a bare queue pair"},
     {"crowd", crowd, "a busy connection beside COUNT idle ones"},
+    {"crowd-serve", crowd_serve, "the other end of the next"},
+    {"crowd-move", crowd_move, "COUNT connections that open and move at once"},
     {"idle-memory", idle_memory, "COUNT connections that carry SIZE bytes and fall idle"},
     {"requests", requests, "COUNT connections in each thread send REQUEST and await REPLY"},
     {"redis-fork", redis_fork, "BGSAVE with COUNT clients"},

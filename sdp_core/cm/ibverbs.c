@@ -50,8 +50,13 @@ void cq_events_take(struct ibv_comp_channel *events)
 {
     struct ibv_cq *cq;
     void *unused;
+    int saved = errno, cancellation;
+    /* It reads the descriptor, maybe on a thread of the program's. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     if (!ibverbs.ibv_get_cq_event(events, &cq, &unused))
         ibverbs.ibv_ack_cq_events(cq, 1);
+    pthread_setcancelstate(cancellation, NULL);
+    errno = saved;
 }
 
 void cq_events_close(struct ibv_comp_channel *events, struct watch *watch)

@@ -3,14 +3,20 @@
 #include "sdp_core/verbs/completions.h"
 
 #include <stdlib.h>
+#include <sys/epoll.h>
 
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/sentry.h"
 
 #define PATROL_INTERVAL (100 * MILLISECOND)
 /* While one thread spins on the queue it also wakes the sleepers. This is how late they are if it stops. */
 #define SPINNER_INTERVAL (2 * MILLISECOND)
 #define PROBE_INTERVAL (200 * MILLISECOND)
+/* How late a word is answered when the thread that took the events has gone to do something else. */
+#define SENTRY_INTERVAL (10 * MILLISECOND)
+#define DELEGATION_PAUSE (50 * MILLISECOND)
 
+enum { UNATTENDED = FOR_SENDER | FOR_READ_BACK, WAKES_BEFORE_DELEGATING = 8 };
 enum { SHARED_RECEIVES = 2048, FIRST_SIZE = 4095, MAX_SIZE = 65535 };
 
 struct receives {
@@ -21,9 +27,13 @@ struct receives {
 };
 
 static void tend_all(struct errand *errand);
+static void answer_as_sentry(struct post *unused);
+static void relieve_sentry(struct errand *errand);
 
 static LIST_HEAD(, completions) queues;
 static struct errand tending = {.run = tend_all};
+static struct completions *delegated;
+static struct post post = {.answer = answer_as_sentry, .relief.run = relieve_sentry};
 
 static void post_batch(struct receives *receives)
 {
@@ -90,12 +100,18 @@ struct ibv_srq *completions_shared_receives(struct completions *queue)
     return queue->receives ? queue->receives->srq : NULL;
 }
 
+static void set_waiting(struct verbs_channel *self, unsigned who)
+{
+    struct completions *queue = self->completions;
+    unsigned before = RELAXED(self->waiting);
+    RELEASE(self->waiting, who);
+    queue->waiters += (unsigned)(!!who - !!before);
+    queue->unattended += (unsigned)(!!(who & UNATTENDED) - !!(before & UNATTENDED));
+}
+
 void completions_disarm(struct verbs_channel *self, unsigned who)
 {
-    unsigned before = RELAXED(self->waiting);
-    RELEASE(self->waiting, before & ~who);
-    if (before && !(before & ~who))
-        self->completions->waiters--;
+    set_waiting(self, RELAXED(self->waiting) & ~who);
 }
 
 static bool has_wanted_credit(const struct verbs_channel *self)
@@ -153,10 +169,11 @@ void completions_await(struct verbs_channel *self, unsigned who, int64_t credit)
     if (!self->broken && (who != FOR_SENDER || self->sender.stalled)) {
         if (who == FOR_WRITER && (!(before & who) || credit < self->wanted_credit))
             self->wanted_credit = credit;
-        RELEASE(self->waiting, before | who);
-        queue->waiters += !before;
+        set_waiting(self, before | who);
         queue->has_new_waiter = true;
         arm(queue, ARMED_FOR_ALL);
+        if (queue->delegated && queue->unattended)
+            errand_request(&post.relief);
         if (who == FOR_WRITER && !queue->probing) {
             queue->probing = true;
             errand_request(&tending);
@@ -188,6 +205,8 @@ static uint64_t rearm(struct completions *queue, uint64_t now)
 {
     bool spinner = queue->polled && queue->had_traffic;
     bool for_all = queue->late_count || queue->has_new_waiter || (queue->waiters ? !spinner : !queue->had_traffic);
+    if (queue->delegated)
+        for_all = queue->waiters;
     queue->polled = queue->had_traffic = queue->has_new_waiter = false;
     arm(queue, for_all ? ARMED_FOR_ALL : ARMED_FOR_SOLICITED);
     if (!queue->probing) {
@@ -198,7 +217,53 @@ static uint64_t rearm(struct completions *queue, uint64_t now)
         probe(queue);
         queue->next_probe = queue->probing ? now + PROBE_INTERVAL : NEVER;
     }
+    if (queue->delegated)
+        return now + SENTRY_INTERVAL;
     return for_all ? queue->next_probe : now + (queue->waiters ? SPINNER_INTERVAL : PATROL_INTERVAL);
+}
+
+/* With no other waiter, arming can wait for this thread's next sleep. */
+static void answer_as_sentry(struct post *unused)
+{
+    (void)unused;
+    struct completions *queue = delegated;
+    cq_events_take(queue->events);
+    lock_take(&queue->lock);
+    queue->armed = ARMED_FOR_NOTHING;
+    queue->was_answered = true;
+    completions_drain(queue);
+    if (queue->waiters)
+        arm(queue, ARMED_FOR_ALL);
+    lock_drop(&queue->lock);
+}
+
+/* Under the queue's lock. */
+static bool may_delegate(struct completions *queue, uint64_t now)
+{
+    queue->wakes_alone = sentry_was_alone() ? queue->wakes_alone + 1 : 0;
+    return queue->wakes_alone >= WAKES_BEFORE_DELEGATING && !delegated && !queue->unattended &&
+           now >= queue->delegate_after;
+}
+
+static void delegate(struct completions *queue)
+{
+    delegated = queue;
+    post.fd = &queue->watch.fd;
+    watch_set(&queue->watch, 0);
+    sentry_set(&post);
+}
+
+static void take_back(struct completions *queue)
+{
+    sentry_set(NULL);
+    delegated = NULL;
+    queue->wakes_alone = 0;
+    queue->delegate_after = clock_now() + DELEGATION_PAUSE;
+    lock_take(&queue->lock);
+    queue->delegated = false;
+    if (!watch_set(&queue->watch, EPOLLIN))
+        break_all(queue);
+    lock_drop(&queue->lock);
 }
 
 static void tend(struct completions *queue, bool after_event)
@@ -209,11 +274,15 @@ static void tend(struct completions *queue, bool after_event)
         queue->armed = ARMED_FOR_NOTHING;
     queue->wakes_late = true;
     completions_drain(queue);
+    bool delegates = after_event && queue->late_count && may_delegate(queue, now);
+    queue->delegated |= delegates;
     uint64_t next = rearm(queue, now);
     queue->wakes_late = false;
     unsigned count = queue->late_count;
     queue->late_count = 0;
     lock_drop(&queue->lock);
+    if (delegates)
+        delegate(queue);
     for (unsigned i = 0; i < count; i++)
         channel_wake(&queue->late[i]->channel);
     if (next != NEVER && (!queue->patrol.at || next < queue->patrol.at))
@@ -230,7 +299,20 @@ static void event_came(struct watch *watch, uint32_t events)
 
 static void patrol(struct timer *timer)
 {
-    tend(CONTAINER_OF(timer, struct completions, patrol), false);
+    struct completions *queue = CONTAINER_OF(timer, struct completions, patrol);
+    if (queue == delegated && !atomic_exchange(&queue->was_answered, false))
+        take_back(queue);
+    tend(queue, false);
+}
+
+static void relieve_sentry(struct errand *errand)
+{
+    (void)errand;
+    struct completions *queue = delegated;
+    if (!queue)
+        return;
+    take_back(queue);
+    tend(queue, false);
 }
 
 static void tend_all(struct errand *errand)
@@ -242,6 +324,8 @@ static void tend_all(struct errand *errand)
 
 static void destroy(struct completions *queue)
 {
+    if (queue == delegated)
+        take_back(queue);
     timer_set(&queue->patrol, NEVER);
     if (queue->cq)
         ibverbs.ibv_destroy_cq(queue->cq);
@@ -382,4 +466,5 @@ void completions_retire(void)
 void completions_forked(void)
 {
     LIST_INIT(&queues);
+    delegated = NULL;
 }

@@ -18,8 +18,11 @@ struct completions {
     struct verbs_channel *buckets[BUCKETS];
 
     enum arming armed;
-    unsigned waiters; /* channels */
+    unsigned waiters;    /* channels */
+    unsigned unattended; /* of those, how many wait for something that no thread of the program does */
     bool has_new_waiter, probing;
+    bool delegated; /* a sleeper of the program's takes the events; see sentry.h */
+    atomic_bool was_answered;
     /* The service thread wakes after it has let go of the lock, which those that it wakes need at once. */
     bool wakes_late;
     unsigned late_count;
@@ -31,7 +34,8 @@ struct completions {
     struct ibv_comp_channel *events;
     struct watch watch;
     struct timer patrol;
-    uint64_t next_probe;
+    uint64_t next_probe, delegate_after;
+    unsigned wakes_alone;
     unsigned members, size, room;
     bool failed;
     LIST_ENTRY(completions) link;

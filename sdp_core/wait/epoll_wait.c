@@ -184,9 +184,13 @@ static long sleep_once(struct epoll_set *set, struct wait *wait)
     is_idle &= !set->woken;
     lock_drop(&set->lock);
     move_mind_silent();
-    wait->asleep = (struct cleanup){end_sleep, set};
-    long result = is_idle ? wait_sleep(wait, &entry, 1, NEVER) : 0;
-    end_sleep(set);
+    long result = 0;
+    if (is_idle) {
+        wait->asleep = (struct cleanup){end_sleep, set};
+        result = wait_sleep(wait, &entry, 1, NEVER);
+    } else {
+        end_sleep(set);
+    }
     lock_take(&set->lock);
     set->is_sleepy = is_idle;
     return result;

@@ -143,8 +143,6 @@ static long sleep_once(struct poll_call *call, struct wait *wait)
     wait->asleep = (struct cleanup){end_sleep, call};
     long result =
         wait_sleep(wait, call->kernel, call->has_ours ? call->kernel_count : call->count, call->ready ? 0 : longest);
-    wait->asleep.run = NULL;
-    end_sleep(call);
     if (result < 0)
         return result;
     merge_kernel_answers(call);

@@ -5,12 +5,13 @@
 
 #include "sdp_core/base/guard.h"
 #include "sdp_core/base/lock.h"
+#include "sdp_core/base/sentry.h"
 #include "sdp_core/move.h"
 #include "sdp_core/wait/spin_budget.h"
 
 #define PACE_TIME (20 * MICROSECOND)
 #define LONGEST_SLEEP (3600 * SECOND)
-enum { SPINS_A_CLOCK_READ = 16, MOST_SKIPPED_SPINS = 255, PACE_EMPTY_ANSWERS = 16 };
+enum { SPINS_A_CLOCK_READ = 16, MOST_SKIPPED_SPINS = 255, PACE_EMPTY_ANSWERS = 16, MOST_BESIDE_POST = 31 };
 
 /* Each spin in vain doubles the number of waits that go without one; a spin that pays halves it. So a thread whose peer
  * shares its core, or is short of one, soon all but stops spinning. */
@@ -86,11 +87,19 @@ void wait_succeeded(struct wait *wait)
     wait->spin_is_over = false;
 }
 
-static void abandon(void *argument)
+/* The sleeper stops listening for wake-ups first, and so does not ring its own alarm. */
+static void wake_up(struct wait *wait, bool post_is_readable)
 {
-    const struct wait *wait = argument;
     if (wait->asleep.run)
         wait->asleep.run(wait->asleep.argument);
+    wait->asleep.run = NULL;
+    sentry_end_sleep(post_is_readable);
+}
+
+static void abandon(void *argument)
+{
+    struct wait *wait = argument;
+    wake_up(wait, false);
     if (wait->held.run)
         wait->held.run(wait->held.argument);
     guard_leave();
@@ -109,6 +118,25 @@ static long cancellable_ppoll(struct wait *wait, struct pollfd *fds, size_t coun
     return result;
 }
 
+static long sleep_as_sentry(struct wait *wait, struct pollfd *fds, size_t count)
+{
+    struct pollfd all[MOST_BESIDE_POST + 1];
+    int post = sentry_begin_sleep(count <= MOST_BESIDE_POST);
+    if (post < 0) {
+        long result = cancellable_ppoll(wait, fds, count);
+        wake_up(wait, false);
+        return result;
+    }
+    for (size_t i = 0; i < count; i++)
+        all[i] = fds[i];
+    all[count] = (struct pollfd){post, POLLIN, 0};
+    long result = cancellable_ppoll(wait, all, count + 1);
+    for (size_t i = 0; i < count; i++)
+        fds[i] = all[i];
+    wake_up(wait, all[count].revents);
+    return result - (all[count].revents != 0);
+}
+
 long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t longest)
 {
     if (longest && (wait->span != NEVER || move_silent_due != NEVER)) {
@@ -121,7 +149,7 @@ long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t lo
     /* A signal from here on zeroes the timeout; one before it shows now. */
     if (is_interrupted(wait))
         guard.sleep_for.tv_sec = guard.sleep_for.tv_nsec = 0;
-    return cancellable_ppoll(wait, fds, count);
+    return sleep_as_sentry(wait, fds, count);
 }
 
 long wait_nap(struct wait *wait)

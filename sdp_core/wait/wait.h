@@ -16,7 +16,7 @@ struct cleanup {
 struct wait {
     uint64_t span;        /* 0 to NEVER */
     const sigset_t *mask; /* as for ppoll */
-    /* Run, in this order, if the thread is cancelled in a sleep. */
+    /* The first runs when a sleep ends; the second after it, if the thread was cancelled there. */
     struct cleanup asleep, held;
 
     uint64_t deadline; /* 0 until the clock is first read */
