@@ -8,7 +8,8 @@
 #include "sdp_core/path.h"
 #include "sdp_core/verbs/notice.h"
 
-enum { NOTICE_SLOTS = 256 };
+/* After BURST messages that the peer has not answered, small ones merge while the queue is busy. */
+enum { BURST = 8, NOTICE_SLOTS = 256 };
 
 /* The registered memory is the incoming ring, the outgoing ring, and this. */
 struct control_block {
@@ -48,8 +49,9 @@ struct sender {
     _Atomic uint64_t told;    /* how much of inbox.taken the peer knows */
     struct ibv_qp *qp;
     struct region peer;
-    struct ibv_sge piece;
-    struct ibv_send_wr request;
+    uint32_t quick_until; /* the last request that may be `quick`: inline, unsignalled, and mostly filled in */
+    struct ibv_sge quick_piece;
+    struct ibv_send_wr quick, *refused;
     uint32_t verdict, answer, offer, offers;
     uint64_t frozen_at;
 };
@@ -173,14 +175,30 @@ size_t verbs_take(struct channel *channel, void *bytes, size_t count);
 size_t verbs_peek(struct channel *channel, void *bytes, size_t count, size_t skip);
 void verbs_consume(struct verbs_channel *self, size_t count);
 
+/* sender.c */
+
 /* Sends what is due, now or as soon as there is room. Holding no lock of the path's. */
 void sender_owe(struct verbs_channel *self, unsigned due);
+/* Under the completion queue's lock. */
+void sender_complete(struct verbs_channel *self, uint64_t id);
 /* Under the sender's lock. */
 void sender_flush(struct verbs_channel *self);
+void sender_flush_and_unlock(struct verbs_channel *self);
+void sender_start(struct sender *sender, const struct region *peer);
+void sender_stop(struct sender *sender);
+void sender_fail(struct verbs_channel *self, int error);
 bool sender_has_room(const struct sender *sender);
 void sender_write(struct verbs_channel *self, struct ibv_sge from, uint64_t to, uint32_t key, uint32_t notice,
                   unsigned flags);
 void sender_submit(struct verbs_channel *self, struct ibv_send_wr *request, unsigned flags);
+
+static inline uint32_t sender_notice_with_credit(struct verbs_channel *self, size_t length)
+{
+    uint64_t told = RELAXED(self->sender.told);
+    size_t credit = least(ACQUIRE(self->inbox.taken) - told, MAX_RIDING_CREDIT);
+    RELEASE(self->sender.told, told + credit);
+    return notice_of_payload(length, credit);
+}
 
 /* control.c: under the sender's lock. */
 

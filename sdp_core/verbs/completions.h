@@ -56,6 +56,9 @@ void completions_forked(void);
 /* From any thread: arms for one of FOR_*; FOR_WRITER waits for `credit`. */
 void completions_await(struct verbs_channel *self, unsigned who, int64_t credit);
 
+/* If another thread is polling, that one delivers for us too. */
+void completions_poll(struct completions *queue); /* in data.c */
+
 /* Under the lock. */
 void completions_drain(struct completions *queue); /* in data.c */
 void completions_replace_receives(struct completions *queue);

@@ -160,8 +160,7 @@ void handshake_greet(struct verbs_channel *self, const struct region *peer_memor
     trust_prove(self, greeting);
     self->terms.greeted = true;
     lock_take(&self->sender.lock);
-    self->sender.peer = *peer_memory;
-    self->sender.live = true;
+    sender_start(&self->sender, peer_memory);
     lock_drop(&self->sender.lock);
     sender_owe(self, DUE_GREETING);
 }

@@ -142,8 +142,6 @@ bool queue_pair_connect(struct verbs_channel *self)
     sender->by_sends = self->terms.peer_flags & WANTS_SENDS;
     if (sender->by_sends)
         sender->depth = (uint32_t)least(sender->depth, NOTICE_SLOTS);
-    sender->request.sg_list = &sender->piece;
-    sender->request.opcode = sender->by_sends ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_WRITE_WITH_IMM;
     completions_enrol(self);
     for (unsigned slot = 0; self->owns_receives && slot < NOTICE_SLOTS; slot++)
         if (!queue_pair_post_receive(self, slot))
@@ -157,8 +155,7 @@ void queue_pair_stop(struct verbs_channel *self)
 {
     int saved = errno;
     lock_take(&self->sender.lock);
-    self->sender.live = false;
-    self->sender.stalled = false;
+    sender_stop(&self->sender);
     lock_drop(&self->sender.lock);
     ibverbs.ibv_modify_qp(self->sender.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
     errno = saved;
