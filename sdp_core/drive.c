@@ -149,10 +149,10 @@ void drive_attach(struct connection *c, struct channel *channel)
     channel->window = least(channel->out_ring.size, options_resend_capacity());
     machine_init(&c->machine, &socket_effects, &channel->out, &channel->in, channel->secret);
     c->channel = channel;
-    if (channel->path->send_tiny) {
+    if (channel->path->send_tiny)
         c->out.quick = channel->path->send_tiny;
+    if (channel->path->receive_tiny)
         c->in.quick = channel->path->receive_tiny;
-    }
     c->catch_up_deadline = 0;
     c->dormant = c->may_hold_writer = false;
     options_keep_alive(c, channel->path->crosses_hosts);

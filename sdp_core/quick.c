@@ -27,12 +27,5 @@ ssize_t quick_send(int fd, void *bytes, size_t count, int flags, struct connecti
 
 ssize_t quick_receive(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
-    struct channel *channel;
-    if (!c->in.fast || !count || !bytes || !(channel = quick_enter(&c->in)))
-        return slow(fd, bytes, count, flags);
-    size_t taken = channel->path->take(channel, bytes, count);
-    if (taken)
-        return quick_leave(&c->in, taken);
-    quick_give_up(&c->in);
-    return slow(fd, bytes, count, flags);
+    return quick_receive_by(NULL, fd, bytes, count, flags, c, slow);
 }

@@ -172,6 +172,7 @@ void verbs_publish(struct channel *channel, uint64_t from);
 void verbs_collect_credit(struct channel *channel);
 size_t verbs_readable(struct channel *channel);
 size_t verbs_take(struct channel *channel, void *bytes, size_t count);
+quick_call verbs_receive_tiny;
 size_t verbs_peek(struct channel *channel, void *bytes, size_t count, size_t skip);
 void verbs_consume(struct verbs_channel *self, size_t count);
 

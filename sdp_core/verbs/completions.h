@@ -5,7 +5,7 @@
 
 #include "sdp_core/verbs/channel.h"
 
-enum { BUCKETS = 256, REPOST_BATCH = 16, MAX_LATE_WAKES = 64 };
+enum { BUCKETS = 256, POLL_BATCH = 16, REPOST_BATCH = 16, MAX_LATE_WAKES = 64 };
 
 enum arming { ARMED_FOR_NOTHING, ARMED_FOR_SOLICITED, ARMED_FOR_ALL };
 
@@ -15,6 +15,7 @@ struct completions {
     unsigned receives_used;   /* of the shared queue's, and not yet replaced */
     struct ibv_cq *cq;
     struct receives *receives; /* NULL if the adapter has no shared queue */
+    struct ibv_wc batch[POLL_BATCH];
     struct verbs_channel *buckets[BUCKETS];
 
     enum arming armed;
@@ -57,7 +58,7 @@ void completions_forked(void);
 void completions_await(struct verbs_channel *self, unsigned who, int64_t credit);
 
 /* If another thread is polling, that one delivers for us too. */
-void completions_poll(struct completions *queue); /* in data.c */
+void completions_poll(struct verbs_channel *self); /* in data.c */
 
 /* Under the lock. */
 void completions_drain(struct completions *queue); /* in data.c */

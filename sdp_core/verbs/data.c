@@ -1,9 +1,9 @@
 /* The hot path. A message is one RDMA write into the peer's ring, whose notice also carries our credit. */
+#include "sdp_core/quick.h"
 #include "sdp_core/verbs/completions.h"
 
-enum { POLL_BATCH = 16 };
-
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+#define NEVER_INLINE __attribute__((noinline))
 
 static ALWAYS_INLINE void receive_notice(struct verbs_channel *self, uint32_t notice)
 {
@@ -14,7 +14,7 @@ static ALWAYS_INLINE void receive_notice(struct verbs_channel *self, uint32_t no
         completions_tell(self, audience);
 }
 
-static __attribute__((noinline)) void complete_other(struct verbs_channel *self, const struct ibv_wc *done)
+static void complete_other(struct verbs_channel *self, const struct ibv_wc *done)
 {
     if (done->status != IBV_WC_SUCCESS || done->wr_id == ID_SHARED_RECEIVE) {
         verbs_break(self);
@@ -28,41 +28,65 @@ static __attribute__((noinline)) void complete_other(struct verbs_channel *self,
     }
 }
 
-static ALWAYS_INLINE void drain(struct completions *queue)
+static ALWAYS_INLINE bool is_immediate(const struct ibv_wc *done)
 {
-    struct ibv_wc batch[POLL_BATCH];
-    int count;
-    do {
-        count = ibv_poll_cq(queue->cq, POLL_BATCH, batch);
-        for (const struct ibv_wc *done = batch; done < batch + count; done++) {
-            queue->had_traffic = true;
-            bool shared = done->wr_id == ID_SHARED_RECEIVE;
-            if (shared && UNLIKELY(++queue->receives_used == REPOST_BATCH))
-                completions_replace_receives(queue);
-            struct verbs_channel *self = queue->buckets[done->qp_num % BUCKETS];
-            while (self && UNLIKELY(self->qpn != done->qp_num))
-                self = self->next_in_bucket;
-            if (UNLIKELY(!self || RELAXED(self->broken)))
-                continue;
-            if (LIKELY(shared && done->status == IBV_WC_SUCCESS && done->opcode == IBV_WC_RECV_RDMA_WITH_IMM))
-                receive_notice(self, done->imm_data);
-            else
-                complete_other(self, done);
-        }
-    } while (UNLIKELY(count == POLL_BATCH));
+    return done->status == IBV_WC_SUCCESS && done->opcode == IBV_WC_RECV_RDMA_WITH_IMM &&
+           done->wr_id == ID_SHARED_RECEIVE;
+}
+
+static ALWAYS_INLINE void count_shared_receive(struct completions *queue)
+{
+    if (UNLIKELY(++queue->receives_used == REPOST_BATCH))
+        completions_replace_receives(queue);
+}
+
+static void deliver(struct completions *queue, const struct ibv_wc *done)
+{
+    queue->had_traffic = true;
+    if (done->wr_id == ID_SHARED_RECEIVE)
+        count_shared_receive(queue);
+    struct verbs_channel *self = queue->buckets[done->qp_num % BUCKETS];
+    while (self && self->qpn != done->qp_num)
+        self = self->next_in_bucket;
+    if (!self || RELAXED(self->broken))
+        return;
+    if (is_immediate(done))
+        receive_notice(self, done->imm_data);
+    else
+        complete_other(self, done);
+}
+
+/* Delivers the `count` that were just polled, and all that follow. */
+static NEVER_INLINE void deliver_batches(struct completions *queue, int count)
+{
+    for (;; count = ibv_poll_cq(queue->cq, POLL_BATCH, queue->batch)) {
+        for (int i = 0; i < count; i++)
+            deliver(queue, &queue->batch[i]);
+        if (count < POLL_BATCH)
+            return;
+    }
 }
 
 void completions_drain(struct completions *queue)
 {
-    drain(queue);
+    deliver_batches(queue, ibv_poll_cq(queue->cq, POLL_BATCH, queue->batch));
 }
 
-ALWAYS_INLINE void completions_poll(struct completions *queue)
+ALWAYS_INLINE void completions_poll(struct verbs_channel *self)
 {
+    struct completions *queue = self->completions;
     if (UNLIKELY(!lock_try(&queue->lock)))
         return;
     queue->polled = true;
-    drain(queue);
+    int count = ibv_poll_cq(queue->cq, POLL_BATCH, queue->batch);
+    if (LIKELY(count == 1 && queue->batch->qp_num == self->qpn && is_immediate(queue->batch) &&
+               !RELAXED(self->broken))) {
+        queue->had_traffic = true;
+        count_shared_receive(queue);
+        receive_notice(self, queue->batch->imm_data);
+    } else if (count) {
+        deliver_batches(queue, count);
+    }
     lock_drop(&queue->lock);
 }
 
@@ -94,7 +118,7 @@ void verbs_publish(struct channel *channel, uint64_t from)
 void verbs_collect_credit(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
-    completions_poll(self->completions);
+    completions_poll(self);
     uint64_t credited = ACQUIRE(self->inbox.credited);
     if (UNLIKELY(credited > channel->out.end - channel->out.start))
         verbs_break(self);
@@ -117,7 +141,7 @@ static ALWAYS_INLINE size_t offered(const struct verbs_channel *self)
 size_t verbs_readable(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
-    completions_poll(self->completions);
+    completions_poll(self);
     size_t promised = offered(self), ready = unread(self);
     return ready ? ready : promised;
 }
@@ -140,7 +164,7 @@ static ALWAYS_INLINE size_t take_from_ring(struct verbs_channel *self, void *byt
     return count;
 }
 
-static __attribute__((noinline)) size_t take_offered(struct verbs_channel *self, char *bytes, size_t count)
+static NEVER_INLINE size_t take_offered(struct verbs_channel *self, char *bytes, size_t count)
 {
     size_t copied = take_from_ring(self, bytes, count);
     if (copied && !(bytes && loan_is_worthwhile(self, count - copied)))
@@ -150,11 +174,11 @@ static __attribute__((noinline)) size_t take_offered(struct verbs_channel *self,
     return copied + (borrowed ? borrowed : take_from_ring(self, rest, count - copied));
 }
 
-size_t verbs_take(struct channel *channel, void *bytes, size_t count)
+ALWAYS_INLINE size_t verbs_take(struct channel *channel, void *bytes, size_t count)
 {
     struct verbs_channel *self = verbs_of(channel);
     if (unread(self) < count) {
-        completions_poll(self->completions);
+        completions_poll(self);
         if (UNLIKELY(offered(self)))
             return take_offered(self, bytes, count);
     } else if (UNLIKELY(!count && !self->announced_start)) {
@@ -164,10 +188,15 @@ size_t verbs_take(struct channel *channel, void *bytes, size_t count)
     return take_from_ring(self, bytes, count);
 }
 
+ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
+{
+    return quick_receive_by(verbs_take, fd, bytes, count, flags, c, slow);
+}
+
 size_t verbs_peek(struct channel *channel, void *bytes, size_t count, size_t skip)
 {
     struct verbs_channel *self = verbs_of(channel);
-    completions_poll(self->completions);
+    completions_poll(self);
     if (offered(self) && !unread(self))
         verbs_borrow(self, NULL, 0);
     size_t ready = unread(self);

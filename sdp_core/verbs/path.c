@@ -264,6 +264,7 @@ const struct path verbs_path = {
     .name = "verbs",
     .transport = TRANSPORT_VERBS,
     .crosses_hosts = true,
+    .receive_tiny = verbs_receive_tiny,
     .meet = meet,
     .close = close_channel,
     .retire = retire,

@@ -140,7 +140,7 @@ void sender_flush_and_unlock(struct verbs_channel *self)
     lock_drop(&self->sender.lock);
     if (!RELAXED(self->sender.stalled))
         return;
-    completions_poll(self->completions);
+    completions_poll(self);
     if (RELAXED(self->sender.stalled) && !(RELAXED(self->waiting) & FOR_SENDER))
         completions_await(self, FOR_SENDER, 0);
 }
