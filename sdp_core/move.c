@@ -110,7 +110,8 @@ static void begin_attempt(struct connection *c, uint64_t now)
     if (!failure)
         failure = meet_on_some_path(c);
     c->wants_attempt = false;
-    c->attempt_deadline = c->insisting ? c->insist_deadline : now + ATTEMPT_TIME;
+    c->attempt_deadline =
+        c->insisting ? c->insist_deadline : now + ATTEMPT_TIME + (failure ? 0 : c->attempt->extra_time);
     if (failure)
         give_up_attempt(c, failure, now);
 }

@@ -26,7 +26,8 @@ struct channel {
     _Atomic uint32_t *signals;
     /* Readable when the peer rang, for sleepers to watch; NULL if the service thread wakes them with channel_wake. */
     const int *doorbell;
-    const char *device; /* for reports; may be NULL */
+    const char *device;  /* for reports; may be NULL */
+    uint64_t extra_time; /* from `meet`: the attempt must last this much longer, since others are ahead of it */
     uint8_t secret[SECRET_SIZE];
     struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
 

@@ -126,6 +126,8 @@ struct verbs_channel {
 
     /* Under the control lock. */
     enum phase phase;
+    bool is_under_way;
+    unsigned reprieves;
     struct meeting meeting;
     enum credential credential;
     struct terms terms;

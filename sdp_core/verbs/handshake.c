@@ -10,6 +10,14 @@
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/hosts.h"
 
+/* A crowd of handshakes must not be cut short and begun again: that costs more than finishing them. */
+#define TIME_PER_HANDSHAKE (200 * MILLISECOND)
+#define MAX_EXTRA_TIME (120 * SECOND)
+enum { MAX_REPRIEVES = 4 };
+
+static unsigned under_way;
+static uint64_t last_opening;
+
 static bool dials(const struct verbs_channel *self)
 {
     return self->meeting.role == ROLE_SERVER;
@@ -65,10 +73,16 @@ void handshake_name_ends(struct verbs_channel *self, uint32_t peer_qpn)
     memcpy(theirs->gid, call->port ? call->peer_gid : self->terms.peer_port.gid, sizeof theirs->gid);
 }
 
+static uint64_t answer_time(void)
+{
+    return conf_settings()->cm_timeout_ms * MILLISECOND;
+}
+
 void handshake_await(struct verbs_channel *self, enum phase phase)
 {
     self->phase = phase;
-    timer_set(&self->timer, clock_now() + conf_settings()->cm_timeout_ms * MILLISECOND);
+    self->reprieves = 0;
+    timer_set(&self->timer, clock_now() + answer_time());
 }
 
 static void hang_up(struct verbs_channel *self)
@@ -89,6 +103,8 @@ void handshake_reset(struct verbs_channel *self)
 
 void handshake_end(struct verbs_channel *self)
 {
+    under_way -= self->is_under_way;
+    self->is_under_way = false;
     timer_set(&self->timer, NEVER);
     if (dials(self))
         dialler_end(self);
@@ -197,6 +213,7 @@ static void open_channel(struct verbs_channel *self)
     for (unsigned i = 0; i < SECRET_SIZE; i++)
         self->channel.secret[i] = self->terms.dial_nonce[i] ^ self->terms.answer_nonce[i];
     self->phase = PHASE_OPEN;
+    last_opening = clock_now();
     channel_opened(&self->channel);
     if (self->phase != PHASE_OPEN)
         return;
@@ -238,8 +255,11 @@ void handshake_timed_out(struct verbs_channel *self)
     handshake_attend(self);
     if (self->phase != phase || self->timer.at)
         return;
+    uint64_t now = clock_now();
     if (phase == PHASE_WAITING)
         dialler_resume(self);
+    else if (now - last_opening < 2 * answer_time() && self->reprieves++ < MAX_REPRIEVES)
+        timer_set(&self->timer, now + answer_time()); /* others are getting through, so the hosts are only busy */
     else
         start_over(self, ENDING_SILENT);
 }
@@ -247,10 +267,19 @@ void handshake_timed_out(struct verbs_channel *self)
 enum reason handshake_begin(struct verbs_channel *self)
 {
     self->phase = PHASE_WAITING;
+    self->is_under_way = true;
+    self->channel.extra_time = least(under_way++ * TIME_PER_HANDSHAKE, MAX_EXTRA_TIME);
     self->credential = trust_credential(self->meeting.trust);
     if (dials(self))
         dialler_begin(self);
     return dials(self) || listener_begin(self) ? REASON_NONE : REASON_RESOURCES;
+}
+
+void handshake_forked(void)
+{
+    under_way = 0;
+    dialler_forked();
+    listener_forked();
 }
 
 void call_ready(struct call *call)

@@ -187,8 +187,7 @@ static void forked(void)
     forbidden = false;
     for (unsigned id = 0; id < MANAGER_COUNT; id++)
         managers[id]->forked();
-    dialler_forked();
-    listener_forked();
+    handshake_forked();
     budget_forked();
     completions_forked();
     adapters_forked();
