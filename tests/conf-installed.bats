@@ -39,6 +39,7 @@ assert_copy_moves() {
 	{
 		echo /usr/bin/env /usr/bin/socat
 		ldd /usr/bin/socat | grep -o '/[^ ]*'
+		dpkg-query -L libc6 | grep /ld-linux
 		dpkg-query -L "$(dpkg-deb --field libsdp_1.2.3_*.deb Depends | grep -o 'libconfig[0-9a-z]*')" | grep '\.so'
 	} | xargs cp --dereference --parents -t root
 	mkdir root/proc

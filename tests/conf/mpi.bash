@@ -24,12 +24,12 @@ build_ring() { OMPI_CC=cc mpicc "$ROOT/tests/conf/mpi_ring.c" -o "$WORK/ring"; }
 
 has_printed() { [[ -e $WORK/printed ]] && (($(wc -c <"$WORK/printed") >= $1)); }
 
-# The programs that have received a MiB or more on the fast path.
+# assert_stat_shows SCOPE BYTES   That scope's programs, and no others, have received so much on the fast path.
 assert_stat_shows() {
 	local -A expected=([none]='' [launch]=launcher [mpi]=ring [all]='launcher ring')
-	assert_equal "$(on a "$BUILD/sdp" stat --json | jq --raw-output --arg path "$FAST_PATH" '[.processes[]
-		| select(any(.connections[]; .path == $path and .moved_received > 1048576)).program
-		| sub("^(mpirun|prterun)$"; "launcher")] | unique | join(" ")')" "${expected[$1]}"
+	assert_equal "$(on a "$BUILD/sdp" stat --json | jq --raw-output --arg path "$FAST_PATH" --argjson bytes "$2" '[.processes[]
+		| select(any(.connections[]; .path == $path and .moved_received >= $bytes)).program
+		| sub("^(mpirun|prterun|orted|prted)$"; "launcher")] | unique | join(" ")')" "${expected[$1]}"
 }
 
 assert_scopes_hold() {
@@ -49,12 +49,14 @@ assert_scope_holds() {
 	none) least=12 launcher=() ;;
 	esac
 	rm -f "$WORK/printed"
-	touch "$WORK/hold"
+	touch "$WORK/before" "$WORK/after"
 	start_counting
-	start a job sh -c '"$@" >"$0"' "$WORK/printed" "${launcher[@]}" "${@:2}" "$WORK/ring" 4096 4096 "$WORK/hold"
+	start a job sh -c '"$@" >"$0"' "$WORK/printed" "${launcher[@]}" "${@:2}" "$WORK/ring" 4096 4096 "$WORK/before" "$WORK/after"
+	eventually 200 assert_stat_shows "$scope" 0 2>/dev/null
+	rm "$WORK/before"
 	eventually 200 has_printed $((4 * unit))
-	assert_stat_shows "$scope"
-	rm "$WORK/hold"
+	assert_stat_shows "$scope" "$unit"
+	rm "$WORK/after"
 	wait_for_exit job
 	on_tcp=$(tcp_bytes_counted)
 	assert_equal "$(wc -c <"$WORK/printed")" $((4 * unit))

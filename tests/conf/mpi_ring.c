@@ -1,6 +1,6 @@
-/* usage: mpi_ring MESSAGE_KIB OUTPUT_KIB [FILE]
+/* usage: mpi_ring MESSAGE_KIB OUTPUT_KIB [BEFORE AFTER]
  * Each rank passes that much to the next (MPI's own traffic), and the last prints that much (launch traffic).
- * Then they wait while the file exists. */
+ * Before and after, they only chat, for as long as that file exists. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +8,14 @@
 #include <unistd.h>
 
 enum { PIECE_KIB = 16, PIECE = PIECE_KIB * 1024 };
+
+static void chat_while_exists(const char *file)
+{
+    for (int exists = 1; exists; usleep(20000)) {
+        exists = access(file, F_OK) == 0;
+        MPI_Allreduce(MPI_IN_PLACE, &exists, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+    }
+}
 
 int main(int argc, char **argv)
 {
@@ -17,6 +25,8 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (argc > 4)
+        chat_while_exists(argv[3]);
     for (long piece = 0; piece < strtol(argv[1], NULL, 10) / PIECE_KIB; piece++) {
         memset(sent, (char)piece, sizeof sent);
         MPI_Sendrecv(sent, PIECE, MPI_CHAR, (rank + 1) % size, 0, received, PIECE, MPI_CHAR, (rank + size - 1) % size,
@@ -27,7 +37,7 @@ int main(int argc, char **argv)
     for (long line = 0; rank == size - 1 && line < strtol(argv[2], NULL, 10); line++)
         printf("%01023ld\n", line);
     fflush(stdout);
-    while (argc > 3 && access(argv[3], F_OK) == 0)
-        usleep(100000);
+    if (argc > 4)
+        chat_while_exists(argv[4]);
     return MPI_Finalize();
 }

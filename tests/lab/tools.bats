@@ -69,7 +69,7 @@ start_listener() {
 	ssh-keygen -q -t ed25519 -N '' -f "$WORK/id"
 	cat >"$WORK/session" <<-'END'
 		grep -q libsdp.so.1 /proc/self/maps
-		/usr/sbin/sshd -D -e -f /dev/null -h id -p 22 -o "AuthorizedKeysFile=$PWD/id.pub" -o StrictModes=no 2>sshd.log &
+		/usr/sbin/sshd -D -e -f /dev/null -h "$PWD/id" -p 22 -o "AuthorizedKeysFile=$PWD/id.pub" -o StrictModes=no 2>sshd.log &
 		until ss -Hltn | grep -q :22; do sleep 0.2; done
 		login="ssh -F /dev/null -i id -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -q user@127.0.0.1"
 		$login 'id -un; grep -l libsdp /proc/self/maps; head -c 2000000 /dev/zero | gzip | gunzip | wc -c'
