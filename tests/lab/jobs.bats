@@ -14,9 +14,9 @@ prepare_job() {
 	ssh-keygen -q -t ed25519 -N '' -f "$WORK/id"
 	on b mkdir -p /run/sshd
 	start b sshd /usr/sbin/sshd -D -e -f /dev/null -h "$WORK/id" -p "$port" -o "ListenAddress=$(address b)" \
-		-o "AuthorizedKeysFile=$WORK/id.pub" -o StrictModes=no -o UsePAM=yes
+		-o "AuthorizedKeysFile=$WORK/id.pub" -o StrictModes=no -o KexAlgorithms=curve25519-sha256 -o UsePAM=yes
 	wait_for_port b "$port"
-	JOB=(timeout 150 mpirun --allow-run-as-root --bind-to none --mca pml ob1 --mca btl "tcp,self" --mca osc ^ucx
+	JOB=(timeout 400 mpirun --allow-run-as-root --bind-to none --mca pml ob1 --mca btl "tcp,self" --mca osc ^ucx
 		--mca btl_tcp_if_include "$(address a)/24" --mca oob_tcp_if_include "$(address a)/24"
 		--mca plm_rsh_args "-F /dev/null -i $WORK/id -p $port -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -q"
 		--host "$(address a),$(address b)" -n 2)

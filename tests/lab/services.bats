@@ -61,7 +61,7 @@ assert_moves() {
 	assert_moves redis-server 'exec redis-cli -h HOST -r -1 -i 0.01 info >/dev/null'
 	assert_moves nginx 'exec wrk -t 1 -c 1 -d 100 http://HOST/'
 	echo 'select repeat($$x$$, 500);' >"$WORK/query"
-	assert_moves postgres "exec $(echo /usr/lib/postgresql/*/bin/pgbench) -h HOST -U postgres -n -T 100 -R 50 -f $WORK/query"
+	assert_moves postgres "exec $(echo /usr/lib/postgresql/*/bin/pgbench) -h HOST -U postgres -n -T 100 -R 50 -f $WORK/query postgres"
 
 	inside sh -ec 'sed -i /AF_NETLINK/d /etc/systemd/system/redis-server.service.d/libsdp.conf
 		systemctl daemon-reload; systemctl restart redis-server'

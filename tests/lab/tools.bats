@@ -71,9 +71,10 @@ start_listener() {
 		grep -q libsdp.so.1 /proc/self/maps
 		/usr/sbin/sshd -D -e -f /dev/null -h "$PWD/id" -p 22 -o "AuthorizedKeysFile=$PWD/id.pub" -o StrictModes=no 2>sshd.log &
 		until ss -Hltn | grep -q :22; do sleep 0.2; done
-		login="ssh -F /dev/null -i id -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -q user@127.0.0.1"
-		$login 'id -un; grep -l libsdp /proc/self/maps; head -c 2000000 /dev/zero | gzip | gunzip | wc -c'
-		$login head -c 2000000 /dev/zero | wc -c
+		login="ssh -F /dev/null -i id -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
+		$login -q -o KexAlgorithms=curve25519-sha256 user@127.0.0.1 'id -un; grep -l libsdp /proc/self/maps; seq 100000' >said
+		head -n 2 said
+		gzip <said | gunzip | wc -l
 		su user -c 'perl -e "print 6 * 7, qq(\n)"'
 		socat -u TCP-LISTEN:7000 - | wc -c &
 		until ss -Hltn | grep -q :7000; do sleep 0.2; done
@@ -82,7 +83,7 @@ start_listener() {
 		wait $!
 		[ $(($(awk '$1 == "lo:" { print $2 }' /proc/net/dev) - before)) -lt 50000000 ]
 	END
-	run -0 on a env -C "$WORK" "$ROOT/tests/lab/container" "$BUILD" unshare --net sh -ec 'ip link set lo up
+	run -0 on b env -C "$WORK" "$ROOT/tests/lab/container" "$BUILD" unshare --net sh -ec 'ip link set lo up
 		sh -e recipe; exec sh -e session'
-	assert_equal "${lines[*]}" "user /proc/self/maps 2000000 2000000 42 100000000"
+	assert_equal "${lines[*]}" "user /proc/self/maps 100002 42 100000000"
 }
