@@ -17,12 +17,6 @@
 
 enum { RANGE_UNSHARE = 1 << 1 };
 
-/* Inside the guard the caller is a library that works for us. */
-static bool is_hidden(int fd)
-{
-    return UNLIKELY(own_fd_is(fd)) && !guard.depth;
-}
-
 WRAPPER int close(int fd)
 {
     if (is_hidden(fd))

@@ -25,6 +25,8 @@ WRAPPER int epoll_ctl(int set_fd, int operation, int fd, struct epoll_event *eve
 {
     struct connection *c = connection_at(fd);
     struct epoll_set *set = epoll_set_at(set_fd);
+    if ((!c && is_hidden(fd)) || (!set && is_hidden(set_fd)))
+        return (int)libc_result(-EBADF);
     if (c && UNLIKELY(c->twin >= 0))
         SYS(epoll_ctl, set_fd, operation, c->twin, event);
     if (c && set && (c->mode != MODE_KERNEL || !LIST_EMPTY(&c->registrations)))

@@ -3,6 +3,8 @@
 #define SDP_PRELOAD_TRACK_H
 
 #include "preload/table.h"
+#include "sdp_core/base/guard.h"
+#include "sdp_core/base/own_fd.h"
 #include "sdp_core/connection.h"
 
 /* A new TCP socket. `peer` is set for an accepted one. `wishes` may be NULL. */
@@ -13,6 +15,12 @@ void track_epoll_set(int fd);
 static inline bool is_tracked(int fd)
 {
     return connection_at(fd) || epoll_set_at(fd);
+}
+
+/* One of ours, which the program must take for closed. Inside the guard the caller is a library that works for us. */
+static inline bool is_hidden(int fd)
+{
+    return UNLIKELY(own_fd_is(fd)) && !guard.depth;
 }
 
 /* After `copy` has become a duplicate of `original`. */

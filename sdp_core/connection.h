@@ -70,6 +70,7 @@ struct connection {
     struct channel *channel; /* open */
     struct machine machine;
     struct borrowed borrowed;
+    size_t send_buffer;      /* the program's SO_SNDBUF, if it has set one */
     atomic_bool insisting;   /* under `sdp`, and not moved yet */
     atomic_uint shut_wanted; /* SHUT_*: shutdowns that wait behind a return */
     bool writing_is_shut, tcp_ended, tcp_broken;

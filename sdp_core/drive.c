@@ -146,9 +146,9 @@ void drive_step(struct connection *c)
 
 void drive_attach(struct connection *c, struct channel *channel)
 {
-    channel->window = least(channel->out_ring.size, options_resend_capacity());
     machine_init(&c->machine, &socket_effects, &channel->out, &channel->in, channel->secret);
     c->channel = channel;
+    options_size_window(c);
     if (channel->path->send_tiny)
         c->out.quick = channel->path->send_tiny;
     if (channel->path->receive_tiny)

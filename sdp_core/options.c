@@ -73,7 +73,8 @@ void options_flags_changed(struct connection *c)
     guard_leave();
 }
 
-size_t options_resend_capacity(void)
+/* What the kernel's send buffer can be made to take at once. */
+static size_t resend_capacity(void)
 {
     static size_t capacity;
     if (!capacity) {
@@ -82,6 +83,12 @@ size_t options_resend_capacity(void)
         capacity = most(limit + limit / 4, LEAST_WINDOW);
     }
     return capacity;
+}
+
+void options_size_window(struct connection *c)
+{
+    size_t window = least(c->channel->out_ring.size, resend_capacity());
+    c->channel->window = c->send_buffer ? least(window, most(c->send_buffer, LEAST_WINDOW)) : window;
 }
 
 bool options_allow_move(int fd)
@@ -199,6 +206,11 @@ static long set_locked(struct connection *c, int level, int name, const void *va
     long result = SYS(setsockopt, c->fd, level, name, value, size);
     if ((loan == LOAN_KEEPALIVE || loan == LOAN_KEEPIDLE) && c->channel)
         options_keep_alive(c, c->channel->path->crosses_hosts);
+    if (loan == LOAN_SNDBUF && !result) {
+        c->send_buffer = (size_t)sys_option(c->fd, SOL_SOCKET, SO_SNDBUF, 0);
+        if (c->channel)
+            options_size_window(c);
+    }
     c->blocking.known = false;
     return result;
 }

@@ -30,8 +30,8 @@ struct borrowed {
 uint64_t options_patience(struct connection *connection, bool sending);
 void options_flags_changed(struct connection *connection);
 
-/* What the kernel's send buffer can be made to take at once. */
-size_t options_resend_capacity(void);
+/* Under both locks: how much the channel may hold. It follows a small SO_SNDBUF, down to 128 KiB. */
+void options_size_window(struct connection *connection);
 
 bool options_allow_move(int fd);
 

@@ -185,6 +185,18 @@ CASE(numbering_is_the_programs, FAST)
             EXPECT(open("/dev/null", O_RDONLY), expected);
 }
 
+CASE(hidden_descriptors_seem_closed, FAST)
+{
+    int set = epoll_with(fd, EPOLLIN);
+    for (int limit = descriptor_limit(), other = limit / 4; other < limit; other++) {
+        if (!is_open(other))
+            continue;
+        EXPECT_ERROR(fcntl(other, F_GETFD), EBADF);
+        EXPECT_ERROR(dup(other), EBADF);
+        EXPECT_ERROR(epoll_change(set, EPOLL_CTL_ADD, other, EPOLLIN), EBADF);
+    }
+}
+
 CASE(hidden_descriptors_close_on_exec, UNCONNECTED | FAST)
 {
     for (int inherited = CONTROL_FD, limit = descriptor_limit(); inherited < limit; inherited++)
