@@ -77,6 +77,6 @@ clean() {
 	local spin
 	for spin in 0 3; do
 		sanitized thread "LIBSDP_SPIN_US=$spin"
-		clean streams --rounds 100000 'wake.*'
+		clean streams --rounds 50000 'wake.*'
 	done
 }

@@ -13,9 +13,10 @@ static struct {
     {"mappings", "wc -l </proc/$PPID/maps", .slack = 16},
     {"threads", "ls /proc/$PPID/task | wc -l", .slack = 0},
     {"KiB of memory", "awk '/^Rss(Anon|Shmem)/ { sum += $2 } END { print sum }' /proc/$PPID/status", .slack = 2 * KIB},
+    /* The kernel names the thread that made each. */
     {"RDMA objects",
-     "for kind in pd cq qp mr cm_id; do rdma resource show $kind; done | awk -v p=$PPID '$0 ~ \" pid \" p \" \"' | wc "
-     "-l",
+     "for kind in pd cq qp mr cm_id; do rdma resource show $kind; done |"
+     "grep -E \" pid ($(ls /proc/$PPID/task | paste -sd '|')) \" | wc -l",
      .slack = 16, .verbs_only = true},
 };
 
