@@ -1,5 +1,5 @@
 test-programs: $(BUILD)/tests/ring
 
-$(BUILD)/tests/ring: $(call objects,tests/ring/ring.c sdp_core/shm/ring.c sdp_core/shm/memory.c)
+$(BUILD)/tests/ring: $(call objects,tests/ring/ring.c $(CORE_SOURCES) $(CONF_SOURCES))
 	@mkdir -p $(@D)
-	$(COMPILE) $(LDFLAGS) $^ -o $@
+	$(COMPILE) $(LDFLAGS) $^ -ldl -o $@

@@ -51,7 +51,8 @@ assert_scope_holds() {
 	rm -f "$WORK/printed"
 	touch "$WORK/before" "$WORK/after"
 	start_counting
-	start a job sh -c '"$@" >"$0"' "$WORK/printed" "${launcher[@]}" "${@:2}" "$WORK/ring" 4096 4096 "$WORK/before" "$WORK/after"
+	# In large writes, since the lab's shared folder is slow.
+	start a job sh -c '"$@" | dd bs=1M iflag=fullblock status=none of="$0"' "$WORK/printed" "${launcher[@]}" "${@:2}" "$WORK/ring" 4096 4096 "$WORK/before" "$WORK/after"
 	eventually 200 assert_stat_shows "$scope" 0 2>/dev/null
 	rm "$WORK/before"
 	eventually 200 has_printed $((4 * unit))

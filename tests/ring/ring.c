@@ -5,12 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "sdp_core/connection.h"
 #include "sdp_core/shm/memory.h"
 #include "sdp_core/shm/shm.h"
 
 enum { START = 12345, LARGEST = 100000, PATIENCE_MS = 20000 };
 
 static struct shm_channel ends[2];
+static struct connection connection; /* only hears of corruption */
 static uint64_t total;
 
 static void require(bool holds, const char *failure)
@@ -19,29 +21,6 @@ static void require(bool holds, const char *failure)
         return;
     fprintf(stderr, "ring: %s\n", failure);
     exit(EXIT_FAILURE);
-}
-
-void channel_has_news(struct channel *channel)
-{
-    (void)channel;
-    require(false, "an end took its peer for corrupt");
-}
-
-/* The ring is opened by hand, so the rest of the path is not linked. */
-struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not)
-{
-    (void)meeting;
-    *why_not = REASON_NO_PATH;
-    return NULL;
-}
-
-void shm_close(struct channel *channel)
-{
-    (void)channel;
-}
-
-void shm_forked(void)
-{
 }
 
 static char byte_at(uint64_t offset)
@@ -58,6 +37,7 @@ static size_t next_size(unsigned *seed)
 
 static void sleep_on(struct channel *channel)
 {
+    require(!shm_of(channel)->corrupt, "an end took its peer for corrupt");
     require(poll(&(struct pollfd){*channel->doorbell, POLLIN, 0}, 1, PATIENCE_MS) == 1, "a wake-up was lost");
     shm_path.answer(channel);
 }
@@ -122,6 +102,7 @@ int main(int argc, char **argv)
         void *mapping = shm_memory_map(memory, SHM_SMALLEST_RING);
         require(mapping, "no memory");
         ends[i].meeting = &meetings[i];
+        ends[i].channel.connection = &connection;
         ends[i].link.fd = links[i];
         shm_attach(&ends[i], mapping, SHM_SMALLEST_RING);
     }
