@@ -110,10 +110,18 @@ static void begin_attempt(struct connection *c, uint64_t now)
     if (!failure)
         failure = meet_on_some_path(c);
     c->wants_attempt = false;
-    c->attempt_deadline =
-        c->insisting ? c->insist_deadline : now + ATTEMPT_TIME + (failure ? 0 : c->attempt->extra_time);
+    c->attempt_deadline = c->insisting ? c->insist_deadline : now + ATTEMPT_TIME;
     if (failure)
         give_up_attempt(c, failure, now);
+}
+
+static void end_or_prolong_attempt(struct connection *c, uint64_t now)
+{
+    const struct path *path = c->attempt->path;
+    if (path->needs_longer && path->needs_longer(c->attempt))
+        c->attempt_deadline = now + ATTEMPT_TIME;
+    else
+        give_up_attempt(c, REASON_NO_PEER, now);
 }
 
 static void tend_attempt(struct connection *c, uint64_t now)
@@ -129,7 +137,7 @@ static void tend_attempt(struct connection *c, uint64_t now)
     else if (c->returning && !connection_is_on_tcp(c))
         give_up_attempt(c, c->attempt && c->returning == REASON_CLOSED ? REASON_NO_PEER : c->returning, now);
     else if (c->attempt && now >= c->attempt_deadline)
-        give_up_attempt(c, REASON_NO_PEER, now);
+        end_or_prolong_attempt(c, now);
 
     if (c->wants_attempt && now >= c->not_before && service_is_this_thread())
         begin_attempt(c, now);

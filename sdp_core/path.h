@@ -26,8 +26,7 @@ struct channel {
     _Atomic uint32_t *signals;
     /* Readable when the peer rang, for sleepers to watch; NULL if the service thread wakes them with channel_wake. */
     const int *doorbell;
-    const char *device;  /* for reports; may be NULL */
-    uint64_t extra_time; /* from `meet`: the attempt must last this much longer, since others are ahead of it */
+    const char *device; /* for reports; may be NULL */
     uint8_t secret[SECRET_SIZE];
     struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
 
@@ -64,6 +63,8 @@ struct path {
      * channel_failed. `meeting` lasts as long as the channel. NULL and a reason if it cannot begin: REASON_NO_PATH
      * passes the turn to the next path. */
     struct channel *(*meet)(const struct meeting *meeting, enum reason *why_not);
+    /* Optional. The attempt's time is up, but it is getting on, or waits behind others that are. */
+    bool (*needs_longer)(struct channel *);
     /* In any state, on any thread, maybe in a signal handler. The peer comes to hear `broken`, after all that was
      * said. No channel_* call for it may follow. */
     void (*close)(struct channel *);

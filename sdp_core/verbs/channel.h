@@ -126,7 +126,7 @@ struct verbs_channel {
 
     /* Under the control lock. */
     enum phase phase;
-    bool is_under_way;
+    uint64_t attempt_began;
     unsigned reprieves;
     struct meeting meeting;
     enum credential credential;

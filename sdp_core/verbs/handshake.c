@@ -10,12 +10,9 @@
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/hosts.h"
 
-/* A crowd of handshakes must not be cut short and begun again: that costs more than finishing them. */
-#define TIME_PER_HANDSHAKE (200 * MILLISECOND)
-#define MAX_EXTRA_TIME (120 * SECOND)
+#define LONGEST_ATTEMPT (600 * SECOND)
 enum { MAX_REPRIEVES = 4 };
 
-static unsigned under_way;
 static uint64_t last_opening;
 
 static bool dials(const struct verbs_channel *self)
@@ -78,6 +75,12 @@ static uint64_t answer_time(void)
     return conf_settings()->cm_timeout_ms * MILLISECOND;
 }
 
+/* Then the hosts are only busy. */
+static bool others_get_through(uint64_t now)
+{
+    return now - last_opening < 3 * answer_time();
+}
+
 void handshake_await(struct verbs_channel *self, enum phase phase)
 {
     self->phase = phase;
@@ -103,8 +106,6 @@ void handshake_reset(struct verbs_channel *self)
 
 void handshake_end(struct verbs_channel *self)
 {
-    under_way -= self->is_under_way;
-    self->is_under_way = false;
     timer_set(&self->timer, NEVER);
     if (dials(self))
         dialler_end(self);
@@ -258,8 +259,8 @@ void handshake_timed_out(struct verbs_channel *self)
     uint64_t now = clock_now();
     if (phase == PHASE_WAITING)
         dialler_resume(self);
-    else if (now - last_opening < 2 * answer_time() && self->reprieves++ < MAX_REPRIEVES)
-        timer_set(&self->timer, now + answer_time()); /* others are getting through, so the hosts are only busy */
+    else if (others_get_through(now) && self->reprieves++ < MAX_REPRIEVES)
+        timer_set(&self->timer, now + answer_time());
     else
         start_over(self, ENDING_SILENT);
 }
@@ -267,19 +268,21 @@ void handshake_timed_out(struct verbs_channel *self)
 enum reason handshake_begin(struct verbs_channel *self)
 {
     self->phase = PHASE_WAITING;
-    self->is_under_way = true;
-    self->channel.extra_time = least(under_way++ * TIME_PER_HANDSHAKE, MAX_EXTRA_TIME);
+    self->attempt_began = clock_now();
     self->credential = trust_credential(self->meeting.trust);
     if (dials(self))
         dialler_begin(self);
     return dials(self) || listener_begin(self) ? REASON_NONE : REASON_RESOURCES;
 }
 
-void handshake_forked(void)
+/* In a crowd, beginning again would cost more than finishing. A dialler that was refused has no place to lose. */
+bool handshake_needs_longer(struct channel *channel)
 {
-    under_way = 0;
-    dialler_forked();
-    listener_forked();
+    const struct verbs_channel *self = verbs_of(channel);
+    uint64_t now = clock_now();
+    bool has_place = !self->dialling.was_refused || self->phase != PHASE_WAITING;
+    return now - self->attempt_began < LONGEST_ATTEMPT &&
+           (self->phase == PHASE_GREETING || (has_place && others_get_through(now)));
 }
 
 void call_ready(struct call *call)

@@ -12,7 +12,7 @@ void handshake_attend(struct verbs_channel *self); /* the inbox has news */
 void handshake_timed_out(struct verbs_channel *self);
 void handshake_end(struct verbs_channel *self); /* stops dialling or listening */
 
-void handshake_forked(void);
+bool handshake_needs_longer(struct channel *channel);
 
 /* Enters a phase that must be over within cm_timeout_ms. */
 void handshake_await(struct verbs_channel *self, enum phase phase);

@@ -187,7 +187,8 @@ static void forked(void)
     forbidden = false;
     for (unsigned id = 0; id < MANAGER_COUNT; id++)
         managers[id]->forked();
-    handshake_forked();
+    dialler_forked();
+    listener_forked();
     budget_forked();
     completions_forked();
     adapters_forked();
@@ -265,6 +266,7 @@ const struct path verbs_path = {
     .crosses_hosts = true,
     .receive_tiny = verbs_receive_tiny,
     .meet = meet,
+    .needs_longer = handshake_needs_longer,
     .close = close_channel,
     .retire = retire,
     .forked = forked,
