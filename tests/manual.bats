@@ -5,7 +5,7 @@
 #   sh              must succeed
 #   console         the lines after "$ " must succeed, and print the other lines
 #   console varies  the same, but for numbers and blanks
-#   sh slow         as sh, but only in test-full
+#   sh slow         as sh, but only in test-full, and in the checkout itself, which the guests can see
 #   sh NAME         needs more than this file has; another test must fetch it with `manual_blocks PAGE 'sh NAME'`
 #   sh example      names machines that no test has, so only its syntax is checked
 #   conf            the page's first one is saved as rules.conf
@@ -44,7 +44,7 @@ script_of() {
 		kind' "$ROOT/$1"
 }
 
-# run_page PAGE KINDS
+# run_page PAGE KINDS [FOLDER]
 run_page() {
 	local folder
 	folder=$(mktemp -d "$WORK/page.XXXXXX")
@@ -52,8 +52,8 @@ run_page() {
 	ln -s "$ROOT"/{bench,conf,docs,scripts,tests} "$folder"
 	manual_blocks "$1" conf 1 >"$folder/rules.conf" || true
 	script_of "$1" "$2" >"$folder/script"
-	on a env -C "$folder" "ROOT=$ROOT" "HOME=$folder" "XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}" "PATH=$BUILD:$PATH" \
-		"LAB_STATE=$folder/lab" LAB_LIFETIME=600 bash script &>"$WORK/page.log" ||
+	on a env -C "${3:-$folder}" "ROOT=$ROOT" "HOME=$folder" "XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}" "PATH=$BUILD:$PATH" \
+		"LAB_STATE=$folder/lab" LAB_LIFETIME=600 bash "$folder/script" &>"$WORK/page.log" ||
 		fail "$1 failed: $(cat "$folder"/printed*)"
 }
 
@@ -63,7 +63,7 @@ run_page() {
 
 # bats test_tags=full
 @test "the manual's slow commands succeed" {
-	for page in $(pages); do run_page "$page" 'sh slow'; done
+	for page in $(pages); do run_page "$page" 'sh slow' "$ROOT"; done
 }
 
 @test "no block of commands escapes the tests" {
