@@ -18,7 +18,7 @@ all: $(BUILD)/libsdp.so
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE) -fPIC -fvisibility=hidden -fno-delete-null-pointer-checks -fno-plt -ftls-model=initial-exec -MMD -MP -c $< -o $@
+	$(COMPILE) -fPIC -fvisibility=hidden -fno-delete-null-pointer-checks -ftls-model=initial-exec -MMD -MP -c $< -o $@
 
 $(BUILD)/$(SONAME): $(call objects,$(PRELOAD_SOURCES) $(CORE_SOURCES) $(CONF_SOURCES)) preload/exports.map
 	$(COMPILE) $(LDFLAGS) -shared -Wl,-soname,$(SONAME) -Wl,-z,nodelete,-Bsymbolic-functions -Wl,--version-script=preload/exports.map \

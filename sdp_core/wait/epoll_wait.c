@@ -219,7 +219,7 @@ static long run(struct epoll_set *set, struct epoll_event *events, int capacity,
         if (count)
             return count;
         must_ask = false;
-        if (wait->span && !TAILQ_EMPTY(&set->active)) {
+        if ((wait->span || pace_is_quiet(&set->pace)) && !TAILQ_EMPTY(&set->active)) {
             lock_drop(&set->lock);
             bool spins = wait_spin(wait, 1);
             lock_take(&set->lock);

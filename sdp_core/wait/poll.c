@@ -157,9 +157,9 @@ static long run(struct poll_call *call, struct wait *wait)
     for (bool slept = false;;) {
         examine_all(call, false);
         bool is_last = !wait->span;
-        bool spins = !call->ready && !is_last && call->on_ring && wait_spin(wait, 1);
+        bool spins = !call->ready && call->on_ring && (!is_last || pace_is_quiet(&pace)) && wait_spin(wait, 1);
         long result = 0;
-        if (is_last && !call->ready && wait->mask)
+        if (is_last && !call->ready && !spins && wait->mask)
             result = sleep_once(call, wait); /* only the kernel knows of a signal that the mask lets in */
         else if (call->has_kernel && (call->ready || spins ? pace_is_due(&pace) : is_last))
             result = ask_kernel(call);

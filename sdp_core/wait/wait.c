@@ -4,18 +4,12 @@
 #include <string.h>
 
 #include "sdp_core/base/guard.h"
-#include "sdp_core/base/lock.h"
 #include "sdp_core/base/sentry.h"
 #include "sdp_core/move.h"
-#include "sdp_core/wait/spin_budget.h"
 
 #define PACE_TIME (20 * MICROSECOND)
 #define LONGEST_SLEEP (3600 * SECOND)
-enum { SPINS_A_CLOCK_READ = 16, MOST_SKIPPED_SPINS = 255, PACE_EMPTY_ANSWERS = 16, MOST_BESIDE_POST = 31 };
-
-/* Each spin in vain doubles the number of waits that go without one; a spin that pays halves it. So a thread whose peer
- * shares its core, or is short of one, soon all but stops spinning. */
-static _Thread_local unsigned spins_to_skip, spin_penalty;
+enum { PACE_EMPTY_ANSWERS = 16, MOST_BESIDE_POST = 31 };
 
 uint64_t wait_deadline(struct wait *wait, uint64_t now)
 {
@@ -40,51 +34,6 @@ long wait_verdict(struct wait *wait)
         return wait->span ? 0 : -ETIMEDOUT;
     uint64_t now = clock_now();
     return now >= wait_deadline(wait, now) ? -ETIMEDOUT : 0;
-}
-
-static bool spin_has_time(struct wait *wait)
-{
-    uint64_t now = clock_now();
-    if (!wait->spin_until)
-        wait->spin_until = now + spin_budget();
-    if (now < wait->spin_until)
-        return now < wait_deadline(wait, now);
-    spin_penalty = (unsigned)least(spin_penalty * 2 + 1, MOST_SKIPPED_SPINS);
-    spins_to_skip = spin_penalty / 2;
-    return false;
-}
-
-bool wait_skips_spin(struct wait *wait)
-{
-    if (!spins_to_skip && spin_budget())
-        return false;
-    spins_to_skip -= !!spins_to_skip;
-    wait->spin_is_over = true;
-    return true;
-}
-
-bool wait_spin(struct wait *wait, unsigned relax)
-{
-    if (wait->spin_is_over || (!wait->spins && wait_skips_spin(wait)))
-        return false;
-    unsigned before = wait->spins;
-    wait->spins += relax;
-    if (guard.deferred || (before / SPINS_A_CLOCK_READ != wait->spins / SPINS_A_CLOCK_READ && !spin_has_time(wait))) {
-        wait->spin_is_over = true;
-        return false;
-    }
-    while (relax--)
-        cpu_relax();
-    return true;
-}
-
-void wait_succeeded(struct wait *wait)
-{
-    if (wait->spins && !wait->spin_is_over)
-        spin_penalty /= 2;
-    wait->spins = 0;
-    wait->spin_until = 0;
-    wait->spin_is_over = false;
 }
 
 /* The sleeper stops listening for wake-ups first, and so does not ring its own alarm. */
@@ -168,9 +117,14 @@ long wait_finish(const struct wait *wait, long result)
     return result;
 }
 
+bool pace_is_quiet(const struct pace *pace)
+{
+    return pace->empty_answers >= PACE_EMPTY_ANSWERS;
+}
+
 bool pace_is_due(struct pace *pace)
 {
-    if (pace->empty_answers < PACE_EMPTY_ANSWERS)
+    if (!pace_is_quiet(pace))
         return true;
     uint64_t now = clock_now();
     if (now < pace->next)
@@ -181,5 +135,5 @@ bool pace_is_due(struct pace *pace)
 
 void pace_record(struct pace *pace, bool had_events)
 {
-    pace->empty_answers = had_events ? 0 : pace->empty_answers + (pace->empty_answers < PACE_EMPTY_ANSWERS);
+    pace->empty_answers = had_events ? 0 : pace->empty_answers + !pace_is_quiet(pace);
 }

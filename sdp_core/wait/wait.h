@@ -13,6 +13,9 @@ struct cleanup {
     void *argument;
 };
 
+/* What a wait does before it asks the kernel. A glance is a short spin in a call of no time, for programs that poll. */
+enum tactic { TACTIC_UNDECIDED, TACTIC_SPIN, TACTIC_GLANCE, TACTIC_YIELD, TACTIC_SLEEP, TACTIC_COUNT };
+
 struct wait {
     uint64_t span;        /* 0 to NEVER */
     const sigset_t *mask; /* as for ppoll */
@@ -22,7 +25,7 @@ struct wait {
     uint64_t deadline; /* 0 until the clock is first read */
     uint64_t spin_until;
     unsigned spins;
-    bool spin_is_over;
+    enum tactic tactic;
 };
 
 uint64_t wait_deadline(struct wait *wait, uint64_t now);
@@ -54,6 +57,7 @@ struct pace {
     uint64_t next;
 };
 
+bool pace_is_quiet(const struct pace *pace);
 bool pace_is_due(struct pace *pace);
 void pace_record(struct pace *pace, bool had_events);
 

@@ -1,0 +1,108 @@
+/* What a wait tries before it sleeps, and whether that has been paying. */
+#include "sdp_core/base/guard.h"
+#include "sdp_core/base/lock.h"
+#include "sdp_core/wait/spin_budget.h"
+#include "sdp_core/wait/wait.h"
+
+#define GLANCE_TIME (4 * MICROSECOND)
+/* A yield that takes longer went to some other process. */
+#define YIELD_TIME (100 * MICROSECOND)
+enum { SPINS_A_CLOCK_READ = 16 };
+
+/* Each try in vain doubles the number of waits that go without one; a try that pays halves it. So a thread whose peer
+ * shares its core, or is short of one, soon all but stops spinning. */
+struct habit {
+    unsigned waits_to_skip, penalty;
+};
+
+static _Thread_local struct habit habits[TACTIC_COUNT];
+/* A lost yield can cost a whole time slice. */
+static const unsigned highest_penalty[TACTIC_COUNT] = {
+    [TACTIC_SPIN] = 1023, [TACTIC_GLANCE] = 1023, [TACTIC_YIELD] = 32767};
+
+static bool is_due(enum tactic tactic)
+{
+    struct habit *habit = &habits[tactic];
+    if (!habit->waits_to_skip)
+        return true;
+    habit->waits_to_skip--;
+    return false;
+}
+
+static bool give_up(struct wait *wait, unsigned factor)
+{
+    struct habit *habit = &habits[wait->tactic];
+    habit->penalty = (unsigned)least((habit->penalty + 1) * factor - 1, highest_penalty[wait->tactic]);
+    habit->waits_to_skip = habit->penalty / 2;
+    wait->tactic = TACTIC_SLEEP;
+    return false;
+}
+
+static enum tactic choose(const struct wait *wait)
+{
+    if (!spin_budget())
+        return TACTIC_SLEEP;
+    if (!wait->span)
+        return is_due(TACTIC_GLANCE) ? TACTIC_GLANCE : TACTIC_SLEEP;
+    if (is_due(TACTIC_SPIN))
+        return TACTIC_SPIN;
+    return is_due(TACTIC_YIELD) ? TACTIC_YIELD : TACTIC_SLEEP;
+}
+
+bool wait_skips_spin(struct wait *wait)
+{
+    if (wait->tactic == TACTIC_UNDECIDED)
+        wait->tactic = choose(wait);
+    return wait->tactic == TACTIC_SLEEP;
+}
+
+/* A peer on this core answers sooner so than by way of a doorbell. */
+static bool yield_once(struct wait *wait)
+{
+    if (wait->spins++)
+        return give_up(wait, 2);
+    uint64_t before = clock_now();
+    SYS(sched_yield);
+    if (clock_now() - before > YIELD_TIME)
+        give_up(wait, 16);
+    return true;
+}
+
+static bool has_time(struct wait *wait)
+{
+    uint64_t now = clock_now();
+    bool glances = wait->tactic == TACTIC_GLANCE;
+    if (!wait->spin_until)
+        wait->spin_until = now + least(spin_budget(), glances ? GLANCE_TIME : NEVER);
+    if (now >= wait->spin_until)
+        return give_up(wait, 2);
+    return glances || now < wait_deadline(wait, now);
+}
+
+bool wait_spin(struct wait *wait, unsigned relax)
+{
+    if (wait_skips_spin(wait) || guard.deferred) {
+        wait->tactic = TACTIC_SLEEP;
+        return false;
+    }
+    if (wait->tactic == TACTIC_YIELD)
+        return yield_once(wait);
+    unsigned before = wait->spins;
+    wait->spins += relax;
+    if (before / SPINS_A_CLOCK_READ != wait->spins / SPINS_A_CLOCK_READ && !has_time(wait)) {
+        wait->tactic = TACTIC_SLEEP;
+        return false;
+    }
+    while (relax--)
+        cpu_relax();
+    return true;
+}
+
+void wait_succeeded(struct wait *wait)
+{
+    if (wait->spins && wait->tactic != TACTIC_SLEEP)
+        habits[wait->tactic].penalty /= 2;
+    wait->spins = 0;
+    wait->spin_until = 0;
+    wait->tactic = TACTIC_UNDECIDED;
+}
