@@ -13,7 +13,7 @@
 #define SPINNER_INTERVAL (2 * MILLISECOND)
 #define PROBE_INTERVAL (200 * MILLISECOND)
 /* How late a word is answered when the thread that took the events has gone to do something else. */
-#define SENTRY_INTERVAL (10 * MILLISECOND)
+#define SENTRY_INTERVAL (20 * MILLISECOND)
 #define DELEGATION_PAUSE (50 * MILLISECOND)
 
 enum { UNATTENDED = FOR_SENDER | FOR_READ_BACK, WAKES_BEFORE_DELEGATING = 8 };

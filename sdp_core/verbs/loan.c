@@ -12,8 +12,8 @@ enum { MAX_LOAN = 4 << 20, FIRST_COPY = 32 << 10, MAX_MISSES = 6, ROUND_TRIPS = 
 #define MAX_PATIENCE (50 * MILLISECOND)
 /* A peer that stands still for this long in the middle of a transfer is stopped or gone. */
 #define STANDSTILL SECOND
-#define SPIN_TIME (20 * MICROSECOND)
-#define YIELD_TIME (5 * MILLISECOND)
+#define SPIN_TIME (100 * MICROSECOND)
+#define LONGEST_NAP (2 * MILLISECOND)
 
 bool loans_are_on(void)
 {
@@ -27,16 +27,28 @@ bool loan_is_worthwhile(const struct verbs_channel *self, size_t count)
     return threshold && count >= threshold && loans_are_on() && !guard_in_handler();
 }
 
-/* One step of a wait that last saw progress at `since`. False when it is over. It cannot sleep on the service thread,
- * which may be waiting for a lock of the caller's. */
-static bool keep_waiting(struct verbs_channel *self, uint64_t since, uint64_t patience)
+/* A wait inside a call. It cannot sleep on the service thread, which may be waiting for a lock of the caller's. */
+struct vigil {
+    uint64_t since; /* the last progress */
+    uint64_t pace;  /* how long the one before took to come */
+};
+
+static void note_progress(struct vigil *vigil)
 {
-    uint64_t waited = clock_now() - since;
-    if (waited > YIELD_TIME)
-        SYS(nanosleep, &(struct timespec){.tv_nsec = (long)(YIELD_TIME / 50)});
-    else if (waited > SPIN_TIME)
-        SYS(sched_yield);
-    verbs_readable(&self->channel);
+    uint64_t now = clock_now();
+    *vigil = (struct vigil){now, now - vigil->since};
+}
+
+/* One step; false when the wait is over. An adapter keeps it spinning. A slow link makes it nap, which leaves the CPU
+ * to Soft-RoCE. */
+static bool keep_waiting(struct verbs_channel *self, const struct vigil *vigil, uint64_t patience)
+{
+    uint64_t waited = clock_now() - vigil->since;
+    if (waited > SPIN_TIME) {
+        struct timespec nap = clock_timespec(least(most(vigil->pace, waited) / 3, LONGEST_NAP));
+        SYS(nanosleep, &nap);
+    }
+    completions_poll(self);
     return waited < patience && !self->broken;
 }
 
@@ -65,8 +77,9 @@ static uint32_t offer(struct verbs_channel *self, size_t count)
 static bool await_sink(struct verbs_channel *self, uint32_t serial, struct region *sink)
 {
     struct channel *channel = &self->channel;
-    uint64_t patience = least(most(ROUND_TRIPS * self->round_trip, MIN_PATIENCE), MAX_PATIENCE), since = clock_now();
-    for (bool waiting = true;; waiting = keep_waiting(self, since, patience)) {
+    uint64_t patience = least(most(ROUND_TRIPS * self->round_trip, MIN_PATIENCE), MAX_PATIENCE);
+    struct vigil vigil = {.since = clock_now()};
+    for (bool waiting = true;; waiting = keep_waiting(self, &vigil, patience)) {
         uint32_t answer = atomic_exchange(&self->inbox.answer, 0);
         if (answer == notice_of(NOTICE_SINK, serial)) {
             *sink = self->control->mailbox.sink;
@@ -78,7 +91,7 @@ static bool await_sink(struct verbs_channel *self, uint32_t serial, struct regio
         uint64_t acked = channel->out.acked;
         verbs_collect_credit(channel);
         if (channel->out.acked != acked)
-            since = clock_now();
+            note_progress(&vigil);
     }
 }
 
@@ -120,7 +133,7 @@ static bool fill_sink(struct verbs_channel *self, struct ibv_sge from, struct re
 {
     struct channel *channel = &self->channel;
     uint32_t last_request = 0;
-    uint64_t since = clock_now();
+    struct vigil vigil = {.since = clock_now()};
     for (size_t left = sink.size;;) {
         uint64_t acked = channel->out.acked;
         verbs_collect_credit(channel);
@@ -132,9 +145,9 @@ static bool fill_sink(struct verbs_channel *self, struct ibv_sge from, struct re
             last_request = last_signalled(&self->sender);
         if (!left && channel->out.acked == channel->out.end && has_completed(&self->sender, last_request))
             return true;
-        if (posted || channel->out.acked != acked)
-            since = clock_now();
-        else if (!keep_waiting(self, since, STANDSTILL))
+        if (channel->out.acked != acked)
+            note_progress(&vigil);
+        else if (!posted && !keep_waiting(self, &vigil, STANDSTILL))
             return false;
     }
 }
@@ -222,7 +235,8 @@ static void decline(struct verbs_channel *self)
     struct inbox *inbox = &self->inbox;
     if (!answer_offer(self, (struct region){0}))
         return;
-    for (uint64_t since = clock_now(); inbox->received == inbox->taken && keep_waiting(self, since, STANDSTILL);)
+    for (struct vigil vigil = {.since = clock_now()};
+         inbox->received == inbox->taken && keep_waiting(self, &vigil, STANDSTILL);)
         ;
     lock_take(&self->completions->lock);
     if (inbox->received == inbox->taken)
@@ -234,13 +248,13 @@ static size_t await_loan(struct verbs_channel *self)
 {
     struct inbox *inbox = &self->inbox;
     size_t consumed = 0;
-    for (uint64_t since = clock_now(); inbox->sink_room;) {
+    for (struct vigil vigil = {.since = clock_now()}; inbox->sink_room;) {
         size_t fresh = inbox->landed - consumed;
         if (fresh) {
             verbs_consume(self, fresh);
             consumed += fresh;
-            since = clock_now();
-        } else if (!keep_waiting(self, since, STANDSTILL)) {
+            note_progress(&vigil);
+        } else if (!keep_waiting(self, &vigil, STANDSTILL)) {
             break;
         }
     }
