@@ -5,7 +5,9 @@
 
 #include "sdp_core/base/clock.h"
 
-#define IDLE_TIME SECOND
+/* Among thousands, even a busy connection waits seconds for its turn: they must not keep changing places. */
+#define IDLE_TIME (4 * SECOND)
+#define EVICTION_INTERVAL SECOND
 #define EXHAUSTED_TIME (10 * SECOND)
 
 /* Each takes two or three of the process's 65,530 mappings. */
@@ -13,7 +15,7 @@ enum { MAX_CHANNELS = 8192 };
 
 static LIST_HEAD(, verbs_channel) pinners;
 static size_t pinned, count, ceiling;
-static uint64_t ceiling_ends;
+static uint64_t ceiling_ends, next_eviction;
 
 static bool may_lock_without_limit(void)
 {
@@ -42,6 +44,8 @@ void budget_exhausted(void)
 bool budget_make_room(void)
 {
     uint64_t now = clock_now();
+    if (now < next_eviction)
+        return false;
     struct verbs_channel *idlest = NULL;
     list_for_each (other, LIST_FIRST(&pinners), pinned_link.le_next) {
         lock_take(&other->sender.lock);
@@ -56,6 +60,7 @@ bool budget_make_room(void)
             idlest = other;
     }
     if (idlest) {
+        next_eviction = now + EVICTION_INTERVAL;
         idlest->giving_way = true;
         channel_give_way(&idlest->channel);
     }

@@ -153,7 +153,9 @@ holds_nothing() {
 	await server "moved to verbs" 1000
 	eventually 60 asking_goes_by_roce 4000
 	for side in a b; do
-		assert_equal "$(count_resources $side qp 'type RC state RTS') $(count_resources $side srq)" "1000 1"
+		assert_equal "$(count_resources $side qp 'type RC state RTS')" 1000
+		# The kernel cannot list a receive queue that so many use.
+		assert_equal "$(on $side rdma resource | grep -o 'srq [0-9]*')" "srq 1"
 	done
 	finish client
 	eventually 120 holds_nothing a
