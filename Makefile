@@ -34,10 +34,14 @@ CODE_FOLDERS := $(wildcard preload sdp_core conf cli tests bench packaging scrip
 C_FILES = $(shell find $(CODE_FOLDERS) -name '*.[ch]')
 SHELL_FILES = $(sort $(shell grep -rlE '^.!.*(sh|bats)$$' $(CODE_FOLDERS); find $(CODE_FOLDERS) -name '*.bash'))
 
+# At its default depth the analyzer alone would take a quarter of CI's time.
+ANALYZER_DEPTH := -Xclang -analyzer-config -Xclang max-nodes=10000
+
 lint:
-	clang-format --dry-run --Werror $(C_FILES)
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(DIALECT) $(WARNINGS)
-	shellcheck -x $(SHELL_FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(DIALECT) $(WARNINGS) $(ANALYZER_DEPTH)
+	@shellcheck -x $(SHELL_FILES)
 
 format:
 	clang-format -i $(C_FILES)
