@@ -22,7 +22,8 @@ void sender_start(struct sender *sender, const struct region *peer)
 
 void sender_stop(struct sender *sender)
 {
-    sender->live = sender->stalled = false;
+    sender->live = false;
+    sender->stalled = false;
     sender->quick_until = sender->posted;
 }
 
