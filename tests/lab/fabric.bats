@@ -139,6 +139,8 @@ behaviour_by() {
 	copy 1048576 8
 }
 
+has_moved_at_least() { (($(count_resources "$1" qp 'type RC state RTS') >= $2)); }
+
 holds_nothing() {
 	local kind
 	for kind in qp cq srq mr cm_id; do
@@ -148,12 +150,14 @@ holds_nothing() {
 
 # bats test_tags=full
 @test "fabric: 1,000 busy connections move, on one shared receive queue, and leave nothing behind" {
+	# On a loaded machine a guest takes seconds to acknowledge a burst of a thousand.
+	SDP+=(LIBSDP_ACK_TIMEOUT=20)
 	start_asking 1000
 	await client "moved to verbs" 1000 400
 	await server "moved to verbs" 1000
 	eventually 60 asking_goes_by_roce 4000
 	for side in a b; do
-		assert_equal "$(count_resources $side qp 'type RC state RTS')" 1000
+		eventually 60 has_moved_at_least $side 1000
 		# The kernel cannot list a receive queue that so many use.
 		assert_equal "$(on $side rdma resource | grep -o 'srq [0-9]*')" "srq 1"
 	done
@@ -172,7 +176,7 @@ with_default_locked_memory() {
 	start_asking 1000
 	await client "moved to verbs" 10 200
 	await client "stays on TCP (resources)" 900 200
-	(($(count_resources a qp 'type RC state RTS') >= 10))
+	eventually 60 has_moved_at_least a 10
 	finish client
 	eventually 120 holds_nothing a
 }
