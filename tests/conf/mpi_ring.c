@@ -9,11 +9,16 @@
 
 enum { PIECE_KIB = 16, PIECE = PIECE_KIB * 1024 };
 
-static void chat_while_exists(const char *file)
+/* Rank 0's view goes round the ring. */
+static void chat_while_exists(const char *file, int rank, int size)
 {
     for (int exists = 1; exists; usleep(20000)) {
         exists = access(file, F_OK) == 0;
-        MPI_Allreduce(MPI_IN_PLACE, &exists, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+        if (rank == 0)
+            MPI_Send(&exists, 1, MPI_INT, 1 % size, 1, MPI_COMM_WORLD);
+        MPI_Recv(&exists, 1, MPI_INT, (rank + size - 1) % size, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank != 0)
+            MPI_Send(&exists, 1, MPI_INT, (rank + 1) % size, 1, MPI_COMM_WORLD);
     }
 }
 
@@ -26,7 +31,7 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (argc > 4)
-        chat_while_exists(argv[3]);
+        chat_while_exists(argv[3], rank, size);
     for (long piece = 0; piece < strtol(argv[1], NULL, 10) / PIECE_KIB; piece++) {
         memset(sent, (char)piece, sizeof sent);
         MPI_Sendrecv(sent, PIECE, MPI_CHAR, (rank + 1) % size, 0, received, PIECE, MPI_CHAR, (rank + size - 1) % size,
@@ -38,6 +43,6 @@ int main(int argc, char **argv)
         printf("%01023ld\n", line);
     fflush(stdout);
     if (argc > 4)
-        chat_while_exists(argv[4]);
+        chat_while_exists(argv[4], rank, size);
     return MPI_Finalize();
 }
