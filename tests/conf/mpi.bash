@@ -32,6 +32,12 @@ assert_stat_shows() {
 		| sub("^(mpirun|prterun|orted|prted)$"; "launcher")] | unique | join(" ")')" "${expected[$1]}"
 }
 
+# Under Open MPI 5 a rank also has a TCP connection to its daemon, which moves first.
+ranks_have_moved() {
+	on a "$BUILD/sdp" stat --json | jq --exit-status '[.processes[] | select(.program == "ring").connections]
+		| length > 0 and all(length > 1 and all(.path != "tcp"))' >/dev/null
+}
+
 assert_scopes_hold() {
 	local scope
 	for scope in none launch mpi all; do assert_scope_holds "$scope" "$@"; done
@@ -54,6 +60,7 @@ assert_scope_holds() {
 	# In large writes, since the lab's shared folder is slow.
 	start a job sh -c '"$@" | dd bs=1M iflag=fullblock status=none of="$0"' "$WORK/printed" "${launcher[@]}" "${@:2}" "$WORK/ring" 4096 4096 "$WORK/before" "$WORK/after"
 	eventually 200 assert_stat_shows "$scope" 0 2>/dev/null
+	[[ $scope != all || $(mpirun --version) != *"Open MPI) 5."* ]] || eventually 200 ranks_have_moved
 	rm "$WORK/before"
 	eventually 200 has_printed $((4 * unit))
 	assert_stat_shows "$scope" "$unit"
