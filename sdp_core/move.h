@@ -1,4 +1,4 @@
-/* A connection's career: growing busy, looking for the peer, running on a channel, and coming back to TCP. */
+/* Bringing a connection to a move: growing busy, looking for the peer, and trying again after a return. */
 #ifndef SDP_MOVE_H
 #define SDP_MOVE_H
 
