@@ -5,8 +5,8 @@
 #include "sdp_core/wait/wait.h"
 
 #define GLANCE_TIME (4 * MICROSECOND)
-/* A yield that takes longer went to some other process. */
-#define YIELD_TIME (100 * MICROSECOND)
+/* A yield that takes longer went to some other process, or to work beside which a doorbell costs nothing. */
+#define YIELD_TIME (25 * MICROSECOND)
 enum { SPINS_A_CLOCK_READ = 16 };
 
 /* Each try in vain doubles the number of waits that go without one; a try that pays halves it. So a thread whose peer
@@ -100,8 +100,12 @@ bool wait_spin(struct wait *wait, unsigned relax)
 
 void wait_succeeded(struct wait *wait)
 {
-    if (wait->spins && wait->tactic != TACTIC_SLEEP)
-        habits[wait->tactic].penalty /= 2;
+    unsigned *penalty = &habits[wait->tactic].penalty;
+    /* Beside a busy neighbour most yields still pay, while the rest give the core away: so they earn trust slowly. */
+    if (wait->spins && wait->tactic == TACTIC_YIELD)
+        *penalty -= (*penalty + 63) / 64;
+    else if (wait->spins)
+        *penalty /= 2;
     wait->spins = 0;
     wait->spin_until = 0;
     wait->tactic = TACTIC_UNDECIDED;
