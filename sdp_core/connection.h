@@ -87,6 +87,7 @@ struct connection {
     LIST_ENTRY(connection) link;
     unsigned descriptors;
     bool connected, closing, fd_is_own, descriptors_released;
+    bool call_outlives_close;     /* another thread's, which may yet read */
     bool is_irreplaceable;        /* it has an option that cannot be copied to another socket */
     enum transport kernel_family; /* while `pinned` is REASON_KERNEL_FAMILY */
     struct meeting meeting;

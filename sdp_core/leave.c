@@ -114,6 +114,7 @@ bool leave_by_shutdown(struct connection *c, int how)
 
 void leave_by_close(struct connection *c)
 {
+    c->call_outlives_close = c->references > 1;
     connection_hold(c);
     c->closing = true;
     c->descriptors = 0;

@@ -25,10 +25,10 @@ static void log_return(struct connection *c)
                        c->reason);
 }
 
-/* The program has closed the socket, and it is the last holder. */
+/* The program has closed the socket, and nobody else can read from it. */
 static bool is_abandoned(struct connection *c)
 {
-    return c->closing && !c->descriptors && !share_has_others(c);
+    return c->closing && !c->descriptors && !c->call_outlives_close && !share_has_others(c);
 }
 
 /* Under both locks. */
