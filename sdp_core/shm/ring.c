@@ -172,7 +172,7 @@ static inline size_t consume(struct shm_channel *shm, void *bytes, size_t count)
 {
     if (LIKELY(bytes))
         copy_out(shm, shm->channel.in.consumed, bytes, count);
-    if (UNLIKELY(!shm_advance(shm, count)))
+    if (UNLIKELY(!shm_advance(shm, shm->channel.in.consumed + count)))
         return lose_to_freeze(shm);
     if (shm_writer_awaits_us(shm))
         shm_ring_if_wished(shm, RING_ON_ROOM);

@@ -71,9 +71,9 @@ static inline bool shm_announce(struct lane *lane, const char *at, uint64_t end)
 }
 
 /* A copy counts only if the cursor advances: otherwise the lane has frozen, and the bytes come again by TCP. */
-static inline bool shm_advance(struct shm_channel *shm, size_t count)
+static inline bool shm_advance(struct shm_channel *shm, uint64_t consumed)
 {
-    uint64_t expected = shm->cursor, consumed = shm->channel.in.consumed + count;
+    uint64_t expected = shm->cursor;
     uint64_t cursor = (consumed << LANE_STATE_BITS) + (LANE_READY | LANE_STARTED);
     if (UNLIKELY(!atomic_compare_exchange_strong(&shm->in->cursor, &expected, cursor)))
         return false;

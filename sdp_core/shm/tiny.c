@@ -19,15 +19,16 @@ static inline __attribute__((always_inline)) void copy(char *first, const char *
         MOVE(count - 8, 8);
     } else if (count > 16) {
         MOVE(0, 16);
-        MOVE(count / 2 - 8, 16);
+        if (count > 32)
+            MOVE(16, 16);
         MOVE(count - 16, 16);
     } else if (count >= 4) {
         MOVE(0, 4);
         MOVE(count - 4, 4);
     } else {
         MOVE(0, 1);
-        MOVE(count / 2, 1);
-        MOVE(count - 1, 1);
+        if (count > 1)
+            MOVE(count - 2, 2);
     }
 }
 
@@ -61,44 +62,55 @@ ssize_t shm_send_tiny(int fd, void *bytes, size_t count, int flags, struct conne
     return quick_leave(&c->out, count);
 }
 
-/* How many bytes it copied; 0 if they are not to be had this simply. */
-static inline size_t copy_next(struct shm_channel *shm, void *bytes, size_t count)
+static inline ssize_t leave_having_taken(struct shm_channel *shm, struct connection *c, size_t count)
 {
-    uint64_t consumed = shm->channel.in.consumed;
-    if (shm->arrived - consumed >= count) {
-        const struct ring *ring = &shm->channel.in_ring;
-        if (count - 1 >= SHM_ECHO_SIZE || ring_index(ring, consumed) + count > ring->size)
-            return 0;
-        copy(bytes, ring->bytes + ring_index(ring, consumed), count, false, NULL);
-        return count;
-    }
-    /* One whole message, and nothing before or behind it. */
-    struct lane *lane = shm->in;
-    if (shm->one_way_reads >= ONE_WAY_READS)
-        return 0;
-    size_t length = atomic_load_explicit(&lane->end, memory_order_acquire) - consumed;
-    if (length - 1 >= SHM_ECHO_SIZE || length > count)
-        return 0;
-    copy(bytes, lane->echo, length, false, NULL);
-    atomic_thread_fence(memory_order_acquire); /* the echo before echo_from */
-    if (atomic_load_explicit(&lane->echo_from, memory_order_relaxed) != consumed)
-        return 0;
-    shm->arrived = consumed + length;
-    return length;
+    if (UNLIKELY(shm_writer_awaits_us(shm)))
+        return ring_and_leave(shm, &c->in, count, RING_ON_ROOM);
+    return quick_leave(&c->in, count);
 }
 
+/* With the lock held: a few of the bytes that an earlier look found. */
+static __attribute__((noinline)) ssize_t receive_known(int fd, void *bytes, size_t count, int flags,
+                                                       struct connection *c, slow_call *slow)
+{
+    struct channel *channel = atomic_load_explicit(&c->in.fast, memory_order_relaxed);
+    struct shm_channel *shm = shm_of(channel);
+    size_t index = ring_index(&channel->in_ring, channel->in.consumed);
+    if (channel->path == &shm_path && count - 1 < SHM_ECHO_SIZE && count <= shm->arrived - channel->in.consumed &&
+        index + count <= channel->in_ring.size) {
+        copy(bytes, channel->in_ring.bytes + index, count, false, NULL);
+        if (shm_advance(shm, channel->in.consumed + count))
+            return leave_having_taken(shm, c, count);
+    }
+    quick_give_up(&c->in);
+    return quick_receive(fd, bytes, count, flags, c, slow);
+}
+
+/* One whole message, with nothing before or behind it. */
 ssize_t shm_receive_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
     struct channel *channel;
     if (UNLIKELY(!bytes || !(channel = quick_enter(&c->in))))
         return quick_receive(fd, bytes, count, flags, c, slow);
     struct shm_channel *shm = shm_of(channel);
-    size_t taken = LIKELY(channel->path == &shm_path) ? copy_next(shm, bytes, count) : 0;
-    if (UNLIKELY(!taken || !shm_advance(shm, taken))) {
-        quick_give_up(&c->in);
-        return quick_receive(fd, bytes, count, flags, c, slow);
+    uint64_t from = channel->in.consumed;
+    if (UNLIKELY(channel->path != &shm_path || shm->arrived != from || shm->one_way_reads >= ONE_WAY_READS))
+        return receive_known(fd, bytes, count, flags, c, slow);
+    /* Only a failure needs these again. On the stack they leave enough registers that none has to be saved. */
+    volatile int kept_fd = fd, kept_flags = flags;
+    slow_call *volatile kept_slow = slow;
+    volatile size_t kept_count = count;
+    struct lane *lane = shm->in;
+    size_t length = atomic_load_explicit(&lane->end, memory_order_acquire) - from;
+    if (LIKELY(length <= count && (LIKELY(length - 8 <= 8) || length - 1 < SHM_ECHO_SIZE))) {
+        copy(bytes, lane->echo, length, false, NULL);
+        atomic_thread_fence(memory_order_acquire); /* the echo before echo_from */
+        if (LIKELY(atomic_load_explicit(&lane->echo_from, memory_order_relaxed) == from &&
+                   shm_advance(shm, from + length))) {
+            shm->arrived = from + length;
+            return leave_having_taken(shm, c, length);
+        }
     }
-    if (UNLIKELY(shm_writer_awaits_us(shm)))
-        return ring_and_leave(shm, &c->in, taken, RING_ON_ROOM);
-    return quick_leave(&c->in, taken);
+    quick_give_up(&c->in);
+    return quick_receive(kept_fd, bytes, kept_count, kept_flags, c, kept_slow);
 }
