@@ -8,7 +8,7 @@
 #include "preload/track.h"
 #include "sdp_core/share.h"
 
-enum { PIECE = 16 << 10, BULK = 1 << 20, LONGEST_CALL = 0x7ffff000, ONLY_THE_KERNEL_CAN = -2 };
+enum { PIECE = 16 << 10, BULK = 1 << 20, ONLY_THE_KERNEL_CAN = -2 };
 
 static bool is_regular_file(int fd)
 {

@@ -5,16 +5,11 @@
 #include "sdp_core/base/guard.h"
 #include "sdp_core/process.h"
 
-void start(void)
-{
-    process_begin();
-}
-
 __attribute__((constructor)) static void at_load(int argc, char **argv, char **environment)
 {
     (void)argc;
     conf_capture(argv, environment);
-    start();
+    process_begin();
 }
 
 __attribute__((destructor)) void finish(void)

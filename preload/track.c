@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "preload/real.h"
-#include "preload/start.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/guard.h"
 #include "sdp_core/leave.h"
@@ -16,7 +15,7 @@
 /* Now, before the program can lose the means: by chroot, a sandbox or a signal handler. */
 static void prepare_for_sockets(void)
 {
-    start();
+    process_begin();
     real_resolve_all();
     conf_settings();
     summary_open();
@@ -62,7 +61,7 @@ void track_epoll_set(int fd)
 {
     if (!may_track())
         return;
-    start();
+    process_begin();
     control_lock();
     if (claim_number(&epoll_table, fd))
         table_put(&epoll_table, fd, epoll_set_create(fd));

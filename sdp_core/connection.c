@@ -6,7 +6,6 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
-#include "sdp_core/base/pool.h"
 #include "sdp_core/drive.h"
 #include "sdp_core/leave.h"
 #include "sdp_core/move.h"
@@ -97,14 +96,6 @@ bool connection_rehome(struct connection *c, int fd, bool copy)
     connection_unlock(c);
     connection_wake(c);
     return done;
-}
-
-bool connection_hold(struct connection *c)
-{
-    unsigned count = atomic_load_explicit(&c->references, memory_order_relaxed);
-    while (count && !atomic_compare_exchange_weak(&c->references, &count, count + 1))
-        continue;
-    return count;
 }
 
 void connection_release(struct connection *c)

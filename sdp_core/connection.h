@@ -4,6 +4,7 @@
 
 #include "conf/log.h"
 #include "sdp_core/base/lock.h"
+#include "sdp_core/base/pool.h"
 #include "sdp_core/base/service.h"
 #include "sdp_core/options.h"
 #include "sdp_core/path.h"
@@ -122,7 +123,10 @@ void connection_established(struct connection *connection, enum role role, const
 bool connection_rehome(struct connection *connection, int fd, bool copy);
 
 /* False if it is gone. Both inside the guard. */
-bool connection_hold(struct connection *connection);
+static inline bool connection_hold(struct connection *connection)
+{
+    return pool_hold(&connection->references);
+}
 void connection_release(struct connection *connection);
 
 void connection_wake(struct connection *connection);

@@ -4,21 +4,12 @@
 #include <string.h>
 
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/sys.h"
 
 /* A dead link shows sooner, as the path's own error; a timer that fires early risks a reset. */
 #define ANSWER_TIME SECOND
 #define DONE_TIME (200 * MILLISECOND)
 #define MARKER_TIME (10 * SECOND)
-
-static uint64_t later(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
-static uint64_t earlier(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
 
 static bool heard(const struct machine *m, enum word word)
 {
@@ -58,7 +49,7 @@ static void set_reader(struct machine *m, enum reader_state state)
 
 static void begin_resend(struct machine *m, uint64_t from)
 {
-    m->resend_at = later(from, m->out->start);
+    m->resend_at = most(from, m->out->start);
     if (m->resend_at > m->out->end || m->resend_at < m->out->acked)
         m->failure = REASON_PROTOCOL;
     m->resent_bytes = m->resend_at < m->out->end;
@@ -153,7 +144,7 @@ static void step_writer(struct machine *m)
 /* TCP goes on with the stream at `from`, after `extra` bytes that are not payload. */
 static void rejoin_tcp(struct machine *m, uint64_t from, size_t extra)
 {
-    m->skip = extra + later(m->in->consumed, from) - from;
+    m->skip = extra + most(m->in->consumed, from) - from;
     set_reader(m, m->skip ? READER_SKIPPING : READER_DONE);
     if (m->said & WORD_AT)
         say(m, WORD_DONE, 0);
@@ -175,7 +166,7 @@ static void accept_marker(struct machine *m, const struct sighting *seen)
 static void accept_payload(struct machine *m)
 {
     if (m->said & WORD_AT) {
-        rejoin_tcp(m, later(m->frozen_at, m->in->start), 0);
+        rejoin_tcp(m, most(m->frozen_at, m->in->start), 0);
         return;
     }
     fence(m, REASON_LINK);
@@ -188,7 +179,7 @@ static void accept_payload(struct machine *m)
 /* Decides what the TCP bytes at the start offset are. */
 static void judge(struct machine *m, const struct sighting *seen)
 {
-    bool like_marker = !memcmp(seen->bytes, m->secret, earlier(seen->count, SECRET_SIZE));
+    bool like_marker = !memcmp(seen->bytes, m->secret, least(seen->count, SECRET_SIZE));
     if (!seen->count && seen->broken) {
         /* No resend will come, so an end that leaves has nothing to wait for; others drain the ring first. */
         bool drained = m->in->consumed >= m->news.arrived;
@@ -202,7 +193,7 @@ static void judge(struct machine *m, const struct sighting *seen)
     } else if (!like_marker || (seen->fin && !seen->broken)) {
         accept_payload(m);
     } else if (seen->count) {
-        m->marker_deadline = earlier(m->marker_deadline, m->now + MARKER_TIME);
+        m->marker_deadline = least(m->marker_deadline, m->now + MARKER_TIME);
         if (seen->broken || m->now >= m->marker_deadline)
             m->failure = REASON_UNSETTLED;
     }
@@ -235,7 +226,7 @@ static void step_started_reader(struct machine *m, const struct sighting *seen, 
     if (m->fenced)
         m->reader_deadline = NEVER;
     if (m->news.frozen) {
-        rejoin_tcp(m, later(m->reader == READER_FROZEN ? m->frozen_at : m->in->consumed, m->in->start), 0);
+        rejoin_tcp(m, most(m->reader == READER_FROZEN ? m->frozen_at : m->in->consumed, m->in->start), 0);
     } else if (m->reader == READER_FAST && (m->return_in || (heard(m, WORD_STOP) && !m->fenced))) {
         m->frozen_at = m->in->consumed;
         set_reader(m, READER_FROZEN);
@@ -325,7 +316,7 @@ void machine_hold(struct machine *m, uint64_t now)
 
 uint64_t machine_deadline(const struct machine *m)
 {
-    return earlier(m->writer_deadline, earlier(m->reader_deadline, m->marker_deadline));
+    return least(m->writer_deadline, least(m->reader_deadline, m->marker_deadline));
 }
 
 bool machine_finished(const struct machine *m)

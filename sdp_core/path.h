@@ -127,6 +127,12 @@ size_t channel_zcopy_threshold(const struct channel *channel);
 /* NULL for a kernel family. */
 const struct path *path_of(enum transport transport);
 
+/* Under the outgoing lock: how many more bytes the window takes. */
+static inline size_t channel_room(const struct channel *channel)
+{
+    return channel->window - least(channel->window, channel->out.end - channel->out.acked);
+}
+
 static inline size_t ring_index(const struct ring *ring, uint64_t offset)
 {
     return offset & (ring->size - 1);

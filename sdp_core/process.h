@@ -6,7 +6,7 @@
 
 #include "sdp_core/reason.h"
 
-/* At load, and harmless again. */
+/* At load, and harmless again: another library's constructor may open a socket before ours has run. */
 void process_begin(void);
 
 void process_before_fork(void);

@@ -24,10 +24,7 @@ enum route stream_send_route(const struct connection *c)
 
 size_t stream_room(const struct connection *c)
 {
-    const struct channel *channel = c->channel;
-    if (!channel)
-        return EARLY_SIZE - c->early_count;
-    return channel->window - least(channel->window, channel->out.end - channel->out.acked);
+    return c->channel ? channel_room(c->channel) : EARLY_SIZE - c->early_count;
 }
 
 void stream_drop_early(struct connection *c)

@@ -7,7 +7,7 @@
 #include "sdp_core/base/guard.h"
 #include "sdp_core/plain.h"
 
-enum { SMALL_SEND = 4096 };
+enum { SMALL_SEND = 4096, LONGEST_CALL = 0x7ffff000 };
 
 /* One call's buffers, and how far it has come. */
 struct transfer {

@@ -2,7 +2,7 @@
 
 #include "sdp_core/wait/poll.h"
 
-enum { BULK = 256 << 10, LONGEST_CALL = 0x7ffff000 };
+enum { BULK = 256 << 10 };
 /* A blocked writer reads the reader's cursor rarely: each look takes the cache line from under the reader. */
 enum { WRITER_RELAX = 16 };
 

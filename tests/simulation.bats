@@ -50,7 +50,7 @@ caught() {
 }
 
 @test "caught: a reader that keeps the duplicates behind a marker" {
-	caught 'lost or repeated' 'extra + later(m->in->consumed, from) - from' 'extra'
+	caught 'lost or repeated' 'extra + most(m->in->consumed, from) - from' 'extra'
 }
 
 @test "caught: a reader that trusts an unconfirmed AT" {

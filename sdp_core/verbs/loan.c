@@ -60,11 +60,6 @@ static struct ibv_mr *pin(const struct verbs_channel *self, const void *bytes, s
     return region;
 }
 
-static size_t room_of(const struct channel *channel)
-{
-    return channel->window - least(channel->window, channel->out.end - channel->out.acked);
-}
-
 /* Returns the serial number that its answers will bear. */
 static uint32_t offer(struct verbs_channel *self, size_t count)
 {
@@ -99,7 +94,7 @@ static bool await_sink(struct verbs_channel *self, uint32_t serial, struct regio
 static size_t post_piece(struct verbs_channel *self, struct ibv_sge from, struct region to, size_t left)
 {
     struct sender *sender = &self->sender;
-    from.length = (uint32_t)least(least(left, MAX_PIECE), room_of(&self->channel));
+    from.length = (uint32_t)least(least(left, MAX_PIECE), channel_room(&self->channel));
     lock_take(&sender->lock);
     if (from.length && sender->live && sender_has_room(sender)) {
         sender->sent = sender->published = self->channel.out.end += from.length;
@@ -160,7 +155,7 @@ static void withdraw(struct verbs_channel *self, const char *bytes, size_t count
     self->sender.due &= ~(unsigned)DUE_OFFER;
     lock_drop(&self->sender.lock);
     uint64_t from = channel->out.end;
-    count = least(least(count, FIRST_COPY), room_of(channel));
+    count = least(least(count, FIRST_COPY), channel_room(channel));
     ring_write(&channel->out_ring, from, bytes, count);
     channel->out.end += count;
     verbs_publish(channel, from);
@@ -179,7 +174,7 @@ size_t verbs_lend(struct channel *channel, const void *bytes, size_t count)
     struct verbs_channel *self = verbs_of(channel);
     const uint64_t first = channel->out.end;
     if (first < self->copy_until || !(self->terms.peer_flags & TAKES_LOANS) || !loan_is_worthwhile(self, count) ||
-        !room_of(channel) || self->broken)
+        !channel_room(channel) || self->broken)
         return 0;
     count = least(count, MAX_LOAN);
     uint32_t serial = offer(self, count);

@@ -31,14 +31,6 @@ struct epoll_set *epoll_set_create(int fd)
     return set;
 }
 
-bool epoll_set_hold(struct epoll_set *set)
-{
-    unsigned count = set->references;
-    while (count && !atomic_compare_exchange_weak(&set->references, &count, count + 1))
-        continue;
-    return count;
-}
-
 static void close_inner(struct epoll_set *set)
 {
     own_fd_close(&set->inner);

@@ -91,7 +91,6 @@ void epoll_set_quieten(struct epoll_set *set);
 int epoll_set_filter(struct epoll_event *events, int count);
 
 /* Between the files of this folder. The last three need the set's lock. */
-bool epoll_set_hold(struct epoll_set *set);
 void epoll_set_release(void *set);
 void epoll_set_activate(struct registration *registration);
 void epoll_set_deactivate(struct registration *registration);

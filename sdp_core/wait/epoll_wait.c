@@ -238,7 +238,7 @@ static long run(struct epoll_set *set, struct epoll_event *events, int capacity,
 long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait)
 {
     guard_enter();
-    if (!epoll_set_hold(set))
+    if (!pool_hold(&set->references))
         return wait_finish(wait, -EBADF);
     wait->held = (struct cleanup){epoll_set_release, set};
     move_mind_silent();
