@@ -87,6 +87,23 @@ void leave_finish_all(void)
     }
 }
 
+/* move_tend enforces the deadlines. */
+void leave_all_unaided(enum reason reason)
+{
+    for (bool waits = true; waits;) {
+        waits = false;
+        list_for_each (c, LIST_FIRST(&connections), link.le_next) {
+            if (c->mode == MODE_FOREIGN || !connection_hold(c))
+                continue;
+            leave_begin(c, reason, true);
+            waits |= !connection_is_on_tcp(c);
+            connection_release(c);
+        }
+        if (waits)
+            SYS(nanosleep, &(struct timespec){.tv_nsec = (long)MILLISECOND});
+    }
+}
+
 bool leave_by_shutdown(struct connection *c, int how)
 {
     share_claim(c);

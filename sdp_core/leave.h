@@ -17,6 +17,9 @@ void leave_begin(struct connection *connection, enum reason reason, bool for_goo
 void leave_begin_all(enum reason reason);
 void leave_finish_all(void);
 
+/* The same for good, while the service thread is paused for a fork. */
+void leave_all_unaided(enum reason reason);
+
 /* False: call the kernel. */
 bool leave_by_shutdown(struct connection *connection, int how);
 

@@ -89,9 +89,7 @@ void share_before_fork(void)
         unshared += goes_to_child(c) && !c->share;
     struct share *share = NULL;
     if (unshared && !(share = map_share(unshared))) {
-        list_for_each (c, LIST_FIRST(&connections), link.le_next)
-            leave_begin(c, REASON_SHARED, true);
-        leave_finish_all();
+        leave_all_unaided(REASON_RESOURCES);
         return;
     }
     list_for_each (c, LIST_FIRST(&connections), link.le_next) {

@@ -1,5 +1,6 @@
 /* A socket that a child inherits. Offsets are shared, so parent and child can take turns in one stream. */
 #include <dlfcn.h>
+#include <sys/resource.h>
 
 #include "tests/support/tools.h"
 
@@ -32,6 +33,21 @@ BODY(child_takes_a_turn)
 ROW(child_takes_a_turn, OPEN, child_takes_a_turn, FORK)
 ROW(bare_fork_child_takes_a_turn, OPEN, child_takes_a_turn, BARE_FORK)
 ROW(syscall_clone_child_takes_a_turn, OPEN, child_takes_a_turn, SYSCALL_CLONE)
+
+CASE(child_takes_a_turn_with_no_memory_to_map, OPEN)
+{
+    struct rlimit usual;
+    OK(getrlimit(RLIMIT_AS, &usual));
+    LOAD_BOTH_WAYS(fd);
+    OK(setrlimit(RLIMIT_AS, &(struct rlimit){0, usual.rlim_max}));
+    pid_t child = fork();
+    OK(setrlimit(RLIMIT_AS, &usual));
+    if (OK(child) == 0) {
+        UNLOAD_BOTH_WAYS(fd);
+        _exit(0);
+    }
+    expect_success(child);
+}
 
 BODY(child_only_leaves)
 {
