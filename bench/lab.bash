@@ -9,7 +9,7 @@ mapfile -t settings < <(env | grep '^LIBSDP_')
 
 setup() {
 	lab_setup
-	[[ $part == lab-zcopy || $part == lab-managers || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
+	[[ $part == lab-@(zcopy|managers|instructions) || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
 }
 
 choose_peer() {
@@ -25,10 +25,10 @@ choose_peer() {
 	server=("${client[@]}")
 }
 
-# traffic ping-pong|stream SIZE   rsockets and SMC-R fall back to TCP too, so they give the same proof.
+# traffic COMMAND SIZE [OPTION...]   rsockets and SMC-R fall back to TCP too, so they give the same proof.
 traffic() {
 	start_measure_server serve
-	measure "$1" -s "$2"
+	measure "$1" -s "$2" "${@:3}"
 	[[ $peer != tcp ]] || return 0
 	holds "${result[rdma_packets]} * 4096 >= 0.9 * ${result[payload]}" ||
 		fail "${result[rdma_packets]} RoCE packets cannot have carried ${result[payload]} bytes"
@@ -99,6 +99,20 @@ part_lab_bandwidth() {
 
 part_lab_rate() {
 	for size in $(sizes 8 '8 512'); do compare "$peers" rate "$size"; done
+}
+
+# The provider's share is left out: it is the adapter's price, and the same for both.
+instructions() {
+	local count=300
+	count_instructions_in "$1"
+	traffic remote-calls 8 -n "$count"
+	record "a small $1 over RDMA" instructions "$(instructions_of '/lib(sdp|rdmacm|rspreload)[.]so') / $count"
+}
+
+part_lab_instructions() {
+	local once=yes
+	compare 'libsdp rsockets' instructions send
+	compare 'libsdp rsockets' instructions recv
 }
 
 # A threshold only decides whether a send of some size is copied, so each size runs both ways.

@@ -4,6 +4,8 @@
 source "$here/../tests/helpers/one-host.bash"
 # shellcheck source=bench/servers.bash
 source "$here/servers.bash"
+# shellcheck source=bench/sweeps.bash
+source "$here/sweeps.bash"
 
 IFS=, read -r server_cpu client_cpu <<<"${BENCH_CPUS:-0,1}"
 server_cpus=$server_cpu client_cpus=$client_cpu
@@ -16,6 +18,7 @@ choose_peer() {
 	target=tcp:127.0.0.1:$port moves=''
 	case $peer in
 	libsdp | alone | a-tenth) server+=("${preload[@]}") client+=("${preload[@]}") moves=yes ;;
+	*=*) server+=("${preload[@]}" "LIBSDP_${peer^^}") client+=("${preload[@]}" "LIBSDP_${peer^^}") moves=yes ;;
 	client-only) client+=("${preload[@]}") ;;
 	server-only) server+=("${preload[@]}") ;;
 	unix) target=unix:$WORK/socket ;;
@@ -94,9 +97,9 @@ part_memory() { once=yes compare libsdp memory "$(by_mode 2 60)"; }
 # instructions send|recv|write ROW
 instructions() {
 	local count=20000
-	client+=(valgrind --quiet --tool=callgrind "--toggle-collect=counted_$1" "--callgrind-out-file=$WORK/callgrind")
+	count_instructions_in "$1"
 	measure calls -n "$count"
-	record "$2" instructions "$(awk '$1 == "totals:" { print $2 }' "$WORK/callgrind") / $count"
+	record "$2" instructions "$(instructions_of .) / $count"
 }
 
 part_instructions() {
@@ -106,14 +109,15 @@ part_instructions() {
 	compare 'libsdp tcp' instructions write 'a write to another descriptor'
 }
 
+# connections REQUESTS ROW
 connections() {
-	moves='' # they are too short to move, and that is what is measured
+	moves='' # they may be too short to move, and that is what is measured
 	start_measure_server serve
-	measure connections
-	record 'one-request connections' k/s "${result[rate]} / 1000"
+	measure connections -n "$1"
+	record "$2" /s "${result[rate]}"
 }
 
-part_connections() { compare 'libsdp tcp' connections; }
+part_connections() { compare 'libsdp tcp' connections 1 'one-request connections'; }
 
 plain_peer() {
 	traffic ping-pong 8

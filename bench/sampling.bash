@@ -82,6 +82,18 @@ start_measure_server() {
 	eventually 60 grep -qs listening "$WORK/server.log"
 }
 
+# count_instructions_in send|recv|write   Has the next client run under callgrind.
+count_instructions_in() {
+	client+=(valgrind --quiet --tool=callgrind --compress-strings=no --compress-pos=no "--toggle-collect=counted_$1"
+		"--callgrind-out-file=$WORK/callgrind")
+}
+
+# instructions_of PATTERN   Those in the objects whose path matches. The line behind a call is the callee's sum.
+instructions_of() {
+	awk -v pattern="$1" '/^ob=/ { matches = $0 ~ pattern } /^calls=/ { getline; next } matches && /^[0-9]/ { sum += $2 }
+		END { print sum }' "$WORK/callgrind"
+}
+
 # sizes QUICK FULL
 sizes() { echo "${only_sizes:-$(by_mode "$1" "$2")}"; }
 

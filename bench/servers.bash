@@ -2,7 +2,9 @@
 # shellcheck disable=SC2154,SC2034 # bench/run and sampling.bash share their variables with this file
 
 # Of the server, and of its client.
-workers=1 crowding=''
+workers=1
+# Tells apart the rows of one sampler under other conditions.
+condition=''
 
 # load COMMAND...   Runs a server's own benchmark client, which prints into $output.
 load() {
@@ -34,7 +36,7 @@ redis() {
 	load redis-benchmark "${where[@]}" -t get -c 50 -n "$count" --csv
 	load_left_tcp "$count" 40
 	rate=$(figure '"GET","([0-9.]+)"')
-	record 'Redis GET, 50 clients' k/s "$rate / 1000"
+	record "Redis GET, 50 clients$condition" k/s "$rate / 1000"
 }
 
 part_redis() { compare 'libsdp tcp unix ceiling' redis; }
@@ -68,7 +70,7 @@ postgres() {
 	count=$(figure 'actually processed: ([0-9]+)')
 	rate=$(figure 'tps = ([0-9.]+)')
 	load_left_tcp "$count" 120
-	record "PostgreSQL, pgbench -S$crowding" k/s "$rate / 1000"
+	record "PostgreSQL, pgbench -S$condition" k/s "$rate / 1000"
 }
 
 part_postgres() {
@@ -107,7 +109,7 @@ nginx_wrk() {
 	count=$(figure '([0-9]+) requests in')
 	rate=$(figure 'Requests/sec: *([0-9.]+)')
 	load_left_tcp "$count" 180
-	record "nginx, wrk$crowding" k/s "$rate / 1000"
+	record "nginx, wrk$condition" k/s "$rate / 1000"
 }
 
 # wrk cannot use a Unix socket.
@@ -130,14 +132,18 @@ memcached() {
 	if [[ $peer == unix ]]; then eventually 10 test -S "$WORK/socket"; else wait_for_port a "$port"; fi
 	collect "$MEASURE" requests -a "$target" -t 0 -q $'set key 0 0 5\r\nhello\r\n' -r $'STORED\r\n'
 	measure requests -j "$workers" -n $((48 / workers)) -q $'get key\r\n' -r $'hello\r\nEND\r\n'
-	record "memcached get$crowding" k/s "${result[rate]} / 1000"
+	record "memcached get$condition" k/s "${result[rate]} / 1000"
 }
 
 part_memcached() { compare 'libsdp tcp unix' memcached; }
 
-part_oversubscribed() {
+oversubscribe() {
 	server_cpus=$server_cpu,$client_cpu client_cpus=$server_cpu,$client_cpu
-	workers=4 crowding=', 8 busy on 2 cores'
+	workers=4 condition=", 8 busy on 2 cores$condition"
+}
+
+part_oversubscribed() {
+	oversubscribe
 	prepare_postgres
 	compare 'libsdp tcp unix' postgres
 	compare 'libsdp tcp' nginx_wrk

@@ -19,7 +19,7 @@ static const struct {
     {"serve", serve, "the other end of the next three"},
     {"ping-pong", ping_pong, "one-way latency of SIZE bytes"},
     {"stream", stream, "sends of SIZE bytes, one way"},
-    {"connections", connections, "one request on each new connection"},
+    {"connections", connections, "COUNT requests on each new connection"},
     {"ring-ping-pong", ring_ping_pong, "a cache line's crossing"},
     {"ring-stream", ring_stream, "SIZE bytes at a time through a bare ring"},
     {"verbs-serve", verbs_serve, "the other end of the next"},
@@ -31,6 +31,7 @@ static const struct {
     {"requests", requests, "COUNT connections in each thread send REQUEST and await REPLY"},
     {"redis-fork", redis_fork, "BGSAVE with COUNT clients"},
     {"calls", calls, "COUNT small calls of each kind, for callgrind"},
+    {"remote-calls", remote_calls, "the same for send and recv, with `serve` at the other end"},
     {"start", start_process, "starts `true` with LIBRARY preloaded"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };

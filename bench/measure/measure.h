@@ -52,6 +52,7 @@ struct counters read_counters(const int *fds, size_t count);
 void print_proof(const int *fds, size_t count, struct counters before, size_t payload);
 
 /* stream.c */
+int connect_for_echoes(void); /* of SIZE bytes, from `serve` */
 void time_ping_pong(const int *fds, size_t count, operation *trip, void *context);
 
 /* The commands. */
@@ -60,6 +61,6 @@ void ring_ping_pong(void), ring_stream(void);
 void verbs_serve(void), verbs_ping_pong(void);
 void crowd(void), crowd_serve(void), crowd_move(void), idle_memory(void);
 void requests(void), redis_fork(void);
-void calls(void), start_process(void);
+void calls(void), remote_calls(void), start_process(void);
 
 #endif

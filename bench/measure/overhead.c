@@ -56,6 +56,26 @@ void calls(void)
     print_proof(fds, 1, before, options.count * SMALL);
 }
 
+static void exchange_and_pause(void *fd)
+{
+    exchange(*(int *)fd, message, SMALL);
+    usleep(1000);
+}
+
+void remote_calls(void)
+{
+    enum { ECHO_MICROSECONDS = 20000 };
+    int fd = connect_for_echoes();
+    warm_up(&fd, 1, exchange_and_pause, &fd);
+    struct counters before = read_counters(&fd, 1);
+    for (size_t i = 0; i < options.count; i++) {
+        check(counted.send(fd, message, SMALL, 0) == SMALL, "send");
+        usleep(ECHO_MICROSECONDS); /* so that no waiting is counted */
+        check(counted.recv(fd, message, SMALL, 0) == SMALL, "recv");
+    }
+    print_proof(&fd, 1, before, 2 * options.count * SMALL);
+}
+
 static void run_true(void *environment)
 {
     pid_t child;

@@ -7,7 +7,7 @@
 
 #include "bench/measure/measure.h"
 
-static const double WARM_UP_SECONDS = 0.1, MOVE_SECONDS = 10;
+static const double WARM_UP_SECONDS = 0.1, MOVE_SECONDS = 60;
 
 /* Both ways. UINT64_MAX if the kernel does not say, as for a Unix socket. */
 uint64_t tcp_bytes(const int *fds, size_t count)

@@ -56,6 +56,13 @@ static struct client open_client(bool echo)
     return client;
 }
 
+int connect_for_echoes(void)
+{
+    struct client client = open_client(true);
+    free(client.message);
+    return client.fd;
+}
+
 static void round_trip(void *context)
 {
     struct client *client = context;
@@ -112,7 +119,7 @@ void stream(void)
     close(client.fd);
 }
 
-static void one_request(void *context)
+static void short_connection(void *context)
 {
     (void)context;
     struct {
@@ -122,13 +129,15 @@ static void one_request(void *context)
     int fd = connect_to_address();
     send_all(fd, &request, sizeof request);
     check(receive_all(fd, request.message, SMALL), "awaiting the echo");
+    for (size_t i = 1; i < options.count; i++)
+        exchange(fd, request.message, SMALL);
     close(fd);
 }
 
 void connections(void)
 {
-    warm_up(NULL, 0, one_request, NULL);
+    warm_up(NULL, 0, short_connection, NULL);
     double began = now();
-    size_t count = repeat_for(options.seconds, one_request, NULL);
+    size_t count = repeat_for(options.seconds, short_connection, NULL);
     print_result("rate", (double)count / (now() - began));
 }
