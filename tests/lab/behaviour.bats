@@ -17,12 +17,9 @@ setup() {
 	on_two_sides plain plain behaviour "${OPTIONS[@]}" --slice "$(by_size 61 11)"
 }
 
-@test "behaviour: verbs passes, with the near end as client" {
-	on_two_sides library library behaviour "${OPTIONS[@]}" --role client --slice "$(by_size 23 1)"
-}
-
-@test "behaviour: verbs passes, with the near end as server" {
-	on_two_sides library library behaviour "${OPTIONS[@]}" --role server --slice "$(by_size 23 1)" --seed 12
+# fabric.bats runs every case, in both roles.
+@test "behaviour: a slice passes on verbs" {
+	on_two_sides library library behaviour "${OPTIONS[@]}" --slice 11
 }
 
 # bats test_tags=full

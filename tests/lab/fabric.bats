@@ -33,23 +33,25 @@ drop_roce_where() {
 		add rule inet sdp_drop input udp dport 4791 $2 drop"
 }
 
+# behaviour_by MANAGER ROLE [SETTING...]   Every case, with the near end in that role.
 behaviour_by() {
 	SETTINGS=("LIBSDP_CM=$1" "${@:3}")
-	on_two_sides library library behaviour --patience 40 --slice 23 --seed "$2"
+	on_both modprobe tls
+	on_two_sides library library behaviour --patience 40 --with root --with io_uring --with tls --role "$2"
 }
 
 # bats test_tags=full
-@test "fabric: the behaviour suite passes under cma alone" { behaviour_by cma 3; }
+@test "fabric: the behaviour suite passes under cma alone" { behaviour_by cma client; }
 
 # bats test_tags=full
-@test "fabric: the behaviour suite passes under scm alone" { behaviour_by scm 4; }
+@test "fabric: the behaviour suite passes under scm alone" { behaviour_by scm server; }
 
 # bats test_tags=full
-@test "fabric: the behaviour suite passes under ucm alone" { behaviour_by ucm 5; }
+@test "fabric: the behaviour suite passes under ucm alone" { behaviour_by ucm client; }
 
 # bats test_tags=full
 @test "fabric: the behaviour suite passes with iWARP's way of sending" {
-	behaviour_by cma 6 LIBSDP_WRITE_WITH_IMMEDIATE=false
+	behaviour_by cma server LIBSDP_WRITE_WITH_IMMEDIATE=false
 }
 
 @test "fabric: scm works without /dev/infiniband/rdma_cm" {
