@@ -19,7 +19,8 @@
 #define SCAN_INTERVAL (250 * MILLISECOND)
 #define TROUBLE_TIME (30 * SECOND)
 
-enum { DEFAULT_INLINE = 220, DEFAULT_DEPTH = 64, MAX_GIDS = 256, MAX_FOREIGN = 64, PARTITION_MASK = 0x7fff };
+enum { DEFAULT_INLINE = 220, DEFAULT_DEPTH = 64, MAX_FOREIGN = 64, PARTITION_MASK = 0x7fff };
+enum { MAX_GIDS = 4 * 256 }; /* of all an adapter's ports: with one too few places the query fails */
 
 static void device_file_removed(struct watch *watch, uint32_t events);
 static void close_the_lost(struct errand *errand);

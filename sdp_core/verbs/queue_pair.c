@@ -166,6 +166,8 @@ void queue_pair_destroy(struct verbs_channel *self)
 {
     if (!self->completions)
         return;
+    if (self->sender.live) /* or it could use up a shared receive after the last count of them */
+        queue_pair_stop(self);
     completions_withdraw(self);
     if (self->sender.qp)
         ibverbs.ibv_destroy_qp(self->sender.qp);
