@@ -150,11 +150,19 @@ static void break_all(struct completions *queue)
         verbs_break(member);
 }
 
+static void read_event(struct completions *queue)
+{
+    cq_events_take(queue->events);
+    queue->event_is_unread = false;
+}
+
 /* What completed just before raises no event, hence the drain. */
 static void arm(struct completions *queue, enum arming wanted)
 {
     if (queue->armed >= wanted)
         return;
+    if (queue->event_is_unread)
+        read_event(queue);
     queue->armed = wanted;
     if (ibv_req_notify_cq(queue->cq, wanted == ARMED_FOR_SOLICITED))
         break_all(queue);
@@ -222,13 +230,16 @@ static uint64_t rearm(struct completions *queue, uint64_t now)
     return for_all ? queue->next_probe : now + (queue->waiters ? SPINNER_INTERVAL : PATROL_INTERVAL);
 }
 
-/* With no other waiter, arming can wait for this thread's next sleep. */
+/* With no other waiter, reading the event and arming can wait for this thread's next sleep, behind its reply. */
 static void answer_as_sentry(struct post *unused)
 {
     (void)unused;
     struct completions *queue = delegated;
-    cq_events_take(queue->events);
     lock_take(&queue->lock);
+    if (queue->event_is_unread) /* this sleep began with no arming, and the next must not end at once too */
+        read_event(queue);
+    else
+        queue->event_is_unread = true;
     queue->armed = ARMED_FOR_NOTHING;
     queue->was_answered = true;
     completions_drain(queue);
