@@ -79,6 +79,9 @@ struct connection {
     uint32_t followed_events; /* of the TCP socket, by the service thread */
     uint64_t catch_up_deadline;
 
+    /* Under the incoming lock. */
+    uint64_t shown; /* the end of what a peek or FIONREAD has reported, as an offset of the channel's */
+
     /* Under the outgoing lock. */
     char *early; /* sent under `sdp` before the move */
     size_t early_count;

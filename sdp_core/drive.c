@@ -10,7 +10,7 @@
 
 /* How long bytes that the program could already see in the ring are waited for on TCP. */
 #define CATCH_UP_TIME (500 * MILLISECOND)
-/* No receive buffer is sure to hold more. */
+/* No receive buffer is sure to hold more, so more are waited for only if the program has counted them. */
 enum { CAUGHT_UP_BYTES = 32 << 10 };
 
 void drive_follow(struct connection *c, uint32_t events)
@@ -69,8 +69,8 @@ static bool is_catching_up(struct connection *c, uint64_t now)
         return false;
     if (!c->catch_up_deadline)
         c->catch_up_deadline = now + CATCH_UP_TIME;
-    if (m->reader == READER_DONE &&
-        (c->tcp_ended || tcp_unread(c->fd) >= least(m->news.arrived - m->in->consumed, CAUGHT_UP_BYTES)))
+    uint64_t awaited = least(m->news.arrived, most(m->in->consumed + CAUGHT_UP_BYTES, c->shown)) - m->in->consumed;
+    if (m->reader == READER_DONE && (c->tcp_ended || tcp_unread(c->fd) >= awaited))
         c->catch_up_deadline = now;
     return now < c->catch_up_deadline;
 }
@@ -153,7 +153,7 @@ void drive_attach(struct connection *c, struct channel *channel)
         c->out.quick = channel->path->send_tiny;
     if (channel->path->receive_tiny)
         c->in.quick = channel->path->receive_tiny;
-    c->catch_up_deadline = 0;
+    c->catch_up_deadline = c->shown = 0;
     c->dormant = c->may_hold_writer = false;
     options_keep_alive(c, channel->path->crosses_hosts);
     if (c->insisting && (c->early_count || !c->writing_is_shut)) {

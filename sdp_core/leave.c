@@ -100,7 +100,7 @@ void leave_all_unaided(enum reason reason)
             connection_release(c);
         }
         if (waits)
-            SYS(nanosleep, &(struct timespec){.tv_nsec = (long)MILLISECOND});
+            sys_nap(MILLISECOND);
     }
 }
 

@@ -96,7 +96,7 @@ struct path {
 
     /* Under the incoming lock, once in.consumed has reached in.start. They go on working after a fence. */
 
-    /* How many bytes could be taken now. */
+    /* How many bytes could be taken now. If the writer only offers them, fewer may come. */
     size_t (*readable)(struct channel *);
     /* Copies out all that has arrived, up to `count`, advances in.consumed, and in time tells the writer: at the latest
      * when a quarter of the ring is untold. `bytes` NULL discards. It is called once with `count` 0 on reaching

@@ -24,15 +24,10 @@ static long receive_from_ring(struct channel *channel, struct transfer *t)
     while (t->left) {
         struct iovec part = transfer_next(t);
         void *bytes = t->flags & MSG_TRUNC ? NULL : part.iov_base;
-        size_t count;
         if (!part.iov_base && !(t->flags & MSG_TRUNC))
             return channel->path->readable(channel) ? -EFAULT : DRAINED;
-        if (!(t->flags & MSG_PEEK))
-            count = channel->path->take(channel, bytes, part.iov_len);
-        else if (bytes)
-            count = channel->path->peek(channel, bytes, part.iov_len, t->done);
-        else
-            count = least(part.iov_len, channel->path->readable(channel) - t->done);
+        size_t count = t->flags & MSG_PEEK ? channel->path->peek(channel, bytes, part.iov_len, t->done)
+                                           : channel->path->take(channel, bytes, part.iov_len);
         transfer_advance(t, count);
         if (count < part.iov_len)
             return DRAINED;
@@ -130,11 +125,28 @@ static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
     }
 }
 
+static void note_shown(struct connection *c, size_t count)
+{
+    if (c->channel)
+        c->shown = most(c->shown, c->channel->in.consumed + count);
+}
+
+/* The program may have seen in the ring what is now being resent, and must not get less. */
+static bool is_owed_more(const struct connection *c, const struct transfer *t)
+{
+    size_t peeked = t->flags & MSG_PEEK ? t->done : 0;
+    return c->catching_up && t->left && (!t->done || c->channel->in.consumed + peeked < c->shown);
+}
+
 static long attempt_once(struct connection *c, struct transfer *t)
 {
     bool busy = false;
     lock_take(&c->in.lock);
     long outcome = receive_locked(c, t, &busy);
+    if (t->flags & MSG_PEEK)
+        note_shown(c, t->done);
+    if (UNLIKELY(outcome == DRAINED && is_owed_more(c, t)))
+        outcome = -EINPROGRESS;
     bool is_shut = c->shut_wanted & SHUT_READING && !c->catching_up;
     lock_drop(&c->in.lock);
     if (UNLIKELY(busy))
@@ -144,17 +156,23 @@ static long attempt_once(struct connection *c, struct transfer *t)
     return outcome == ENDED || is_shut || !t->left || (t->done && !(t->flags & MSG_WAITALL)) ? 0 : -EAGAIN;
 }
 
-static long attempt(struct connection *c, struct transfer *t)
+/* Each peek begins at the head of the stream. One that waits for all ends with the stream. */
+static long peek_once(struct connection *c, struct transfer *t)
 {
-    if (LIKELY(!(t->flags & MSG_PEEK)))
-        return attempt_once(c, t);
-    /* Each peek begins at the head of the stream. One that waits for all ends with the stream. */
     struct transfer peek = *t;
     peek.done = 0;
     bool ended = t->flags & MSG_WAITALL && !c->in.fast && sys_poll_now(c->fd, POLLRDHUP);
     long result = attempt_once(c, &peek);
     t->done = peek.done;
-    return ended && t->done ? 0 : result;
+    return ended && t->done && result == -EAGAIN ? 0 : result;
+}
+
+static long attempt(struct connection *c, struct transfer *t)
+{
+    long result;
+    while ((result = t->flags & MSG_PEEK ? peek_once(c, t) : attempt_once(c, t)) == -EINPROGRESS)
+        sys_nap(50 * MICROSECOND);
+    return result;
 }
 
 /* TCP lets a receive of nothing wait for the first byte. */
@@ -190,7 +208,7 @@ static size_t unread_locked(struct connection *c)
     step_if(c, drive_has_news(c) || has_unannounced_change(c));
     enum route route = route_of(c, &limit);
     if (route == ROUTE_RING)
-        return c->channel->path->readable(c->channel);
+        return c->channel->path->peek(c->channel, NULL, SIZE_MAX, 0);
     if (c->catching_up)
         return least(c->machine.news.arrived - c->channel->in.consumed, INT32_MAX);
     size_t queued = route == ROUTE_TCP ? tcp_unread(c->fd) : 0;
@@ -205,6 +223,7 @@ long stream_unread(struct connection *c)
     guard_enter();
     lock_take(&c->in.lock);
     size_t count = unread_locked(c);
+    note_shown(c, count);
     lock_drop(&c->in.lock);
     guard_leave();
     return (long)count;

@@ -68,11 +68,6 @@ static void release(void *connection)
 /* 0 to try again. */
 static long block(struct connection *c, const struct transfer *t, bool sending, struct wait *wait)
 {
-    if (!sending && c->catching_up && !t->done && !wait->span) {
-        /* The program may have seen these bytes in the ring, and must not hear EAGAIN now. */
-        SYS(ppoll, NULL, 0, &(struct timespec){.tv_nsec = 50 * MICROSECOND});
-        return 0;
-    }
     if (!wait->span)
         return -EAGAIN;
     if (t->flags & MSG_PEEK && t->done) /* no event says that more has come than is unread */

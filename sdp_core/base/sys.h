@@ -56,6 +56,12 @@ static inline size_t most(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+/* For under a second. */
+static inline void sys_nap(size_t nanoseconds)
+{
+    SYS(nanosleep, &(struct timespec){.tv_nsec = (long)nanoseconds});
+}
+
 /* What poll reports for one descriptor right now. */
 static inline unsigned sys_poll_now(int fd, unsigned events)
 {

@@ -209,7 +209,7 @@ static size_t peek(struct channel *channel, void *bytes, size_t count, size_t sk
     struct shm_channel *shm = shm_of(channel);
     size_t available = look(shm);
     count = least(count, available - least(available, skip));
-    if (count)
+    if (count && bytes)
         copy_out(shm, channel->in.consumed + skip, bytes, count);
     return count;
 }

@@ -44,10 +44,8 @@ static void note_progress(struct vigil *vigil)
 static bool keep_waiting(struct verbs_channel *self, const struct vigil *vigil, uint64_t patience)
 {
     uint64_t waited = clock_now() - vigil->since;
-    if (waited > SPIN_TIME) {
-        struct timespec nap = clock_timespec(least(most(vigil->pace, waited) / 3, LONGEST_NAP));
-        SYS(nanosleep, &nap);
-    }
+    if (waited > SPIN_TIME)
+        sys_nap(least(most(vigil->pace, waited) / 3, LONGEST_NAP));
     completions_poll(self);
     return waited < patience && !self->broken;
 }

@@ -175,7 +175,7 @@ static void retire(void)
             say_bye(self);
     list_for_each (self, LIST_FIRST(&channels), link.le_next) {
         while (!is_drained(self))
-            SYS(nanosleep, &(struct timespec){.tv_nsec = (long)(100 * MICROSECOND)});
+            sys_nap(100 * MICROSECOND);
         destroy(self);
     }
     release_all(true);

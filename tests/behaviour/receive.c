@@ -148,6 +148,19 @@ CASE(peek_leaves_the_bytes, FAST)
     RECEIVES(recv(fd, inbox, 100, 0), 10);
 }
 
+/* More than a receive buffer takes at once, so the rest is still on its way when the reader comes. */
+BODY(counted_bytes_outlast_the_writer)
+{
+    FAR(fill, 0);
+    EXPECT(recv(fd, inbox, 1, MSG_PEEK), 1);
+    long counted = variant ? unread_bytes(fd) : recv(fd, inbox, sizeof inbox, MSG_PEEK);
+    OK(setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){64 * KIB}, sizeof(int)));
+    FAR(close, 0);
+    check_received(inbox, EXPECT_RANGE(recv(fd, inbox, sizeof inbox, MSG_DONTWAIT), counted, sizeof inbox));
+}
+ROW(peeked_bytes_outlast_the_writer, ENDS, counted_bytes_outlast_the_writer, false)
+ROW(bytes_that_fionread_counted_outlast_the_writer, ENDS, counted_bytes_outlast_the_writer, true)
+
 CASE(peek_blocks, FAST)
 {
     FAR_START(give_soon, 1);

@@ -59,7 +59,8 @@ redis_saves_and_replicates() {
 	redis bgsave
 	eventually 60 assert_logged redis "Background saving terminated with success" 2>/dev/null
 	redis-check-rdb "$WORK/redis.rdb"
-	run ! grep "returned to TCP" "$WORK/load.log" "$WORK/counter.log"
+	# redis-benchmark has closed the connection on which it read the server's settings.
+	assert_equal "$(cat "$WORK/load.log" "$WORK/counter.log" | grep "returned to TCP" | grep -vF '(closed)')" ""
 
 	replica_port=$(free_port b)
 	start_redis b replica "$replica_port" --replicaof "$HOST" "$PORT"
