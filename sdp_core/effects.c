@@ -12,6 +12,9 @@ static void say(struct machine *machine, enum word word, uint64_t offset)
 {
     struct channel *channel = connection_of(machine)->channel;
     channel->path->say(channel, word, offset);
+    /* No read will reach the start, and the writer's window may be full of bytes that it thinks TCP still holds. */
+    if (word == WORD_GO && channel->in.consumed == channel->in.start)
+        channel->path->take(channel, NULL, 0);
 }
 
 static void hear(struct machine *machine, struct news *news)

@@ -243,8 +243,6 @@ static void say(struct channel *channel, enum word word, uint64_t offset)
     case WORD_GO:
         shm->arrived = channel->in.start;
         shm->cursor = LANE_READY | LANE_STARTED;
-        if (channel->in.consumed == channel->in.start)
-            consume(shm, NULL, 0);
         return;
     case WORD_STOP:
         freeze(shm->out);

@@ -5,14 +5,28 @@
 load ../helpers/lab
 load ../support/suite
 
+teardown() {
+	lab_teardown
+	[[ -z ${DELAYED:-} ]] || on a tc qdisc delete dev eth0 root
+}
+
 on_verbs() { on_two_sides library library streams --patience 40 "$@"; }
 
 @test "streams: random sends arrive exact, both ways at once" {
 	on_verbs --rounds "$(by_size 2 8)" --slice "$(by_size 2 1)" --seed 2 'duplex.*'
 }
 
+# bats test_tags=guests
+@test "streams: bulk goes on through a move whose START comes after TCP's last byte" {
+	DELAYED=yes
+	on a sh -ec 'tc qdisc add dev eth0 root handle 1: prio
+		tc qdisc add dev eth0 parent 1:3 netem delay 70ms
+		tc filter add dev eth0 parent 1: protocol ip u32 match ip dport 4791 0xffff flowid 1:3'
+	on_verbs --role client --repeat "$(by_size 1 3)" duplex.one_way_bulk_through_the_move
+}
+
 # bats test_tags=full
-@test "streams: so does a send of 64 MiB" {
+@test "streams: a send of 64 MiB arrives exact" {
 	on_verbs --rounds 256 duplex.blocking_threads
 }
 

@@ -185,6 +185,31 @@ ROW(edge_loop_through_the_move, UNCONNECTED | ONE_ROLE | FAST, both_ways, EDGE_L
 ROW(blocking_threads_through_a_return, UNCONNECTED | ONE_ROLE | OPEN, both_ways, BLOCKING_THREADS | HAND_OVER)
 ROW(nonblocking_threads_through_a_return, UNCONNECTED | ONE_ROLE | OPEN, both_ways, NONBLOCKING_THREADS | HAND_OVER)
 
+/* Says so by a byte once a whole MiB has bypassed TCP. */
+FAR_STEP(take_until_moved)
+{
+    long before;
+    do {
+        before = kernel_received(fd);
+        TAKE(fd, MIB);
+    } while (job.path != PATH_TCP && kernel_received(fd) != before);
+    GIVE(fd, 1);
+    EXPECT(take_rest(fd), 0);
+    return current_end()->received;
+}
+
+/* The writer leaves TCP with more queued there than a ring holds. The reader may have it all before it hears so. */
+CASE(one_way_bulk_through_the_move, UNCONNECTED | ENDS)
+{
+    fd = open_connection((struct opening){.cold = true});
+    FAR_START(take_until_moved, 0);
+    while (!unread_bytes(fd))
+        GIVE(fd, MIB);
+    TAKE(fd, 1);
+    OK(shutdown(fd, SHUT_WR));
+    EXPECT(FAR_FINISH(), current_end()->sent);
+}
+
 /* Writers that share a socket may interleave anywhere, so each byte names its writer and its place. */
 enum { WRITERS = 4, PLACES = 256 / WRITERS };
 
