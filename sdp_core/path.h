@@ -31,7 +31,7 @@ struct channel {
     struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
 
     struct connection *connection;
-    size_t window; /* out.end - out.acked stays within it; at most out_ring.size */
+    size_t window; /* out.end - out.acked stays within it, but for `lend`; at most out_ring.size */
 
     _Alignas(64) struct outgoing out; /* under the outgoing lock */
     uint64_t lent_bytes;              /* sent without a copy */

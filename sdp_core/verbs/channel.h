@@ -111,6 +111,7 @@ struct verbs_channel {
     struct verbs_channel *next_in_bucket;
     uint32_t qpn;
     _Atomic unsigned waiting; /* FOR_* bits: who is armed */
+    _Atomic uint32_t napping; /* a futex */
     int64_t wanted_credit;
     bool frozen, sealed;
     atomic_bool open;   /* the stream may be called */
@@ -123,6 +124,7 @@ struct verbs_channel {
     uint64_t started_at, round_trip;
     uint64_t copy_until; /* no loan is offered before this offset */
     unsigned missed_loans;
+    struct ring spill; /* only after a loan has failed */
 
     /* Under the control lock. */
     enum phase phase;

@@ -2,6 +2,7 @@
  * ones, which carry words, wake the service thread, and a patrol finds the errors: not every adapter solicits those. */
 #include "sdp_core/verbs/completions.h"
 
+#include <linux/futex.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -16,7 +17,7 @@
 #define SENTRY_INTERVAL (20 * MILLISECOND)
 #define DELEGATION_PAUSE (50 * MILLISECOND)
 
-enum { UNATTENDED = FOR_SENDER | FOR_READ_BACK, WAKES_BEFORE_DELEGATING = 8 };
+enum { UNATTENDED = FOR_SENDER | FOR_READ_BACK | FOR_LOAN, WAKES_BEFORE_DELEGATING = 8 };
 enum { SHARED_RECEIVES = 2048, FIRST_SIZE = 4095, MAX_SIZE = 65535 };
 
 struct receives {
@@ -120,6 +121,13 @@ static bool has_wanted_credit(const struct verbs_channel *self)
     return (credited || RELAXED(self->inbox.peer_at_start)) && (int64_t)credited >= self->wanted_credit;
 }
 
+static void wake(struct verbs_channel *self)
+{
+    if (UNLIKELY(self->napping) && atomic_exchange(&self->napping, false))
+        SYS(futex, &self->napping, FUTEX_WAKE_PRIVATE, INT32_MAX);
+    channel_wake(&self->channel);
+}
+
 void completions_tell(struct verbs_channel *self, unsigned audience)
 {
     struct completions *queue = self->completions;
@@ -136,7 +144,7 @@ void completions_tell(struct verbs_channel *self, unsigned audience)
     if (queue->wakes_late && queue->late_count < MAX_LATE_WAKES)
         queue->late[queue->late_count++] = self;
     else
-        channel_wake(&self->channel);
+        wake(self);
 }
 
 #define for_each_member(member, queue)                    \
@@ -188,6 +196,14 @@ void completions_await(struct verbs_channel *self, unsigned who, int64_t credit)
         }
     }
     lock_drop(&queue->lock);
+}
+
+void completions_nap(struct verbs_channel *self, uint64_t longest)
+{
+    struct timespec span = clock_timespec(longest);
+    self->napping = true;
+    completions_await(self, FOR_LOAN, 0);
+    SYS(futex, &self->napping, FUTEX_WAIT_PRIVATE, true, &span);
 }
 
 /* A writer that waits for credit has nothing in flight that could show a dead link. */
@@ -295,7 +311,7 @@ static void tend(struct completions *queue, bool after_event)
     if (delegates)
         delegate(queue);
     for (unsigned i = 0; i < count; i++)
-        channel_wake(&queue->late[i]->channel);
+        wake(queue->late[i]);
     if (next != NEVER && (!queue->patrol.at || next < queue->patrol.at))
         timer_set(&queue->patrol, next);
 }

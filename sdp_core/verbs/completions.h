@@ -58,6 +58,10 @@ void completions_forked(void);
 /* From any thread: arms for one of FOR_*; FOR_WRITER waits for `credit`. */
 void completions_await(struct verbs_channel *self, unsigned who, int64_t credit);
 
+/* Sleeps until there is news of a loan. It may miss some, and the service thread may be waiting for a lock of the
+ * caller's, so `longest` must be short. */
+void completions_nap(struct verbs_channel *self, uint64_t longest);
+
 /* If another thread is polling, that one delivers for us too. */
 void completions_poll(struct verbs_channel *self); /* in data.c */
 

@@ -1,19 +1,21 @@
 /* Zero-copy. The writer offers its bytes; a reader that comes in time names its buffer, the sink; the writer's adapter
  * writes there. Both stay in their calls until that is over, and register exactly the caller's bytes for that long.
- * The window holds as ever, so whatever the reader may have consumed fits the ring if the link fails. */
+ * The reader has asked for these bytes, so they may go beyond the window. */
 #include "conf/conf.h"
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/guard.h"
+#include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/completions.h"
 
-enum { MAX_LOAN = 4 << 20, FIRST_COPY = 32 << 10, MAX_MISSES = 6, ROUND_TRIPS = 8 };
+enum { MAX_LOAN = 4 << 20, LOAN_WINDOW = 2 << 20, LENT_PIECE = 512 << 10 };
+enum { FIRST_COPY = 32 << 10, MAX_MISSES = 6, ROUND_TRIPS = 8 };
 
 #define MIN_PATIENCE (200 * MICROSECOND)
 #define MAX_PATIENCE (50 * MILLISECOND)
 /* A peer that stands still for this long in the middle of a transfer is stopped or gone. */
 #define STANDSTILL SECOND
 #define SPIN_TIME (100 * MICROSECOND)
-#define LONGEST_NAP (2 * MILLISECOND)
+#define LONGEST_NAP (10 * MILLISECOND)
 
 bool loans_are_on(void)
 {
@@ -27,25 +29,13 @@ bool loan_is_worthwhile(const struct verbs_channel *self, size_t count)
     return threshold && count >= threshold && loans_are_on() && !guard_in_handler();
 }
 
-/* A wait inside a call. It cannot sleep on the service thread, which may be waiting for a lock of the caller's. */
-struct vigil {
-    uint64_t since; /* the last progress */
-    uint64_t pace;  /* how long the one before took to come */
-};
-
-static void note_progress(struct vigil *vigil)
+/* One step of a wait whose last progress was at `since`; false when it is over. An adapter keeps it spinning. A slow
+ * link makes it nap, which leaves the CPU to Soft-RoCE. */
+static bool keep_waiting(struct verbs_channel *self, uint64_t since, uint64_t patience)
 {
-    uint64_t now = clock_now();
-    *vigil = (struct vigil){now, now - vigil->since};
-}
-
-/* One step; false when the wait is over. An adapter keeps it spinning. A slow link makes it nap, which leaves the CPU
- * to Soft-RoCE. */
-static bool keep_waiting(struct verbs_channel *self, const struct vigil *vigil, uint64_t patience)
-{
-    uint64_t waited = clock_now() - vigil->since;
-    if (waited > SPIN_TIME)
-        sys_nap(least(most(vigil->pace, waited) / 3, LONGEST_NAP));
+    uint64_t waited = clock_now() - since;
+    if (waited > SPIN_TIME && waited < patience)
+        completions_nap(self, least(patience - waited, LONGEST_NAP));
     completions_poll(self);
     return waited < patience && !self->broken;
 }
@@ -71,8 +61,8 @@ static bool await_sink(struct verbs_channel *self, uint32_t serial, struct regio
 {
     struct channel *channel = &self->channel;
     uint64_t patience = least(most(ROUND_TRIPS * self->round_trip, MIN_PATIENCE), MAX_PATIENCE);
-    struct vigil vigil = {.since = clock_now()};
-    for (bool waiting = true;; waiting = keep_waiting(self, &vigil, patience)) {
+    uint64_t since = clock_now();
+    for (bool waiting = true;; waiting = keep_waiting(self, since, patience)) {
         uint32_t answer = atomic_exchange(&self->inbox.answer, 0);
         if (answer == notice_of(NOTICE_SINK, serial)) {
             *sink = self->control->mailbox.sink;
@@ -84,65 +74,71 @@ static bool await_sink(struct verbs_channel *self, uint32_t serial, struct regio
         uint64_t acked = channel->out.acked;
         verbs_collect_credit(channel);
         if (channel->out.acked != acked)
-            note_progress(&vigil);
+            since = clock_now();
     }
 }
 
-/* Returns how many of the `left` bytes at `from` it posted. */
+/* Under the sender's lock. Returns how many of the `left` bytes at `from` it posted. */
 static size_t post_piece(struct verbs_channel *self, struct ibv_sge from, struct region to, size_t left)
 {
     struct sender *sender = &self->sender;
-    from.length = (uint32_t)least(least(left, MAX_PIECE), channel_room(&self->channel));
-    lock_take(&sender->lock);
-    if (from.length && sender->live && sender_has_room(sender)) {
-        sender->sent = sender->published = self->channel.out.end += from.length;
-        sender_write(self, from, to.address, to.key, notice_of(NOTICE_LENT, from.length),
-                     from.length == left ? IBV_SEND_SIGNALED : 0);
-    } else {
-        from.length = 0;
-    }
-    lock_drop(&sender->lock);
+    struct outgoing *out = &self->channel.out;
+    from.length = (uint32_t)least(least(left, LENT_PIECE), LOAN_WINDOW - least(out->end - out->acked, LOAN_WINDOW));
+    if (!from.length || !sender->live || !sender_has_room(sender))
+        return 0;
+    sender->sent = sender->published = out->end += from.length;
+    sender_write(self, from, to.address, to.key, notice_of(NOTICE_LENT, from.length),
+                 from.length == left ? IBV_SEND_SIGNALED : 0);
     return from.length;
-}
-
-static bool has_completed(struct sender *sender, uint32_t number)
-{
-    lock_take(&sender->lock);
-    bool completed = (int32_t)(sender->completed - number) >= 0;
-    lock_drop(&sender->lock);
-    return completed;
-}
-
-static uint32_t last_signalled(struct sender *sender)
-{
-    lock_take(&sender->lock);
-    uint32_t number = sender->signalled;
-    lock_drop(&sender->lock);
-    return number;
 }
 
 /* True when the reader has it all, and the adapter is done with the bytes. */
 static bool fill_sink(struct verbs_channel *self, struct ibv_sge from, struct region sink)
 {
     struct channel *channel = &self->channel;
+    struct sender *sender = &self->sender;
     uint32_t last_request = 0;
-    struct vigil vigil = {.since = clock_now()};
+    uint64_t since = clock_now();
     for (size_t left = sink.size;;) {
         uint64_t acked = channel->out.acked;
         verbs_collect_credit(channel);
-        size_t posted = left ? post_piece(self, from, sink, left) : 0;
+        lock_take(&sender->lock);
+        size_t posted = post_piece(self, from, sink, left);
+        last_request = posted ? sender->posted : last_request;
+        bool completed = (int32_t)(sender->completed - last_request) >= 0;
+        lock_drop(&sender->lock);
         from.addr += posted;
         sink.address += posted;
         left -= posted;
-        if (posted && !left)
-            last_request = last_signalled(&self->sender);
-        if (!left && channel->out.acked == channel->out.end && has_completed(&self->sender, last_request))
+        if (!left && completed && channel->out.acked == channel->out.end)
             return true;
         if (channel->out.acked != acked)
-            note_progress(&vigil);
-        else if (!posted && !keep_waiting(self, &vigil, STANDSTILL))
+            since = clock_now();
+        else if (!posted && !keep_waiting(self, since, STANDSTILL))
             return false;
     }
+}
+
+/* The reader may have consumed any of the bytes that were lent from offset `first` on, so they all count as accepted,
+ * and the resend needs them. A larger ring takes the place of the outgoing one. */
+static void keep_for_resend(struct verbs_channel *self, const char *bytes, uint64_t first)
+{
+    struct channel *channel = &self->channel;
+    size_t size = most(LOAN_WINDOW, channel->out_ring.size);
+    struct ring spill = {pages_take(size), size};
+    if (!spill.bytes) {
+        lock_take(&self->completions->lock);
+        self->inbox.corrupt = true;
+        lock_drop(&self->completions->lock);
+        return;
+    }
+    uint64_t at = most(channel->out.acked, channel->out.start);
+    for (size_t run; at < first; at += run) {
+        run = ring_run(&channel->out_ring, at, first - at);
+        ring_write(&spill, at, channel->out_ring.bytes + ring_index(&channel->out_ring, at), run);
+    }
+    ring_write(&spill, at, bytes + (at - first), channel->out.end - at);
+    channel->out_ring = self->spill = spill;
 }
 
 /* Payload in the ring ends an offer, and keeps its promise that there is something to read. */
@@ -192,8 +188,7 @@ size_t verbs_lend(struct channel *channel, const void *bytes, size_t count)
     if (!sound) {
         verbs_break(self);
         queue_pair_stop(self);
-        uint64_t kept = most(first, channel->out.acked);
-        ring_write(&channel->out_ring, kept, (const char *)bytes + (kept - first), channel->out.end - kept);
+        keep_for_resend(self, bytes, first);
     } else if (lent < count) {
         withdraw(self, (const char *)bytes + lent, count - lent);
     }
@@ -228,8 +223,7 @@ static void decline(struct verbs_channel *self)
     struct inbox *inbox = &self->inbox;
     if (!answer_offer(self, (struct region){0}))
         return;
-    for (struct vigil vigil = {.since = clock_now()};
-         inbox->received == inbox->taken && keep_waiting(self, &vigil, STANDSTILL);)
+    for (uint64_t since = clock_now(); inbox->received == inbox->taken && keep_waiting(self, since, STANDSTILL);)
         ;
     lock_take(&self->completions->lock);
     if (inbox->received == inbox->taken)
@@ -241,13 +235,13 @@ static size_t await_loan(struct verbs_channel *self)
 {
     struct inbox *inbox = &self->inbox;
     size_t consumed = 0;
-    for (struct vigil vigil = {.since = clock_now()}; inbox->sink_room;) {
+    for (uint64_t since = clock_now(); inbox->sink_room;) {
         size_t fresh = inbox->landed - consumed;
         if (fresh) {
             verbs_consume(self, fresh);
             consumed += fresh;
-            note_progress(&vigil);
-        } else if (!keep_waiting(self, &vigil, STANDSTILL)) {
+            since = clock_now();
+        } else if (!keep_waiting(self, since, STANDSTILL)) {
             break;
         }
     }

@@ -57,7 +57,7 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
     case NOTICE_CREDIT:
         RELEASE(inbox->credited, RELAXED(inbox->credited) + value);
         RELEASE(inbox->peer_at_start, true);
-        audience = FOR_WRITER;
+        audience = FOR_WRITER | FOR_LOAN;
         break;
     case NOTICE_OFFER:
         sound = inbox->capacity && !RELAXED(inbox->sink_room);
@@ -69,11 +69,11 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
     case NOTICE_SINK:
     case NOTICE_DECLINE:
         RELEASE(inbox->answer, notice);
-        audience = 0;
+        audience = FOR_LOAN;
         break;
     case NOTICE_LENT:
         sound = accept_lent(inbox, value);
-        audience = 0;
+        audience = FOR_LOAN;
         break;
     case NOTICE_BYE:
         inbox->left = true;

@@ -71,7 +71,7 @@ struct inbox {
 };
 
 /* Who should know of a completion. */
-enum { FOR_READER = 1, FOR_WRITER = 2, FOR_SENDER = 4, FOR_READ_BACK = 8, FOR_CONTROL = 16 };
+enum { FOR_READER = 1, FOR_WRITER = 2, FOR_SENDER = 4, FOR_READ_BACK = 8, FOR_LOAN = 16, FOR_CONTROL = 32 };
 
 #define RELAXED(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define ACQUIRE(variable) atomic_load_explicit(&(variable), memory_order_acquire)
@@ -109,7 +109,7 @@ static inline unsigned inbox_accept(struct inbox *inbox, const struct mailbox *m
     RELEASE(inbox->received, received);
     RELEASE(inbox->offered, 0);
     RELEASE(inbox->sink_room, 0);
-    return FOR_READER | FOR_WRITER;
+    return FOR_READER | FOR_WRITER | FOR_LOAN;
 }
 
 #endif

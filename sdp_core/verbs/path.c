@@ -161,7 +161,7 @@ static void close_channel(struct channel *channel)
     if (self->completions) {
         lock_take(&self->completions->lock);
         self->open = false;
-        completions_disarm(self, FOR_READER | FOR_WRITER);
+        completions_disarm(self, FOR_READER | FOR_WRITER | FOR_LOAN);
         lock_drop(&self->completions->lock);
     }
     self->phase = PHASE_CLOSED;

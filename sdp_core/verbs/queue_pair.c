@@ -176,6 +176,8 @@ void queue_pair_destroy(struct verbs_channel *self)
         ibverbs.ibv_dereg_mr(self->memory);
         pages_give(self->channel.in_ring.bytes, memory_size(self->channel.in_ring.size));
     }
+    if (self->spill.bytes)
+        pages_give(self->spill.bytes, self->spill.size);
     if (self->domain)
         ibverbs.ibv_dealloc_pd(self->domain);
     self->port->load--;

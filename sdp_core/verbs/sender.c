@@ -126,6 +126,8 @@ void sender_complete(struct verbs_channel *self, uint64_t id)
     if (!RELAXED(sender->stalled))
         completions_disarm(self, FOR_SENDER);
     lock_drop(&sender->lock);
+    if (RELAXED(self->waiting) & FOR_LOAN)
+        completions_tell(self, FOR_LOAN);
     if (id & ID_READ_BACK)
         completions_disarm(self, FOR_READ_BACK);
     if (confirms) {

@@ -7,6 +7,11 @@ load ../verbs/traffic
 
 MIB=1048576
 
+teardown() {
+	lab_teardown
+	[[ -z ${CUT:-} ]] || restore_roce "$CUT"
+}
+
 # Of the checking layer's last line.
 requests_of() { awk '/^strict: .* requests/ { print $2 }' "$WORK/$1.log"; }
 signalled_of() { awk '/^strict: .* requests/ { print $4 }' "$WORK/$1.log"; }
@@ -38,6 +43,27 @@ count_copies() {
 	count_copies epoll
 	((COPIED < 10))
 }
+
+# The sink checks every byte. With the cut towards the writer, the reader has more than the writer knows of.
+cut_under_lent_sends() {
+	CUT=$1
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	start_server sink $((4 * MIB)) 40 read
+	start_counting
+	start_client source $((4 * MIB)) 40
+	eventually 60 roce_has_counted 2000
+	drop_roce "$CUT"
+	await server ": done"
+	assert_logged client "returned to TCP (link)"
+	finish client
+	finish server
+}
+
+# bats test_tags=guests
+@test "verbs: lent bytes arrive exact when the link fails towards the writer" { cut_under_lent_sends b; }
+
+# bats test_tags=guests,full
+@test "verbs: and when it fails towards the reader" { cut_under_lent_sends a; }
 
 @test "verbs: with zero-copy off, the counter sees every byte" {
 	SDP+=(LIBSDP_ZCOPY_THRESHOLD=0)
