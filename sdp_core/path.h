@@ -54,7 +54,7 @@ struct path {
     const char *name;
     enum transport transport;
     bool crosses_hosts;                   /* so the idle TCP connection needs a keepalive */
-    quick_call *send_tiny, *receive_tiny; /* optional short cuts, which fall back on quick_send and quick_receive */
+    quick_call *send_tiny, *receive_tiny; /* optional short cuts in place of quick_send and quick_receive */
 
     /* Under the control lock. */
 

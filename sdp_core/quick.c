@@ -13,12 +13,11 @@ ssize_t quick_send(int fd, void *bytes, size_t count, int flags, struct connecti
     struct channel *channel;
     if (!c->out.fast || count - 1 >= SMALL_SEND - 1 || !bytes || !(channel = quick_enter(&c->out)))
         return slow(fd, bytes, count, flags);
-    uint64_t from = channel->out.end;
-    if (UNLIKELY(atomic_load_explicit(channel->signals, memory_order_relaxed) & SIGNAL_NEWS ||
-                 from + count - channel->out.acked > channel->window)) {
+    if (UNLIKELY(!quick_may_send(channel, count))) {
         quick_give_up(&c->out);
         return slow(fd, bytes, count, flags);
     }
+    uint64_t from = channel->out.end;
     channel->out.end = from + count;
     ring_write(&channel->out_ring, from, bytes, count);
     channel->path->publish(channel, from);
@@ -27,5 +26,12 @@ ssize_t quick_send(int fd, void *bytes, size_t count, int flags, struct connecti
 
 ssize_t quick_receive(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
-    return quick_receive_by(NULL, fd, bytes, count, flags, c, slow);
+    struct channel *channel;
+    if (!c->in.fast || !count || !bytes || !(channel = quick_enter(&c->in)))
+        return slow(fd, bytes, count, flags);
+    size_t taken = channel->path->take(channel, bytes, count);
+    if (taken)
+        return quick_leave(&c->in, taken);
+    quick_give_up(&c->in);
+    return slow(fd, bytes, count, flags);
 }

@@ -30,28 +30,18 @@ static inline void quick_give_up(struct direction *direction)
     guard_step_out();
 }
 
+static inline bool quick_may_send(const struct channel *channel, size_t count)
+{
+    return !(atomic_load_explicit(channel->signals, memory_order_relaxed) & SIGNAL_NEWS) &&
+           channel->out.end + count - channel->out.acked <= channel->window;
+}
+
 ssize_t quick_deliver_signals(ssize_t result);
 
 static inline ssize_t quick_leave(struct direction *direction, size_t result)
 {
     quick_give_up(direction);
     return UNLIKELY(guard.deferred) ? quick_deliver_signals((ssize_t)result) : (ssize_t)result;
-}
-
-/* A path that names its `take` here has it inlined. */
-static inline __attribute__((always_inline)) ssize_t quick_receive_by(size_t (*take)(struct channel *, void *, size_t),
-                                                                      int fd, void *bytes, size_t count, int flags,
-                                                                      struct connection *c, slow_call *slow)
-{
-    struct channel *channel;
-    if (!c->in.fast || !count || !bytes || !(channel = quick_enter(&c->in)))
-        return slow(fd, bytes, count, flags);
-    size_t taken = LIKELY(take && channel->path->take == take) ? take(channel, bytes, count)
-                                                               : channel->path->take(channel, bytes, count);
-    if (taken)
-        return quick_leave(&c->in, taken);
-    quick_give_up(&c->in);
-    return slow(fd, bytes, count, flags);
 }
 
 #endif

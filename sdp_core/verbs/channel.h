@@ -163,6 +163,8 @@ static inline size_t memory_size(size_t ring_size)
 
 /* path.c */
 
+extern const struct path verbs_path __attribute__((visibility("hidden")));
+
 /* The link is of no more use. From any thread, under any lock. */
 void verbs_break(struct verbs_channel *self);
 /* Has the stream or the handshake look at the inbox. */
@@ -176,7 +178,7 @@ void verbs_publish(struct channel *channel, uint64_t from);
 void verbs_collect_credit(struct channel *channel);
 size_t verbs_readable(struct channel *channel);
 size_t verbs_take(struct channel *channel, void *bytes, size_t count);
-quick_call verbs_receive_tiny;
+quick_call verbs_send_tiny, verbs_receive_tiny;
 size_t verbs_peek(struct channel *channel, void *bytes, size_t count, size_t skip);
 void verbs_consume(struct verbs_channel *self, size_t count);
 

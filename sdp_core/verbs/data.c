@@ -80,31 +80,37 @@ ALWAYS_INLINE void completions_poll(struct verbs_channel *self)
     queue->polled = true;
     int count = ibv_poll_cq(queue->cq, POLL_BATCH, queue->batch);
     if (LIKELY(count == 1 && queue->batch->qp_num == self->qpn && is_immediate(queue->batch) &&
-               !RELAXED(self->broken))) {
+               !RELAXED(self->broken) && !(queue->batch->imm_data & NOTICE_CONTROL))) {
+        uint32_t notice = queue->batch->imm_data;
         queue->had_traffic = true;
+        receive_notice(self, notice);
         count_shared_receive(queue);
-        receive_notice(self, queue->batch->imm_data);
     } else if (count) {
         deliver_batches(queue, count);
     }
     lock_drop(&queue->lock);
 }
 
-void verbs_publish(struct channel *channel, uint64_t from)
+/* Whether these bytes of the ring can go as the prepared request. */
+static ALWAYS_INLINE bool fits_quick_request(const struct verbs_channel *self, size_t index, size_t length)
 {
-    struct verbs_channel *self = verbs_of(channel);
+    return length - 1 < self->sender.inline_size && index + length <= self->channel.out_ring.size;
+}
+
+/* The ring's last `length` bytes, which fit. */
+static ALWAYS_INLINE void post_quickly(struct verbs_channel *self, size_t index, size_t length)
+{
     struct sender *sender = &self->sender;
     lock_take(&sender->lock);
-    size_t length = (sender->published = channel->out.end) - from, index = ring_index(&channel->out_ring, from);
+    sender->published = self->channel.out.end;
     unsigned burst = RELAXED(sender->burst) + 1;
-    if (UNLIKELY((int32_t)(sender->quick_until - sender->posted) <= 0 || burst >= BURST ||
-                 length - 1 >= sender->inline_size || index + length > channel->out_ring.size)) {
+    if (UNLIKELY((int32_t)(sender->quick_until - sender->posted) <= 0 || burst >= BURST)) {
         sender_flush_and_unlock(self);
         return;
     }
     RELEASE(sender->burst, burst);
     sender->sent = sender->published;
-    sender->quick_piece.addr = (uintptr_t)channel->out_ring.bytes + index;
+    sender->quick_piece.addr = (uintptr_t)self->channel.out_ring.bytes + index;
     sender->quick_piece.length = (uint32_t)length;
     sender->quick.wr_id = ++sender->posted;
     sender->quick.wr.rdma.remote_addr = sender->peer.address + index;
@@ -113,6 +119,37 @@ void verbs_publish(struct channel *channel, uint64_t from)
     if (UNLIKELY(error))
         sender_fail(self, error);
     lock_drop(&sender->lock);
+}
+
+void verbs_publish(struct channel *channel, uint64_t from)
+{
+    struct verbs_channel *self = verbs_of(channel);
+    size_t length = channel->out.end - from, index = ring_index(&channel->out_ring, from);
+    if (fits_quick_request(self, index, length)) {
+        post_quickly(self, index, length);
+        return;
+    }
+    lock_take(&self->sender.lock);
+    self->sender.published = channel->out.end;
+    sender_flush_and_unlock(self);
+}
+
+ssize_t verbs_send_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
+{
+    struct channel *channel;
+    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->out))))
+        return quick_send(fd, bytes, count, flags, c, slow);
+    struct verbs_channel *self = verbs_of(channel);
+    size_t index = ring_index(&channel->out_ring, channel->out.end);
+    if (UNLIKELY(channel->path != &verbs_path || !fits_quick_request(self, index, count) ||
+                 !quick_may_send(channel, count))) {
+        quick_give_up(&c->out);
+        return quick_send(fd, bytes, count, flags, c, slow);
+    }
+    channel->out.end += count;
+    memcpy(channel->out_ring.bytes + index, bytes, count);
+    post_quickly(self, index, count);
+    return quick_leave(&c->out, count);
 }
 
 void verbs_collect_credit(struct channel *channel)
@@ -174,7 +211,7 @@ static NEVER_INLINE size_t take_offered(struct verbs_channel *self, char *bytes,
     return copied + (borrowed ? borrowed : take_from_ring(self, rest, count - copied));
 }
 
-ALWAYS_INLINE size_t verbs_take(struct channel *channel, void *bytes, size_t count)
+size_t verbs_take(struct channel *channel, void *bytes, size_t count)
 {
     struct verbs_channel *self = verbs_of(channel);
     if (unread(self) < count) {
@@ -188,9 +225,29 @@ ALWAYS_INLINE size_t verbs_take(struct channel *channel, void *bytes, size_t cou
     return take_from_ring(self, bytes, count);
 }
 
+/* Bytes that lie in one run of the ring, with no offer behind them. */
 ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
-    return quick_receive_by(verbs_take, fd, bytes, count, flags, c, slow);
+    struct channel *channel;
+    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->in))))
+        return slow(fd, bytes, count, flags);
+    /* Only a failure needs these again, so they need no saved register. */
+    volatile int kept_fd = fd, kept_flags = flags;
+    slow_call *volatile kept_slow = slow;
+    struct verbs_channel *self = verbs_of(channel);
+    if (LIKELY(channel->path == &verbs_path)) {
+        if (unread(self) < count)
+            completions_poll(self);
+        bool is_offered = ACQUIRE(self->inbox.offered);
+        size_t length = least(count, unread(self)), index = ring_index(&channel->in_ring, channel->in.consumed);
+        if (LIKELY(!is_offered && length && index + length <= channel->in_ring.size)) {
+            memcpy(bytes, channel->in_ring.bytes + index, length);
+            verbs_consume(self, length);
+            return quick_leave(&c->in, length);
+        }
+    }
+    quick_give_up(&c->in);
+    return kept_slow(kept_fd, bytes, count, kept_flags);
 }
 
 size_t verbs_peek(struct channel *channel, void *bytes, size_t count, size_t skip)

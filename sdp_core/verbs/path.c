@@ -9,8 +9,6 @@
 /* Adapters stay open this long after the last channel. */
 #define LINGER_TIME (3 * SECOND)
 
-extern const struct path verbs_path;
-
 static void linger_ended(struct timer *timer);
 
 static struct pool pool = {.size = sizeof(struct verbs_channel)};
@@ -264,6 +262,7 @@ const struct path verbs_path = {
     .name = "verbs",
     .transport = TRANSPORT_VERBS,
     .crosses_hosts = true,
+    .send_tiny = verbs_send_tiny,
     .receive_tiny = verbs_receive_tiny,
     .meet = meet,
     .needs_longer = handshake_needs_longer,
