@@ -281,6 +281,9 @@ static void hear(struct channel *channel, struct news *news)
             news->arrived > most(news->start, channel->in.consumed) + channel->in_ring.size)
             shm->corrupt = true;
     }
+    /* Once we read, the writer may only freeze our cursor. */
+    if (shm->cursor && (in & ~(uint64_t)LANE_FROZEN) != shm->cursor)
+        shm->corrupt = true;
     news->frozen |= !!(in & LANE_FROZEN);
     news->corrupt = shm->corrupt;
 }

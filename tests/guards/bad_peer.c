@@ -128,6 +128,12 @@ static void cursor_is_moved(void)
     ours->end++;
 }
 
+static void cursor_is_frozen_unstarted(void)
+{
+    ours->cursor = LANE_FROZEN;
+    theirs->signals |= NEWS;
+}
+
 static void freeze_beyond_the_end(void)
 {
     theirs->cursor = cursor_at(theirs->end + 1) | LANE_FROZEN;
@@ -178,6 +184,7 @@ ROW(end_beyond_the_ring, UNCONNECTED, read_nonsense, end_beyond_the_ring)
 ROW(end_goes_back, UNCONNECTED, read_nonsense, end_goes_back)
 ROW(end_at_the_top, UNCONNECTED, read_nonsense, end_at_the_top)
 ROW(cursor_is_moved, UNCONNECTED, read_nonsense, cursor_is_moved)
+ROW(cursor_is_frozen_unstarted, UNCONNECTED, read_nonsense, cursor_is_frozen_unstarted)
 ROW(freeze_beyond_the_end, UNCONNECTED, read_nonsense, freeze_beyond_the_end)
 ROW(hole_in_the_memory, UNCONNECTED, read_nonsense, punch_a_hole)
 ROW(random_header, UNCONNECTED, read_nonsense, scribble)
