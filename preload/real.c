@@ -20,3 +20,9 @@ void real_resolve_all(void)
     for (struct real *real = __start_sdp_real; real != __stop_sdp_real; real++)
         real_address(real);
 }
+
+long libc_failure(long negative_errno)
+{
+    errno = (int)-negative_errno;
+    return -1;
+}

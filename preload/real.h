@@ -33,13 +33,12 @@ static inline void *real_address(struct real *real)
         (__typeof__(function) *)real_address(&real);                                            \
     }))
 
+__attribute__((cold)) long libc_failure(long negative_errno);
+
 /* Turns a negative errno into libc's way of failing. */
 static inline long libc_result(long result)
 {
-    if (LIKELY(result >= 0 || result < -4095))
-        return result;
-    errno = (int)-result;
-    return -1;
+    return LIKELY(result >= 0 || result < -4095) ? result : libc_failure(result);
 }
 
 #endif

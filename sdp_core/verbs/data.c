@@ -102,14 +102,14 @@ static ALWAYS_INLINE void post_quickly(struct verbs_channel *self, size_t index,
 {
     struct sender *sender = &self->sender;
     lock_take(&sender->lock);
-    sender->published = self->channel.out.end;
+    uint64_t end = sender->published = self->channel.out.end;
     unsigned burst = RELAXED(sender->burst) + 1;
     if (UNLIKELY((int32_t)(sender->quick_until - sender->posted) <= 0 || burst >= BURST)) {
         sender_flush_and_unlock(self);
         return;
     }
     RELEASE(sender->burst, burst);
-    sender->sent = sender->published;
+    sender->sent = end;
     sender->quick_piece.addr = (uintptr_t)self->channel.out_ring.bytes + index;
     sender->quick_piece.length = (uint32_t)length;
     sender->quick.wr_id = ++sender->posted;

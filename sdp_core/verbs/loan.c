@@ -7,7 +7,7 @@
 #include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/completions.h"
 
-enum { MAX_LOAN = 4 << 20, LOAN_WINDOW = 2 << 20, LENT_PIECE = 512 << 10 };
+enum { MAX_LOAN = 4 << 20, LOAN_WINDOW = 2 << 20, LENT_PIECE = 1 << 20 };
 enum { FIRST_COPY = 32 << 10, MAX_MISSES = 6, ROUND_TRIPS = 8 };
 
 #define MIN_PATIENCE (200 * MICROSECOND)
