@@ -29,7 +29,8 @@ ssize_t quick_receive(int fd, void *bytes, size_t count, int flags, struct conne
     struct channel *channel;
     if (!c->in.fast || !count || !bytes || !(channel = quick_enter(&c->in)))
         return slow(fd, bytes, count, flags);
-    size_t taken = channel->path->take(channel, bytes, count);
+    /* A return can cut a long take short of what a peek has shown, and only `slow` waits for the rest. */
+    size_t taken = c->shown > channel->in.consumed ? 0 : channel->path->take(channel, bytes, count);
     if (taken)
         return quick_leave(&c->in, taken);
     quick_give_up(&c->in);

@@ -115,7 +115,7 @@ static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
             step_if(c, true);
         } else if (route == ROUTE_RING && !stepped && (c->machine.fenced || drive_has_news(c))) {
             step_if(c, stepped = true); /* the ring froze under us, or we have emptied its last bytes */
-            if (t->done)
+            if (t->done && t->flags & MSG_PEEK)
                 return outcome;
         } else if (outcome != FILLED) {
             return outcome;
