@@ -17,6 +17,8 @@ NOT_FOR_THREAD=(
 	--except '*_lifts_the_mask_only_inside' --except handler_closes_while_recv_blocks
 	# It does not learn of these forks.
 	--except 'bare_fork_*' --except 'syscall_clone_*'
+	# It needs memory of its own, and objects to any close of a descriptor that another thread waits on.
+	--except '*_with_no_memory_to_map' --except waiter_outlasts_its_set
 )
 
 # sanitized address|thread SETTING...   The runtime comes second, so that the library meets the program's calls first.

@@ -32,10 +32,16 @@ load support/suite
 	on_one_side library streams --repeat "$(by_size 10 100)" 'kill.*'
 }
 
-# Four ping-pong cases under two settings: ten million rounds in full.
+# Four ping-pong cases under two settings: ten million rounds in full. They run at once, which adds preemption, and
+# spares each wake-up the time that an idle virtual core takes.
 stress_wake_ups() {
+	local style runs=() run
 	SETTINGS=("LIBSDP_SPIN_US=$1")
-	on_one_side library streams --rounds "$(by_size 20000 1250000)" 'wake.*'
+	for style in blocking poll epoll_level epoll_edge; do
+		on_one_side library streams --rounds "$(by_size 20000 1250000)" "wake.$style*" &
+		runs+=($!)
+	done
+	for run in "${runs[@]}"; do wait "$run"; done
 }
 
 @test "streams: no wake-up is lost with no spinning" {
