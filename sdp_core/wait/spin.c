@@ -16,9 +16,10 @@ struct habit {
 };
 
 static _Thread_local struct habit habits[TACTIC_COUNT];
+static _Thread_local bool has_just_succeeded;
 /* A lost yield can cost a whole time slice. */
 static const unsigned highest_penalty[TACTIC_COUNT] = {
-    [TACTIC_SPIN] = 1023, [TACTIC_GLANCE] = 1023, [TACTIC_YIELD] = 32767};
+    [TACTIC_SPIN] = 1023, [TACTIC_FIRST_GLANCE] = 1023, [TACTIC_GLANCE] = 1023, [TACTIC_YIELD] = 32767};
 
 static bool is_due(enum tactic tactic)
 {
@@ -42,8 +43,11 @@ static enum tactic choose(const struct wait *wait)
 {
     if (!spin_budget())
         return TACTIC_SLEEP;
-    if (!wait->span)
-        return is_due(TACTIC_GLANCE) ? TACTIC_GLANCE : TACTIC_SLEEP;
+    if (!wait->span) {
+        enum tactic glance = has_just_succeeded ? TACTIC_FIRST_GLANCE : TACTIC_GLANCE;
+        has_just_succeeded = false;
+        return is_due(glance) ? glance : TACTIC_SLEEP;
+    }
     if (is_due(TACTIC_SPIN))
         return TACTIC_SPIN;
     return is_due(TACTIC_YIELD) ? TACTIC_YIELD : TACTIC_SLEEP;
@@ -71,7 +75,7 @@ static bool yield_once(struct wait *wait)
 static bool has_time(struct wait *wait)
 {
     uint64_t now = clock_now();
-    bool glances = wait->tactic == TACTIC_GLANCE;
+    bool glances = wait->tactic != TACTIC_SPIN;
     if (!wait->spin_until)
         wait->spin_until = now + least(spin_budget(), glances ? GLANCE_TIME : NEVER);
     if (now >= wait->spin_until)
@@ -106,6 +110,7 @@ void wait_succeeded(struct wait *wait)
         *penalty -= (*penalty + 63) / 64;
     else if (wait->spins)
         *penalty /= 2;
+    has_just_succeeded = true;
     wait->spins = 0;
     wait->spin_until = 0;
     wait->tactic = TACTIC_UNDECIDED;

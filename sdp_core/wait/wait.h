@@ -13,8 +13,17 @@ struct cleanup {
     void *argument;
 };
 
-/* What a wait does before it asks the kernel. A glance is a short spin in a call of no time, for programs that poll. */
-enum tactic { TACTIC_UNDECIDED, TACTIC_SPIN, TACTIC_GLANCE, TACTIC_YIELD, TACTIC_SLEEP, TACTIC_COUNT };
+/* What a wait does before it asks the kernel. A glance is a short spin in a call of no time, for programs that poll.
+ * The first after a success is judged apart: many a program polls once more before it sends its reply. */
+enum tactic {
+    TACTIC_UNDECIDED,
+    TACTIC_SPIN,
+    TACTIC_FIRST_GLANCE,
+    TACTIC_GLANCE,
+    TACTIC_YIELD,
+    TACTIC_SLEEP,
+    TACTIC_COUNT
+};
 
 struct wait {
     uint64_t span;        /* 0 to NEVER */
