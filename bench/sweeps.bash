@@ -9,8 +9,9 @@ part_sweep_move_after() {
 
 part_sweep_spin() {
 	local peers
-	peers=$(echo spin_us={0,10,50,200,1000})
+	peers=$(echo spin_us={0,10,50,100,1000})
 	condition=', by spin_us'
+	compare "$peers" bandwidth 1048576 "$condition"
 	prepare_postgres
 	compare "$peers" redis
 	compare "$peers" postgres

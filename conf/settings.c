@@ -20,7 +20,7 @@ const struct field setting_fields[] = {
      .min = 1, .max = 3600000},
     {SETTING(zcopy_threshold), parse_size, "65536", "The smallest send, in bytes, that is not copied; 0 is never.",
      .max = 1 << 30},
-    {SETTING(spin_us), parse_number, "50", "The longest spin before a sleep; 0 is never.", .max = 1000000},
+    {SETTING(spin_us), parse_number, "100", "The longest spin before a sleep; 0 is never.", .max = 1000000},
     {SETTING(ring_size), parse_power_of_two, "262144", "Bytes of buffer in each direction; a power of two.",
      .min = 128 << 10, .max = 4 << 20},
     {SETTING(trust), parse_word, "key", "Between hosts: ask for the shared key, or trust any user of the peer's host.",

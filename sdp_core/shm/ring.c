@@ -4,6 +4,7 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/lock.h"
 #include "sdp_core/shm/shm.h"
+#include "sdp_core/wait/wait.h"
 
 /* A reader that looks after every message of a one-way stream keeps taking the writer's line away, and both crawl. So
  * after a few such reads it leaves this long between looks. */
@@ -31,8 +32,10 @@ static void ring_doorbell(const struct shm_channel *shm)
 
 void shm_ring_if_wished(const struct shm_channel *shm, uint32_t wish)
 {
-    if (atomic_fetch_and(&shm->out->signals, ~wish) & wish)
+    if (atomic_fetch_and(&shm->out->signals, ~wish) & wish) {
         ring_doorbell(shm);
+        wait_note_doorbell();
+    }
 }
 
 static __attribute__((noinline)) size_t condemn(struct shm_channel *shm)

@@ -8,6 +8,8 @@
 /* A yield that takes longer went to some other process, or to work beside which a doorbell costs nothing. */
 #define YIELD_TIME (25 * MICROSECOND)
 enum { SPINS_A_CLOCK_READ = 16 };
+/* A lost yield can cost a whole time slice. */
+enum { HIGHEST_PENALTY = 1023, HIGHEST_YIELD_PENALTY = 32767 };
 
 /* Each try in vain doubles the number of waits that go without one; a try that pays halves it. So a thread whose peer
  * shares its core, or is short of one, soon all but stops spinning. */
@@ -16,10 +18,7 @@ struct habit {
 };
 
 static _Thread_local struct habit habits[TACTIC_COUNT];
-static _Thread_local bool has_just_succeeded;
-/* A lost yield can cost a whole time slice. */
-static const unsigned highest_penalty[TACTIC_COUNT] = {
-    [TACTIC_SPIN] = 1023, [TACTIC_FIRST_GLANCE] = 1023, [TACTIC_GLANCE] = 1023, [TACTIC_YIELD] = 32767};
+static _Thread_local bool has_just_succeeded, has_rung_doorbell;
 
 static bool is_due(enum tactic tactic)
 {
@@ -33,7 +32,8 @@ static bool is_due(enum tactic tactic)
 static bool give_up(struct wait *wait, unsigned factor)
 {
     struct habit *habit = &habits[wait->tactic];
-    habit->penalty = (unsigned)least((habit->penalty + 1) * factor - 1, highest_penalty[wait->tactic]);
+    unsigned highest = wait->tactic == TACTIC_YIELD ? HIGHEST_YIELD_PENALTY : HIGHEST_PENALTY;
+    habit->penalty = (unsigned)least((habit->penalty + 1) * factor - 1, highest);
     habit->waits_to_skip = habit->penalty / 2;
     wait->tactic = TACTIC_SLEEP;
     return false;
@@ -48,8 +48,10 @@ static enum tactic choose(const struct wait *wait)
         has_just_succeeded = false;
         return is_due(glance) ? glance : TACTIC_SLEEP;
     }
-    if (is_due(TACTIC_SPIN))
-        return TACTIC_SPIN;
+    enum tactic spin = has_rung_doorbell ? TACTIC_SPIN_AFTER_DOORBELL : TACTIC_SPIN;
+    has_rung_doorbell = false;
+    if (is_due(spin))
+        return spin;
     return is_due(TACTIC_YIELD) ? TACTIC_YIELD : TACTIC_SLEEP;
 }
 
@@ -75,7 +77,7 @@ static bool yield_once(struct wait *wait)
 static bool has_time(struct wait *wait)
 {
     uint64_t now = clock_now();
-    bool glances = wait->tactic != TACTIC_SPIN;
+    bool glances = wait->tactic == TACTIC_FIRST_GLANCE || wait->tactic == TACTIC_GLANCE;
     if (!wait->spin_until)
         wait->spin_until = now + least(spin_budget(), glances ? GLANCE_TIME : NEVER);
     if (now >= wait->spin_until)
@@ -100,6 +102,11 @@ bool wait_spin(struct wait *wait, unsigned relax)
     while (relax--)
         cpu_relax();
     return true;
+}
+
+void wait_note_doorbell(void)
+{
+    has_rung_doorbell = true;
 }
 
 void wait_succeeded(struct wait *wait)

@@ -18,6 +18,7 @@ struct cleanup {
 enum tactic {
     TACTIC_UNDECIDED,
     TACTIC_SPIN,
+    TACTIC_SPIN_AFTER_DOORBELL,
     TACTIC_FIRST_GLANCE,
     TACTIC_GLANCE,
     TACTIC_YIELD,
@@ -47,6 +48,10 @@ bool wait_skips_spin(struct wait *wait);
 
 /* Pauses `relax` times, and says whether to look again rather than sleep. */
 bool wait_spin(struct wait *wait, unsigned relax);
+
+/* This thread has woken a peer, whose answer will be slow. Spins for such answers are judged apart: else, on a host
+ * that wakes slowly, two ends that have once fallen asleep would seldom try a spin at the same time again. */
+void wait_note_doorbell(void);
 
 /* What was waited for came. The wait may go on, with a fresh spin. */
 void wait_succeeded(struct wait *wait);
