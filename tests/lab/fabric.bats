@@ -7,9 +7,19 @@ load ../helpers/lab
 load ../support/suite
 load ../verbs/traffic
 
+# use_ports RANGE MOST_IN_TIME_WAIT
+use_ports() { on_both sysctl -qw "net.ipv4.ip_local_port_range=$1" "net.ipv4.tcp_max_tw_buckets=$2"; }
+
+# scm cannot listen on a port that a socket in TIME_WAIT shares, so these tests use ports that have none.
+setup() {
+	lab_setup
+	use_ports "2000 9999" 0
+}
+
 # Tests list in $UNDO what to run on both guests afterwards.
 teardown() {
 	lab_teardown
+	use_ports "32768 60999" 8192
 	[[ -z ${UNDO:-} ]] || on_both sh -c "$UNDO; true"
 }
 
@@ -59,6 +69,22 @@ behaviour_by() {
 	on_both mv /dev/infiniband/rdma_cm /dev/rdma_cm.away
 	SDP+=(LIBSDP_CM=scm)
 	moves_by scm
+}
+
+@test "fabric: a client whose port another socket shares stays on TCP under scm, and moves by cma" {
+	on b sysctl -qw "net.ipv4.ip_local_port_range=1500 1500"
+	PORT=$(free_port)
+	start a other_server socat -u "TCP-LISTEN:$PORT" /dev/null
+	wait_for_port a "$PORT"
+	start b other_client socat -u "TCP:$(address a):$PORT" /dev/null
+	eventually 60 on b sh -c 'ss -Htn "sport = 1500" | grep -q ESTAB'
+	CLIENT=(LIBSDP_CM=scm)
+	start_asking 1
+	await client "stays on TCP (resources)"
+	finish client
+	finish server
+	CLIENT=()
+	moves_by cma
 }
 
 @test "fabric: ucm has one datagram queue pair a process, and connects with a fifth of the packets dropped" {

@@ -97,6 +97,8 @@ static int listen_for_runs(const char *address)
 static int dial_server(void)
 {
     int fd = control_socket();
+    /* A case's connection may get the same port, and scm must be able to listen there. */
+    RAW(SYS_setsockopt, fd, SOL_SOCKET, SO_REUSEADDR, (long)&(int){1}, sizeof(int));
     must(RAW(SYS_connect, fd, (long)&server, address_size(&server)), "connect to the far side");
     return fd;
 }
