@@ -20,7 +20,9 @@ request_is_reset() {
 	port=$(free_port)
 	start a server "${SERVER[@]}" socat -lf /dev/null -u "TCP-LISTEN:$port" "CREATE:$WORK/request"
 	wait_for_port a "$port"
-	run -56 --separate-stderr on b "${CLIENT[@]}" curl -s --noproxy '*' --max-time 60 "http://$(address a):$port/"
+	run --separate-stderr on b "${CLIENT[@]}" curl -s --noproxy '*' --max-time 60 "http://$(address a):$port/"
+	# As with any early reset, curl may meet it when it checks its connect, when it sends, or when it receives.
+	[[ $status == @(7|55|56) ]] || fail "curl exited with $status"
 	# shellcheck disable=SC2154
 	echo "$stderr" >"$WORK/client.log"
 	assert_equal "$(grep -c . "$WORK/$1.log")" 1
