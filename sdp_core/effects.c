@@ -89,6 +89,16 @@ static void release_writer(struct machine *machine)
     options_restore_sending(c);
 }
 
+static bool reclaim_writer(struct machine *machine)
+{
+    struct connection *c = connection_of(machine);
+    uint64_t count, queued;
+    if (!tcp_written(c->fd, c->meeting.role == ROLE_CLIENT, &count, &queued) || count != machine->out->start)
+        return false;
+    options_arm_linger(c);
+    return true;
+}
+
 static void look(struct machine *machine, struct sighting *seen, bool at_bytes)
 {
     struct connection *c = connection_of(machine);
@@ -160,6 +170,7 @@ const struct effects socket_effects = {
     .prepare_reader = prepare_reader,
     .prepare_writer = prepare_writer,
     .release_writer = release_writer,
+    .reclaim_writer = reclaim_writer,
     .look = look,
     .discard = discard,
     .resend = resend,

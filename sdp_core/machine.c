@@ -10,10 +10,17 @@
 #define ANSWER_TIME SECOND
 #define DONE_TIME (200 * MILLISECOND)
 #define MARKER_TIME (10 * SECOND)
+/* In a marker's offset: "my reader is undecided, so send a marker even if you have nothing to resend". */
+#define MARKER_ASKS (UINT64_C(1) << 63)
 
 static bool heard(const struct machine *m, enum word word)
 {
     return m->news.heard & word;
+}
+
+static bool reader_has_started(const struct machine *m)
+{
+    return m->reader == READER_FAST || m->reader == READER_FROZEN;
 }
 
 static void say(struct machine *m, enum word word, uint64_t offset)
@@ -57,12 +64,13 @@ static void begin_resend(struct machine *m, uint64_t from)
 }
 
 /* The reader's cursor is unknown, so the marker tells it where the resend begins. */
-static void begin_resend_with_marker(struct machine *m)
+static void begin_resend_with_marker(struct machine *m, uint64_t from)
 {
-    begin_resend(m, m->out->acked);
-    uint64_t from = htole64(m->resend_at);
+    begin_resend(m, from);
+    bool asks = m->must_settle && reader_has_started(m) && !m->news.frozen;
+    uint64_t offset = htole64(m->resend_at | (asks ? MARKER_ASKS : 0));
     memcpy(m->marker, m->secret, SECRET_SIZE);
-    memcpy(m->marker + SECRET_SIZE, &from, sizeof from);
+    memcpy(m->marker + SECRET_SIZE, &offset, sizeof offset);
     m->marker_left = MARKER_SIZE;
 }
 
@@ -94,7 +102,7 @@ static void step_started_writer(struct machine *m)
         begin_resend(m, m->news.at);
     } else if (m->fenced) {
         if (heard(m, WORD_GO))
-            begin_resend_with_marker(m);
+            begin_resend_with_marker(m, m->out->acked);
         else
             begin_resend(m, m->out->start);
     } else if (m->return_out && m->writer != WRITER_STOPPING) {
@@ -137,6 +145,9 @@ static void step_writer(struct machine *m)
     case WRITER_DONE:
         if (m->fenced || heard(m, WORD_DONE) || m->now >= m->writer_deadline)
             m->writer_deadline = NEVER;
+        if (m->owes_marker && m->effects->reclaim_writer(m))
+            begin_resend_with_marker(m, m->out->end);
+        m->owes_marker = false;
         break;
     }
 }
@@ -154,7 +165,8 @@ static void accept_marker(struct machine *m, const struct sighting *seen)
 {
     uint64_t from;
     memcpy(&from, seen->bytes + SECRET_SIZE, sizeof from);
-    from = le64toh(from);
+    m->owes_marker = le64toh(from) & MARKER_ASKS;
+    from = le64toh(from) & ~MARKER_ASKS;
     fence(m, REASON_LINK);
     if (from < m->in->start || from > m->in->consumed)
         m->failure = REASON_PROTOCOL;
@@ -252,11 +264,6 @@ static void step_skipping_reader(struct machine *m, const struct sighting *seen)
         set_reader(m, READER_DONE);
     else if (seen->fin)
         m->failure = REASON_PROTOCOL;
-}
-
-static bool reader_has_started(const struct machine *m)
-{
-    return m->reader == READER_FAST || m->reader == READER_FROZEN;
 }
 
 static unsigned fingerprint(const struct machine *m)

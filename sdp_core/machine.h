@@ -68,6 +68,8 @@ struct effects {
     bool (*prepare_writer)(struct machine *);
     /* Undoes prepare_writer once the resend is in the kernel. */
     void (*release_writer)(struct machine *);
+    /* If TCP has taken no byte and no FIN since the start offset: arms linger 0 again. */
+    bool (*reclaim_writer)(struct machine *);
 
     void (*look)(struct machine *, struct sighting *, bool at_bytes);
     size_t (*discard)(struct machine *, size_t count); /* from TCP's receive queue */
@@ -108,6 +110,7 @@ struct machine {
     enum writer_state writer;
     enum reader_state reader;
     bool return_out, return_in; /* set by the driver: return this direction */
+    bool must_settle;           /* set by the driver: an unsettled return will end in a reset */
     bool fenced;
     enum reason cause;   /* of a return that the driver did not ask for */
     enum reason failure; /* if set, the driver must reset the connection */
@@ -115,7 +118,7 @@ struct machine {
     struct news news;
     unsigned said;
     uint64_t frozen_at, skip, resend_at;
-    bool resent_bytes;
+    bool resent_bytes, owes_marker;
     uint8_t marker[MARKER_SIZE];
     size_t marker_left;
     uint64_t now, writer_deadline, reader_deadline, marker_deadline;

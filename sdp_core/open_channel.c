@@ -38,7 +38,7 @@ static bool channel_is_over(struct connection *c, uint64_t now)
     if (c->returning && !c->return_deadline)
         c->return_deadline = now + LEAVE_TIME;
     if (c->returning && now >= c->return_deadline && !machine_finished(m)) {
-        if (m->writer != WRITER_DONE || !c->closing || share_has_others(c))
+        if (m->writer != WRITER_DONE || m->must_settle)
             drive_reset(c, REASON_UNSETTLED);
         return true;
     }
@@ -88,6 +88,7 @@ uint64_t open_channel_tend(struct connection *c, uint64_t now)
         atomic_fetch_or(channel->signals, SIGNAL_NEWS); /* so that whoever has the lock takes the step */
         return now + MILLISECOND;
     }
+    c->machine.must_settle = c->returning && (!c->closing || share_has_others(c));
     drive_step_locked(c);
     if (!channel_is_over(c, now)) {
         check_idle(c, now);

@@ -49,6 +49,10 @@ caught() {
 	caught 'marker byte' 'if (heard(m, WORD_GO))' 'if (true)'
 }
 
+@test "caught: a writer that answers a marker which did not ask" {
+	caught 'marker byte' 'le64toh(from) & MARKER_ASKS;' 'true;'
+}
+
 @test "caught: a reader that keeps the duplicates behind a marker" {
 	caught 'lost or repeated' 'extra + most(m->in->consumed, from) - from' 'extra'
 }

@@ -65,6 +65,27 @@ cut_under_lent_sends() {
 # bats test_tags=guests,full
 @test "verbs: and when it fails towards the reader" { cut_under_lent_sends a; }
 
+# hand_over_under_cut SIDE   Nobody has noticed the cut, and the server has nothing to send.
+hand_over_under_cut() {
+	CUT=$1
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	start_server echo
+	start_counting
+	start_client bequeath 500
+	await client ": idle"
+	assert_left_tcp $((500 * 16))
+	drop_roce "$CUT"
+	finish client
+	assert_logged client "returned to TCP (link)"
+	finish server
+}
+
+# bats test_tags=guests
+@test "verbs: a child takes an idle connection over while the link loses the peer's answers" { hand_over_under_cut b; }
+
+# bats test_tags=guests,full
+@test "verbs: and while it loses the requests" { hand_over_under_cut a; }
+
 @test "verbs: with zero-copy off, the counter sees every byte" {
 	SDP+=(LIBSDP_ZCOPY_THRESHOLD=0)
 	count_copies read

@@ -71,6 +71,15 @@ static void release_writer(struct machine *machine)
     end->socket.linger_zero = false;
 }
 
+static bool reclaim_writer(struct machine *machine)
+{
+    struct end *end = interrupted(machine);
+    struct socket *socket = &end->socket;
+    if (end->killed || socket->broken || socket->fin_queued || socket->written != end->out.start)
+        return false;
+    return world.reached[ANSWERED] = socket->linger_zero = true;
+}
+
 static void look(struct machine *machine, struct sighting *seen, bool at_bytes)
 {
     struct end *end = interrupted(machine);
@@ -125,7 +134,8 @@ static void forgive_reset(struct machine *machine)
 }
 
 static const struct effects effects = {
-    say, hear, fence, publish, prepare_reader, prepare_writer, release_writer, look, discard, resend, forgive_reset,
+    say,  hear,    fence,  publish,       prepare_reader, prepare_writer, release_writer, reclaim_writer,
+    look, discard, resend, forgive_reset,
 };
 
 void driver_open(struct end *end, bool hold)
@@ -265,6 +275,7 @@ void driver_return(struct end *end, bool out, bool in)
 void driver_leave(struct end *end, enum leaving how)
 {
     end->leaving = how;
+    end->machine.must_settle = how == HANDING_OVER;
     end->leave_deadline = world.now + LEAVE_TIME;
     driver_return(end, true, true);
     if (!end->has_channel)

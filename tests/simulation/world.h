@@ -113,6 +113,7 @@ struct channel_model {
     X(RESENT, "bytes resent")                                 \
     X(RESEND_WAITED, "a resend that waited for room")         \
     X(MARKER, "a marker sent")                                \
+    X(ANSWERED, "a marker sent on request")                   \
     X(DUPLICATES, "duplicates removed")                       \
     X(LOOKALIKE, "payload seen that began as a marker")       \
     X(FALSE_ERROR, "a delivered write that failed")           \

@@ -2,6 +2,7 @@
  *
  *   echo PORT                              serves any number of connections
  *   ask ADDRESS PORT CONNECTIONS ROUNDS    a word on each and back, a round; 0 rounds go on until SIGTERM
+ *   bequeath ADDRESS PORT ROUNDS           asks on one connection, and says "idle"; at SIGTERM a child asks once more
  *   sink PORT SIZE COUNT read|poll|epoll   receives COUNT messages of SIZE bytes, and how it waits
  *   source ADDRESS PORT SIZE COUNT         sends them, and makes no call afterwards */
 #include <arpa/inet.h>
@@ -13,6 +14,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static volatile sig_atomic_t stopping;
@@ -110,6 +112,32 @@ static void ask(char **words)
     free(fds);
 }
 
+static void ask_once(int fd, size_t word)
+{
+    size_t answer;
+    send_all(fd, &word, sizeof word);
+    receive_all(fd, &answer, sizeof answer, "read", -1);
+    if (answer != word)
+        errx(1, "a wrong answer");
+}
+
+static void bequeath(char **words)
+{
+    int fd = connect_to(words[0], words[1]), status = 0;
+    for (size_t left = number(words[2]); left; left--)
+        ask_once(fd, left);
+    warnx("idle");
+    while (!stopping)
+        sleep(1);
+    if (!must(fork(), "fork")) {
+        ask_once(fd, 0);
+        _exit(0);
+    }
+    must(wait(&status), "wait");
+    if (status)
+        errx(1, "the child failed");
+}
+
 static void sink(char **words)
 {
     size_t size = number(words[1]), next = 0, *message = malloc(size);
@@ -149,7 +177,8 @@ int main(int argc, char **argv)
         const char *name;
         int words;
         void (*run)(char **words);
-    } commands[] = {{"echo", 1, echo}, {"ask", 4, ask}, {"sink", 4, sink}, {"source", 4, source}};
+    } commands[] = {
+        {"echo", 1, echo}, {"ask", 4, ask}, {"bequeath", 3, bequeath}, {"sink", 4, sink}, {"source", 4, source}};
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
