@@ -40,6 +40,9 @@ stop_cutting() {
 		>"$WORK/near.log"
 	stop_cutting
 	totals=$(grep ' bytes, ' "$WORK/near.log")
-	report "$totals, $(wc -l <"$WORK/cuts") link cuts"
+	cuts=$(wc -l <"$WORK/cuts")
+	report "$totals, $cuts link cuts"
+	read -r unsettled _ <<<"${totals##*,}"
+	((unsettled <= 1 + cuts / 20)) || fail "too many hand-overs ended in a reset"
 	assert_left_tcp "${totals%% *}" 25
 }
