@@ -105,11 +105,26 @@ static void attend(struct errand *errand)
         handshake_attend(self);
 }
 
+/* An end that waits for READY or START has nothing in flight, so it would never learn that the peer has fenced. */
+static void probe_unfinished_move(struct verbs_channel *self)
+{
+    lock_take(&self->completions->lock);
+    bool waits = ~self->inbox.heard & (WORD_READY | WORD_START) && !self->broken;
+    lock_drop(&self->completions->lock);
+    if (!waits)
+        return;
+    sender_owe(self, DUE_PROBE);
+    uint64_t now = clock_now();
+    timer_set(&self->timer, now + (now - self->attempt_began));
+}
+
 static void time_is_up(struct timer *timer)
 {
     struct verbs_channel *self = CONTAINER_OF(timer, struct verbs_channel, timer);
     if (self->phase >= PHASE_CLOSED)
         finish_closing(self);
+    else if (self->phase == PHASE_OPEN)
+        probe_unfinished_move(self);
     else
         handshake_timed_out(self);
 }

@@ -86,6 +86,18 @@ hand_over_under_cut() {
 # bats test_tags=guests,full
 @test "verbs: and while it loses the requests" { hand_over_under_cut a; }
 
+# The greeting and the verdict get out, and scm has no call left that could tell the client.
+@test "verbs: a move that the peer silently gives up is made again" {
+	SDP+=(LIBSDP_CM=scm)
+	SERVER=(STRICT_FAIL_AFTER=2)
+	start_asking 1
+	await server "returned to TCP (link)"
+	await client "moved to verbs" 2 30
+	asking_goes_by_roce 1000
+	finish client
+	finish server
+}
+
 @test "verbs: with zero-copy off, the counter sees every byte" {
 	SDP+=(LIBSDP_ZCOPY_THRESHOLD=0)
 	count_copies read

@@ -1,5 +1,6 @@
 /* Stands in front of libibverbs, and aborts on what adapters refuse and Soft-RoCE forgives. With STRICT_REPORT set it
- * also prints each queue pair's shape, and at exit how many work requests were posted. */
+ * also prints each queue pair's shape, and at exit how many work requests were posted. With STRICT_FAIL_AFTER set
+ * to a count, the request after that many fails, half a second late. */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -29,6 +30,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct queue_pair *by_number[BUCKETS];
 static struct ibv_context_ops provider;
 static unsigned long requests, signalled;
+static _Atomic long posts_until_failure = -1;
 
 static void require(bool condition, const char *rule)
 {
@@ -38,9 +40,19 @@ static void require(bool condition, const char *rule)
     abort();
 }
 
+static bool is_doomed(void)
+{
+    return posts_until_failure >= 0 && posts_until_failure-- == 0;
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
 {
     struct queue_pair *pair = qp->qp_context;
+    if (is_doomed()) {
+        usleep(500000);
+        *refused = first;
+        return EIO;
+    }
     pthread_mutex_lock(&mutex);
     for (const struct ibv_send_wr *request = first; request; request = request->next) {
         size_t length = 0;
@@ -179,6 +191,9 @@ static void forked(void)
 
 __attribute__((constructor)) static void begin(void)
 {
+    const char *fail_after = getenv("STRICT_FAIL_AFTER");
+    if (fail_after)
+        posts_until_failure = strtol(fail_after, NULL, 10);
     pthread_atfork(NULL, NULL, forked);
 }
 
