@@ -10,6 +10,8 @@
 #include "sdp_core/reason.h"
 
 enum { SECRET_SIZE = 16, MARKER_SIZE = SECRET_SIZE + 8 };
+/* How every secret begins. No text or small number does, so a short message is seldom in doubt as part of a marker. */
+#define SECRET_LEAD "\xf5\xc1"
 
 /* Offsets count a direction's bytes, going on from its count of TCP bytes when it moved. */
 struct outgoing {

@@ -256,7 +256,7 @@ struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not)
                                 .listener = {.fd = -1, .ready = someone_dialled},
                                 .retry.due = retry_due};
     /* No marker is ever sent on this path, but the zeros of a raw write must not look like one. */
-    memcpy(shm->channel.secret, "\xf5\xc1no marker here", SECRET_SIZE);
+    memcpy(shm->channel.secret, SECRET_LEAD "no marker here", SECRET_SIZE);
     channel_count++;
     if (!(*why_not = dial_or_listen(shm)))
         return &shm->channel;

@@ -75,8 +75,10 @@ hand_over_under_cut() {
 	await client ": idle"
 	assert_left_tcp $((500 * 16))
 	drop_roce "$CUT"
+	on "$CUT" nft add rule inet sdp_drop input meta l4proto tcp @ih,0,16 0xf5c1 counter
 	finish client
 	assert_logged client "returned to TCP (link)"
+	[[ $(on "$CUT" nft list table inet sdp_drop) == *"counter packets "[1-9]* ]] || fail "no marker arrived"
 	finish server
 }
 
