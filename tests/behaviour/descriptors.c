@@ -144,7 +144,8 @@ BODY(close_all)
     GIVE(fd, 1000);
     close_from(fd, (enum closer)variant);
     int zero = OK(open("/dev/zero", O_RDONLY));
-    EXPECT(zero == fd ? fd : fcntl(zero, F_DUPFD, fd), fd);
+    if (zero != fd)
+        EXPECT_NUMBER(fcntl(zero, F_DUPFD, fd), fd);
     expect_zero_device(fd);
     EXPECT(FAR(take_to_end, 0), 1000);
 }
@@ -182,7 +183,7 @@ CASE(numbering_is_the_programs, FAST)
     OK(close(set));
     for (int expected = CONTROL_FD + 1; expected < 200; expected++)
         if (expected != fd)
-            EXPECT(open("/dev/null", O_RDONLY), expected);
+            EXPECT_NUMBER(open("/dev/null", O_RDONLY), expected);
 }
 
 CASE(hidden_descriptors_seem_closed, FAST)
