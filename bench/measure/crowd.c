@@ -213,15 +213,16 @@ void idle_memory(void)
 {
     start_ends();
     struct gauge memory = start_gauge(resident_kib);
-    double shared_before = shared_kib();
+    /* The first connection's rings are resident now and go while it idles, which must not count as a saving. */
+    double first_rings = shared_kib();
     open_connections(options.count);
     struct counters before = read_counters(fds, open_count);
     for (size_t i = 1; i < open_count; i++)
         for (size_t sent = 0; sent < options.size; sent += CHUNK)
             exchange(fds[i], buffer, CHUNK);
     stay_idle(options.idle_seconds);
-    print_result("resident_kib", growth(&memory) / (double)options.count);
-    print_result("shared_kib", (shared_kib() - shared_before) / (double)options.count);
+    print_result("resident_kib", (growth(&memory) + first_rings) / (double)open_count);
+    print_result("shared_kib", shared_kib() / (double)open_count);
     check_still_moved();
     print_proof(fds, open_count, before, 2 * options.count * options.size);
 }
