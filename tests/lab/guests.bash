@@ -63,12 +63,13 @@ start_guest() {
 		tag=${path%%:*} path=${path#*:}
 		options+=(-virtfs "local,path=${path//,/,,},mount_tag=$tag,security_model=none,multidevs=remap,readonly=on")
 	done
+	# QEMU 7.2's cmpxchg16b can leave rubbish in the flags, which under load ends in a double fault: hence clearcpuid.
 	setsid timeout "${LAB_LIFETIME:-3600}" "${private_network[@]}" \
 		qemu-system-x86_64 -accel tcg -cpu max -smp "${LAB_CPUS:-1}" -m "${LAB_MEMORY:-1536M}" \
 		-nodefaults -display none -no-reboot -serial "file:$side.console.log" \
 		-monitor "unix:$side.monitor,server=on,wait=off" \
 		-kernel "$kernel"/boot/vmlinuz-* -initrd initramfs \
-		-append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests side=$side number=$number" \
+		-append "console=ttyS0 quiet panic=-1 mitigations=off clearcpuid=cx16 cryptomgr.notests side=$side number=$number" \
 		-virtfs "local,path=${folder//,/,,},mount_tag=folder,security_model=none" \
 		-device virtio-serial-pci -chardev "socket,id=ssh,path=$side.serial,server=on,wait=on" \
 		-device virtserialport,chardev=ssh "${options[@]}" </dev/null &>"$side.qemu.log" &
