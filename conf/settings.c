@@ -9,7 +9,8 @@ static const char *const scope_names[] = {"all", "launch", "mpi", NULL};
 
 #define SETTING(member) FIELD(struct settings, member)
 
-/* To add a setting, add a member to struct settings and a row here. */
+/* To add a setting, add a member to struct settings and a row here.
+ * docs/performance.md gives the sweep and the reason behind each tuned default. */
 const struct field setting_fields[] = {
     {SETTING(transports), parse_preference, "shm,verbs", "Paths, in order of preference.", .words = transport_names},
     {SETTING(cm), parse_preference, "cma,scm", "RDMA connection managers, in order of preference.",
