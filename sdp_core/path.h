@@ -89,6 +89,10 @@ struct path {
     /* Optional zero-copy, for zcopy_threshold bytes or more. Returns how many it accepted, having advanced out.end;
      * those past out.acked are in the ring by then. Takes a bounded time. With 0 the stream copies a piece. */
     size_t (*lend)(struct channel *, const void *bytes, size_t count);
+    /* Optional, and never waits. True once every byte up to out.end is in the peer's memory and the peer has been told
+     * so: its news is `complete` until more arrives. The first call for an out.end starts that; later calls check.
+     * If a later send is lost on its way, the peer still sees `complete`: only TCP's reset shows that gap. */
+    bool (*confirm_delivery)(struct channel *);
     /* Optional. The ring is empty and has long been idle: its memory may go. */
     void (*trim)(struct channel *);
     /* Wake the waiters once out.acked can reach `acked`. The caller checks again afterwards. */

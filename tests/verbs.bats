@@ -21,3 +21,7 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 	cd "$BATS_TEST_TMPDIR"
 	"$BUILD/tests/verbs_fuzz" -max_total_time="$(by_size 3 90)" -max_len=1024 -len_control=0 -verbosity=0
 }
+
+@test "verbs: the incoming ring is complete from an idle notice until more arrives" {
+	"$BUILD/tests/verbs_pure" idle
+}

@@ -16,6 +16,7 @@ struct control_block {
     struct mailbox mailbox; /* the peer writes it */
     struct mailbox outbox;  /* what we write to the peer's */
     struct freeze read_back;
+    uint64_t discarded;                                           /* the target of a read that only orders */
     uint32_t notices_in[NOTICE_SLOTS], notices_out[NOTICE_SLOTS]; /* where notices travel as sends */
 };
 
@@ -27,8 +28,9 @@ enum due {
     DUE_ANSWER = 1 << 3,
     DUE_OFFER = 1 << 4,
     DUE_FIRST_WORD = 1 << 5, /* times an enum word */
-    DUE_PROBE = 1 << 11,
-    DUE_BYE = 1 << 12,
+    DUE_IDLE = 1 << 11,
+    DUE_PROBE = 1 << 12,
+    DUE_BYE = 1 << 13,
 };
 
 /* A work request's id. A send's is its number, and may have ID_READ_BACK. */
@@ -54,6 +56,9 @@ struct sender {
     struct ibv_send_wr quick, *refused;
     uint32_t verdict, answer, offer, offers;
     uint64_t frozen_at;
+    bool said_idle;
+    uint32_t idle_request; /* completes when the last IDLE has arrived */
+    uint64_t idle_at;      /* `sent` when that was posted */
 };
 
 enum phase {
@@ -186,6 +191,7 @@ void verbs_consume(struct verbs_channel *self, size_t count);
 
 /* Sends what is due, now or as soon as there is room. Holding no lock of the path's. */
 void sender_owe(struct verbs_channel *self, unsigned due);
+bool verbs_confirm_delivery(struct channel *channel);
 /* Under the completion queue's lock. */
 void sender_complete(struct verbs_channel *self, uint64_t id);
 /* Under the sender's lock. */

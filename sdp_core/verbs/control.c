@@ -45,6 +45,7 @@ static void post_notice(struct verbs_channel *self, uint32_t notice, unsigned fl
 static void post_silently(struct verbs_channel *self, enum ibv_wr_opcode opcode, struct ibv_sge piece, unsigned flags)
 {
     struct ibv_send_wr request = {
+        .wr_id = piece.addr == (uintptr_t)&self->control->read_back ? ID_READ_BACK : 0,
         .sg_list = &piece,
         .num_sge = piece.length != 0,
         .opcode = opcode,
@@ -73,6 +74,20 @@ static void post_credit(struct verbs_channel *self)
     post_notice(self, notice_of(NOTICE_CREDIT, fresh), 0);
 }
 
+/* On iWARP a send completes once the local TCP has it. Only a read behind it shows that it has arrived. */
+static void post_idle(struct verbs_channel *self)
+{
+    struct sender *sender = &self->sender;
+    struct control_block *control = self->control;
+    post_notice(self, notice_of(NOTICE_IDLE, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
+    if (self->port->card.fabric == FABRIC_IWARP)
+        post_silently(self, IBV_WR_RDMA_READ, local_piece(self, &control->discarded, sizeof control->discarded),
+                      IBV_SEND_SIGNALED);
+    sender->said_idle = true;
+    sender->idle_request = sender->posted;
+    sender->idle_at = sender->sent;
+}
+
 void sender_post_due(struct verbs_channel *self, enum due due)
 {
     struct sender *sender = &self->sender;
@@ -93,6 +108,9 @@ void sender_post_due(struct verbs_channel *self, enum due due)
     case DUE_OFFER:
         sender->offers++;
         post_notice(self, notice_of(NOTICE_OFFER, sender->offer), 0);
+        break;
+    case DUE_IDLE:
+        post_idle(self);
         break;
     case DUE_PROBE:
         post_silently(self, IBV_WR_RDMA_WRITE, local_piece(self, NULL, 0), IBV_SEND_SIGNALED);

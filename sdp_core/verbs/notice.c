@@ -62,6 +62,7 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
     case NOTICE_OFFER:
         sound = inbox->capacity && !RELAXED(inbox->sink_room);
         inbox->offers++;
+        inbox->idle = false;
         if (sound)
             RELEASE(inbox->offered, value);
         audience = FOR_READER;
@@ -77,6 +78,10 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
         break;
     case NOTICE_BYE:
         inbox->left = true;
+        break;
+    case NOTICE_IDLE:
+        inbox->idle = true;
+        inbox->idle_at = RELAXED(inbox->received);
         break;
     default:
         sound = false;

@@ -27,6 +27,7 @@ enum notice_kind {
     NOTICE_DECLINE,  /* use the ring; the same value */
     NOTICE_LENT,     /* so many went to the sink */
     NOTICE_BYE,
+    NOTICE_IDLE, /* the writer has accepted no byte beyond those that came before this */
 };
 
 struct greeting {
@@ -66,6 +67,8 @@ struct inbox {
 
     unsigned heard;
     uint64_t start, at;
+    uint64_t idle_at; /* `received` when the last IDLE came */
+    bool idle;        /* one has come, and no offer since */
     bool greeted, judged, left, corrupt;
     uint8_t verdict;
 };
@@ -91,6 +94,12 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
 
 /* Takes AT from the mailbox if it is there: it counts without its notice. */
 void inbox_look_for_at(struct inbox *inbox, const struct mailbox *mailbox);
+
+/* The last that the writer said is that all its bytes are here. */
+static inline bool inbox_is_complete(const struct inbox *inbox)
+{
+    return inbox->idle && inbox->idle_at == RELAXED(inbox->received) && !inbox->corrupt;
+}
 
 /* Returns FOR_* bits. */
 static inline unsigned inbox_accept(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size,

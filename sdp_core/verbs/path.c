@@ -241,6 +241,7 @@ static void hear(struct channel *channel, struct news *news)
                           .at = inbox->at,
                           .arrived = inbox->received ? inbox->start + inbox->received : 0,
                           .frozen = self->frozen,
+                          .complete = inbox_is_complete(inbox),
                           .broken = self->broken,
                           .corrupt = inbox->corrupt || inbox->credited > channel->out.end - channel->out.start};
     lock_drop(&self->completions->lock);
@@ -290,6 +291,7 @@ const struct path verbs_path = {
     .publish = verbs_publish,
     .collect_credit = verbs_collect_credit,
     .lend = verbs_lend,
+    .confirm_delivery = verbs_confirm_delivery,
     .arm_writer = arm_writer,
     .readable = verbs_readable,
     .take = verbs_take,

@@ -44,7 +44,7 @@ void sender_submit(struct verbs_channel *self, struct ibv_send_wr *request, unsi
         flags |= IBV_SEND_SIGNALED;
         sender->signalled = number;
     }
-    request->wr_id = request->opcode == IBV_WR_RDMA_READ ? number | ID_READ_BACK : number;
+    request->wr_id |= number;
     request->send_flags = flags;
     int error = ibv_post_send(sender->qp, request, &sender->refused);
     if (UNLIKELY(error))
@@ -153,4 +153,25 @@ void sender_owe(struct verbs_channel *self, unsigned due)
     lock_take(&self->sender.lock);
     self->sender.due |= due;
     sender_flush_and_unlock(self);
+}
+
+static bool is_in_flight(const struct sender *sender, uint32_t request)
+{
+    return request - sender->completed - 1 < sender->posted - sender->completed;
+}
+
+bool verbs_confirm_delivery(struct channel *channel)
+{
+    struct verbs_channel *self = verbs_of(channel);
+    struct sender *sender = &self->sender;
+    completions_poll(self);
+    lock_take(&sender->lock);
+    bool pending = sender->due & DUE_IDLE || (sender->said_idle && is_in_flight(sender, sender->idle_request));
+    bool confirmed = !pending && sender->said_idle && sender->idle_at == channel->out.end;
+    /* Bytes that the stream still holds back have not been published. */
+    bool asks = !pending && !confirmed && sender->published == channel->out.end;
+    lock_drop(&sender->lock);
+    if (asks)
+        sender_owe(self, DUE_IDLE);
+    return confirmed;
 }

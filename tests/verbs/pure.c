@@ -111,6 +111,25 @@ static void letters(void)
     assert(letter_decode(&got, &sent, 12) == REASON_VERSION && got.client_port == 7);
 }
 
+static bool is_complete_after(struct inbox *inbox, uint32_t notice)
+{
+    inbox_accept(inbox, &(struct mailbox){0}, 1 << MIN_RING_BITS, notice);
+    assert(!inbox->corrupt);
+    return inbox_is_complete(inbox);
+}
+
+static void idle(void)
+{
+    struct inbox inbox = {0};
+    assert(!is_complete_after(&inbox, notice_of(NOTICE_WORD, WORD_START)));
+    assert(is_complete_after(&inbox, notice_of(NOTICE_IDLE, 0)));
+    assert(is_complete_after(&inbox, notice_of(NOTICE_CREDIT, 1)));
+    assert(!is_complete_after(&inbox, notice_of_payload(1, 0)));
+    assert(is_complete_after(&inbox, notice_of(NOTICE_IDLE, 0)));
+    assert(!is_complete_after(&inbox, notice_of(NOTICE_OFFER, 1)));
+    assert(inbox_accept(&inbox, &(struct mailbox){0}, 1 << MIN_RING_BITS, notice_of(NOTICE_IDLE, 0)) & FOR_CONTROL);
+}
+
 static struct meeting meeting_of(enum role role)
 {
     union address ends[] = {{.v4 = {AF_INET, 1000, {1}, {0}}}, {.v4 = {AF_INET, 80, {2}, {0}}}};
@@ -160,8 +179,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } tests[] = {{"obstacles", obstacles}, {"rails", rails},     {"lids", lids},
-                 {"ports", ports},         {"letters", letters}, {"proofs", proofs}};
+    } tests[] = {{"obstacles", obstacles}, {"rails", rails},   {"lids", lids}, {"ports", ports},
+                 {"letters", letters},     {"proofs", proofs}, {"idle", idle}};
     for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
         if (!strcmp(argv[1], tests[i].name)) {
             tests[i].run();
