@@ -87,7 +87,8 @@ struct path {
     /* Brings out.acked up to date, checked: it never falls, and never passes out.end. */
     void (*collect_credit)(struct channel *);
     /* Optional zero-copy, for zcopy_threshold bytes or more. Returns how many it accepted, having advanced out.end;
-     * those past out.acked are in the ring by then. Takes a bounded time. With 0 the stream copies a piece. */
+     * those past out.acked are in the ring by then. It waits up to a second for the peer, so it is only for a call that
+     * may block with no timeout. With 0 the stream copies a piece. */
     size_t (*lend)(struct channel *, const void *bytes, size_t count);
     /* Optional, and never waits. True once every byte up to out.end is in the peer's memory and the peer has been told
      * so: its news is `complete` until more arrives. The first call for an out.end starts that; later calls check.
@@ -100,7 +101,7 @@ struct path {
 
     /* Under the incoming lock, once in.consumed has reached in.start. They go on working after a fence. */
 
-    /* How many bytes could be taken now. If the writer only offers them, fewer may come. */
+    /* How many bytes could be taken now. */
     size_t (*readable)(struct channel *);
     /* Copies out all that has arrived, up to `count`, advances in.consumed, and in time tells the writer: at the latest
      * when a quarter of the ring is untold. `bytes` NULL discards. It is called once with `count` 0 on reaching
@@ -108,6 +109,9 @@ struct path {
     size_t (*take)(struct channel *, void *bytes, size_t count);
     /* The same without consuming, beginning `skip` bytes in. */
     size_t (*peek)(struct channel *, void *bytes, size_t count, size_t skip);
+    /* With `lend`, once `take` finds no more: receives what the writer offers straight into `bytes`, and waits up to a
+     * second for it. An offer wakes the waiters, but is not readable. `bytes` NULL declines it, and never waits. */
+    size_t (*receive_offer)(struct channel *, void *bytes, size_t count);
     /* Wake the waiters when more arrives, even if some is unread. The caller checks again afterwards. */
     void (*arm_reader)(struct channel *);
     /* With a doorbell: empties it. Needs no start. */

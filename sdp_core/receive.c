@@ -19,6 +19,18 @@ static enum route route_of(const struct connection *c, uint64_t *limit)
     return c->dialling ? ROUTE_WAIT : ROUTE_TCP;
 }
 
+/* A call that could return with the bytes that it has leaves the writer's offer to the next. */
+static bool receive_offer(struct channel *channel, struct transfer *t)
+{
+    if (!channel->path->receive_offer || (t->done && !(t->flags & MSG_WAITALL)))
+        return false;
+    struct iovec part = transfer_next(t);
+    bool accepts = t->allows_zcopy && !(t->flags & (MSG_PEEK | MSG_TRUNC));
+    size_t count = channel->path->receive_offer(channel, accepts ? part.iov_base : NULL, part.iov_len);
+    transfer_advance(t, count);
+    return count;
+}
+
 static long receive_from_ring(struct channel *channel, struct transfer *t)
 {
     while (t->left) {
@@ -29,7 +41,7 @@ static long receive_from_ring(struct channel *channel, struct transfer *t)
         size_t count = t->flags & MSG_PEEK ? channel->path->peek(channel, bytes, part.iov_len, t->done)
                                            : channel->path->take(channel, bytes, part.iov_len);
         transfer_advance(t, count);
-        if (count < part.iov_len)
+        if (count < part.iov_len && !receive_offer(channel, t))
             return DRAINED;
     }
     return FILLED;
@@ -141,6 +153,7 @@ static bool is_owed_more(const struct connection *c, const struct transfer *t)
 static long attempt_once(struct connection *c, struct transfer *t)
 {
     bool busy = false;
+    t->allows_zcopy = transfer_allows_zcopy(c, t, false);
     lock_take(&c->in.lock);
     long outcome = receive_locked(c, t, &busy);
     if (t->flags & MSG_PEEK)

@@ -72,7 +72,7 @@ static bool lend(struct channel *channel, struct transfer *t)
 static long send_to_ring(struct connection *c, struct transfer *t, bool held)
 {
     struct channel *channel = c->channel;
-    if (!held && channel->path->lend && lend(channel, t))
+    if (!held && t->allows_zcopy && channel->path->lend && lend(channel, t))
         return 0;
     if (!held && stream_room(c) < least(t->left, PIECE))
         channel->path->collect_credit(channel);
@@ -161,6 +161,7 @@ static long attempt(struct connection *c, struct transfer *t)
     size_t before = t->done;
     do {
         bool busy = false;
+        t->allows_zcopy = transfer_allows_zcopy(c, t, true);
         lock_take(&c->out.lock);
         if (UNLIKELY(drive_has_news(c))) {
             lock_drop(&c->out.lock);

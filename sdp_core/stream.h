@@ -16,6 +16,7 @@ struct transfer {
     int flags;
     size_t skip; /* of the first part */
     size_t left, done;
+    bool allows_zcopy;
     struct ticket ticket;
 };
 

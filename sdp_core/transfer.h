@@ -19,6 +19,13 @@ void transfer_measure(struct transfer *transfer);
 /* Whether a call this large should be served in pieces even on TCP, so that it can move on the way. */
 bool transfer_is_bulk(const struct transfer *transfer);
 
+/* Zero-copy waits for the peer, so it is for large calls that may block with no timeout. Holding no lock. */
+static inline bool transfer_allows_zcopy(struct connection *c, const struct transfer *t, bool sending)
+{
+    return t->left >= SMALL_SEND && !(t->flags & MSG_DONTWAIT) && (sending ? c->out.fast : c->in.fast) &&
+           options_patience(c, sending) == NEVER;
+}
+
 long transfer_run(struct connection *connection, struct transfer *transfer, const struct transfer_kind *kind);
 
 /* The next stretch of contiguous bytes, of which there must be one. */

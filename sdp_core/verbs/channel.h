@@ -129,6 +129,7 @@ struct verbs_channel {
     uint64_t started_at, round_trip;
     uint64_t copy_until; /* no loan is offered before this offset */
     unsigned missed_loans;
+    bool link_is_fast;
     struct ring spill; /* only after a loan has failed */
 
     /* Under the control lock. */
@@ -221,10 +222,8 @@ void sender_post_as_send(struct verbs_channel *self, uint32_t notice, unsigned f
 /* loan.c */
 
 size_t verbs_lend(struct channel *channel, const void *bytes, size_t count);
-/* With the ring empty: takes offered bytes straight into the buffer. With 0, they may be in the ring by now. */
-size_t verbs_borrow(struct verbs_channel *self, void *bytes, size_t count);
+size_t verbs_receive_offer(struct channel *channel, void *bytes, size_t count);
 bool loans_are_on(void);
-bool loan_is_worthwhile(const struct verbs_channel *self, size_t count);
 
 /* queue_pair.c: on the service thread, but for queue_pair_stop. */
 

@@ -168,19 +168,11 @@ static ALWAYS_INLINE size_t unread(const struct verbs_channel *self)
     return ACQUIRE(self->inbox.received) - RELAXED(self->inbox.taken);
 }
 
-/* Read this before `unread`: an offer that is withdrawn has left bytes in the ring. */
-static ALWAYS_INLINE size_t offered(const struct verbs_channel *self)
-{
-    size_t count = ACQUIRE(self->inbox.offered);
-    return UNLIKELY(count) && !RELAXED(self->broken) ? count : 0;
-}
-
 size_t verbs_readable(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
     completions_poll(self);
-    size_t promised = offered(self), ready = unread(self);
-    return ready ? ready : promised;
+    return unread(self);
 }
 
 ALWAYS_INLINE void verbs_consume(struct verbs_channel *self, size_t count)
@@ -192,40 +184,23 @@ ALWAYS_INLINE void verbs_consume(struct verbs_channel *self, size_t count)
         sender_owe(self, DUE_CREDIT);
 }
 
-static ALWAYS_INLINE size_t take_from_ring(struct verbs_channel *self, void *bytes, size_t count)
-{
-    count = least(count, unread(self));
-    if (count && bytes)
-        ring_read(&self->channel.in_ring, self->channel.in.consumed, bytes, count);
-    verbs_consume(self, count);
-    return count;
-}
-
-static NEVER_INLINE size_t take_offered(struct verbs_channel *self, char *bytes, size_t count)
-{
-    size_t copied = take_from_ring(self, bytes, count);
-    if (copied && !(bytes && loan_is_worthwhile(self, count - copied)))
-        return copied;
-    char *rest = bytes ? bytes + copied : NULL;
-    size_t borrowed = verbs_borrow(self, rest, count - copied);
-    return copied + (borrowed ? borrowed : take_from_ring(self, rest, count - copied));
-}
-
 size_t verbs_take(struct channel *channel, void *bytes, size_t count)
 {
     struct verbs_channel *self = verbs_of(channel);
     if (unread(self) < count) {
         completions_poll(self);
-        if (UNLIKELY(offered(self)))
-            return take_offered(self, bytes, count);
     } else if (UNLIKELY(!count && !self->announced_start)) {
         self->announced_start = true;
         sender_owe(self, DUE_CREDIT);
     }
-    return take_from_ring(self, bytes, count);
+    count = least(count, unread(self));
+    if (count && bytes)
+        ring_read(&channel->in_ring, channel->in.consumed, bytes, count);
+    verbs_consume(self, count);
+    return count;
 }
 
-/* Bytes that lie in one run of the ring, with no offer behind them. */
+/* Bytes that lie in one run of the ring. */
 ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
     struct channel *channel;
@@ -238,9 +213,8 @@ ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct 
     if (LIKELY(channel->path == &verbs_path)) {
         if (unread(self) < count)
             completions_poll(self);
-        bool is_offered = ACQUIRE(self->inbox.offered);
         size_t length = least(count, unread(self)), index = ring_index(&channel->in_ring, channel->in.consumed);
-        if (LIKELY(!is_offered && length && index + length <= channel->in_ring.size)) {
+        if (LIKELY(length && index + length <= channel->in_ring.size)) {
             memcpy(bytes, channel->in_ring.bytes + index, length);
             verbs_consume(self, length);
             return quick_leave(&c->in, length);
@@ -254,8 +228,6 @@ size_t verbs_peek(struct channel *channel, void *bytes, size_t count, size_t ski
 {
     struct verbs_channel *self = verbs_of(channel);
     completions_poll(self);
-    if (offered(self) && !unread(self))
-        verbs_borrow(self, NULL, 0);
     size_t ready = unread(self);
     count = least(count, ready - least(skip, ready));
     if (count && bytes)

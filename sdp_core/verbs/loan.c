@@ -7,13 +7,15 @@
 #include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/completions.h"
 
-enum { MAX_LOAN = 4 << 20, LOAN_WINDOW = 2 << 20, LENT_PIECE = 1 << 20 };
+enum { MAX_LOAN = 4 << 20, MAX_SLOW_LOAN = 1 << 20, LOAN_WINDOW = 2 << 20, LENT_PIECE = 1 << 20 };
 enum { FIRST_COPY = 32 << 10, MAX_MISSES = 6, ROUND_TRIPS = 8 };
 
 #define MIN_PATIENCE (200 * MICROSECOND)
 #define MAX_PATIENCE (50 * MILLISECOND)
-/* A peer that stands still for this long in the middle of a transfer is stopped or gone. */
-#define STANDSTILL SECOND
+/* For all of one offer. A peer that takes longer is stopped or gone, and the channel breaks. */
+#define TRANSFER_TIME SECOND
+/* No further part of an offer begins after this, so that the last has time to finish. */
+#define START_TIME (TRANSFER_TIME / 8)
 #define SPIN_TIME (100 * MICROSECOND)
 #define LONGEST_NAP (10 * MILLISECOND)
 
@@ -22,22 +24,22 @@ bool loans_are_on(void)
     return conf_settings()->zcopy_threshold && ibverbs.fork_is_safe;
 }
 
-bool loan_is_worthwhile(const struct verbs_channel *self, size_t count)
+static bool loan_is_worthwhile(const struct verbs_channel *self, size_t count)
 {
     size_t threshold = channel_zcopy_threshold(&self->channel);
     /* Registering allocates, which a signal handler must not. */
     return threshold && count >= threshold && loans_are_on() && !guard_in_handler();
 }
 
-/* One step of a wait whose last progress was at `since`; false when it is over. An adapter keeps it spinning. A slow
- * link makes it nap, which leaves the CPU to Soft-RoCE. */
-static bool keep_waiting(struct verbs_channel *self, uint64_t since, uint64_t patience)
+/* One step of a wait; false when it is over. It spins until SPIN_TIME after the last progress, at `since`, which is
+ * enough for an adapter. Then it naps, which leaves the CPU to Soft-RoCE. */
+static bool keep_waiting(struct verbs_channel *self, uint64_t since, uint64_t deadline)
 {
-    uint64_t waited = clock_now() - since;
-    if (waited > SPIN_TIME && waited < patience)
-        completions_nap(self, least(patience - waited, LONGEST_NAP));
+    uint64_t now = clock_now();
+    if (now - since > SPIN_TIME && now < deadline)
+        completions_nap(self, least(deadline - now, LONGEST_NAP));
     completions_poll(self);
-    return waited < patience && !self->broken;
+    return now < deadline && !self->broken;
 }
 
 static struct ibv_mr *pin(const struct verbs_channel *self, const void *bytes, size_t count, int access)
@@ -57,12 +59,12 @@ static uint32_t offer(struct verbs_channel *self, size_t count)
     return serial;
 }
 
-static bool await_sink(struct verbs_channel *self, uint32_t serial, struct region *sink)
+static bool await_sink(struct verbs_channel *self, uint32_t serial, struct region *sink, uint64_t deadline)
 {
     struct channel *channel = &self->channel;
     uint64_t patience = least(most(ROUND_TRIPS * self->round_trip, MIN_PATIENCE), MAX_PATIENCE);
     uint64_t since = clock_now();
-    for (bool waiting = true;; waiting = keep_waiting(self, since, patience)) {
+    for (bool waiting = true;; waiting = keep_waiting(self, since, least(since + patience, deadline))) {
         uint32_t answer = atomic_exchange(&self->inbox.answer, 0);
         if (answer == notice_of(NOTICE_SINK, serial)) {
             *sink = self->control->mailbox.sink;
@@ -93,7 +95,7 @@ static size_t post_piece(struct verbs_channel *self, struct ibv_sge from, struct
 }
 
 /* True when the reader has it all, and the adapter is done with the bytes. */
-static bool fill_sink(struct verbs_channel *self, struct ibv_sge from, struct region sink)
+static bool fill_sink(struct verbs_channel *self, struct ibv_sge from, struct region sink, uint64_t deadline)
 {
     struct channel *channel = &self->channel;
     struct sender *sender = &self->sender;
@@ -114,7 +116,7 @@ static bool fill_sink(struct verbs_channel *self, struct ibv_sge from, struct re
             return true;
         if (channel->out.acked != acked)
             since = clock_now();
-        else if (!posted && !keep_waiting(self, since, STANDSTILL))
+        else if (!posted && !keep_waiting(self, since, deadline))
             return false;
     }
 }
@@ -141,7 +143,7 @@ static void keep_for_resend(struct verbs_channel *self, const char *bytes, uint6
     channel->out_ring = self->spill = spill;
 }
 
-/* Payload in the ring ends an offer, and keeps its promise that there is something to read. */
+/* Payload in the ring ends an offer. */
 static void withdraw(struct verbs_channel *self, const char *bytes, size_t count)
 {
     struct channel *channel = &self->channel;
@@ -170,20 +172,26 @@ size_t verbs_lend(struct channel *channel, const void *bytes, size_t count)
     if (first < self->copy_until || !(self->terms.peer_flags & TAKES_LOANS) || !loan_is_worthwhile(self, count) ||
         !channel_room(channel) || self->broken)
         return 0;
-    count = least(count, MAX_LOAN);
+    count = least(count, self->link_is_fast ? MAX_LOAN : MAX_SLOW_LOAN);
     uint32_t serial = offer(self, count);
     struct ibv_mr *region = pin(self, bytes, count, 0);
+    const uint64_t began = clock_now();
     size_t lent = 0;
     bool sound = true;
     for (struct region sink; sound && lent < count && loan_is_worthwhile(self, count - lent);) {
-        if (!region || !await_sink(self, serial, &sink)) {
+        if (!region || !await_sink(self, serial, &sink, began + START_TIME)) {
             note_miss(self);
             break;
         }
-        sound = sink.size && sink.size <= count - lent &&
-                fill_sink(self, (struct ibv_sge){(uintptr_t)bytes + lent, 0, region->lkey}, sink);
+        sound =
+            sink.size && sink.size <= count - lent &&
+            fill_sink(self, (struct ibv_sge){(uintptr_t)bytes + lent, 0, region->lkey}, sink, began + TRANSFER_TIME);
         lent = channel->out.end - first;
         self->missed_loans = 0;
+        uint64_t took = clock_now() - began;
+        self->link_is_fast = took < START_TIME * lent / MAX_LOAN;
+        if (took >= START_TIME)
+            break;
     }
     if (!sound) {
         verbs_break(self);
@@ -207,6 +215,8 @@ static bool answer_offer(struct verbs_channel *self, struct region sink)
     if (stands) {
         inbox->landed = 0;
         inbox->sink_room = sink.size;
+        if (!sink.size)
+            inbox->offered = 0;
         lock_take(&self->sender.lock);
         self->control->outbox.sink = sink;
         self->sender.answer = notice_of(sink.size ? NOTICE_SINK : NOTICE_DECLINE, inbox->offers);
@@ -218,30 +228,17 @@ static bool answer_offer(struct verbs_channel *self, struct region sink)
     return stands;
 }
 
-static void decline(struct verbs_channel *self)
-{
-    struct inbox *inbox = &self->inbox;
-    if (!answer_offer(self, (struct region){0}))
-        return;
-    for (uint64_t since = clock_now(); inbox->received == inbox->taken && keep_waiting(self, since, STANDSTILL);)
-        ;
-    lock_take(&self->completions->lock);
-    if (inbox->received == inbox->taken)
-        inbox->offered = 0;
-    lock_drop(&self->completions->lock);
-}
-
 static size_t await_loan(struct verbs_channel *self)
 {
     struct inbox *inbox = &self->inbox;
     size_t consumed = 0;
-    for (uint64_t since = clock_now(); inbox->sink_room;) {
+    for (uint64_t since = clock_now(), deadline = since + TRANSFER_TIME; inbox->sink_room;) {
         size_t fresh = inbox->landed - consumed;
         if (fresh) {
             verbs_consume(self, fresh);
             consumed += fresh;
             since = clock_now();
-        } else if (!keep_waiting(self, since, STANDSTILL)) {
+        } else if (!keep_waiting(self, since, deadline)) {
             break;
         }
     }
@@ -257,14 +254,18 @@ static size_t await_loan(struct verbs_channel *self)
     return landed;
 }
 
-size_t verbs_borrow(struct verbs_channel *self, void *bytes, size_t count)
+size_t verbs_receive_offer(struct channel *channel, void *bytes, size_t count)
 {
-    count = least(count, self->inbox.offered);
+    struct verbs_channel *self = verbs_of(channel);
+    size_t offered = ACQUIRE(self->inbox.offered);
+    if (LIKELY(!offered) || self->broken)
+        return 0;
+    count = least(count, offered);
     struct ibv_mr *region = bytes && loan_is_worthwhile(self, count)
                                 ? pin(self, bytes, count, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
                                 : NULL;
     if (!region) {
-        decline(self);
+        answer_offer(self, (struct region){0});
         return 0;
     }
     bool expected = answer_offer(self, (struct region){(uintptr_t)bytes, region->rkey, (uint32_t)count});

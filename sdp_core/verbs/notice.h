@@ -114,7 +114,6 @@ static inline unsigned inbox_accept(struct inbox *inbox, const struct mailbox *m
         return FOR_CONTROL;
     }
     RELEASE(inbox->credited, RELAXED(inbox->credited) + credit);
-    /* Before the offer goes, so that a reader which was promised bytes never finds none. */
     RELEASE(inbox->received, received);
     RELEASE(inbox->offered, 0);
     RELEASE(inbox->sink_room, 0);

@@ -264,8 +264,10 @@ static void fence(struct channel *channel)
     queue_pair_stop(self);
 }
 
+/* A receive answers an offer before it sleeps. One that is left has met poll or epoll, which need bytes in the ring. */
 static void arm_reader(struct channel *channel)
 {
+    verbs_receive_offer(channel, NULL, 0);
     completions_await(verbs_of(channel), FOR_READER, 0);
 }
 
@@ -296,5 +298,6 @@ const struct path verbs_path = {
     .readable = verbs_readable,
     .take = verbs_take,
     .peek = verbs_peek,
+    .receive_offer = verbs_receive_offer,
     .arm_reader = arm_reader,
 };

@@ -33,15 +33,92 @@ count_copies() {
 }
 
 # bats test_tags=full
-@test "verbs: also a reader that waits in poll" {
-	count_copies poll
-	((COPIED < 10))
+@test "verbs: a reader that waits in poll or epoll declines zero-copy" {
+	local wait
+	for wait in poll epoll; do
+		count_copies $wait
+		((COPIED >= 100))
+	done
+}
+
+# resume_later NAME   It stays stopped for longer than any zero-copy transfer waits.
+resume_later() {
+	sleep 1.5
+	on "$(side_of "$1")" kill -CONT "$(pid_of "$1")"
+}
+
+both_finish() {
+	await server ": done"
+	await client ": done"
+	finish client
+	finish server
+}
+
+# hasty_reader HOW
+hasty_reader() {
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	CLIENT=(STRICT_STOP_IN_ZCOPY=1)
+	start_server hasty-sink $MIB 4 "$1"
+	start_counting
+	start_client source $MIB 4
+	await client "strict: stopping"
+	resume_later client
+	await server ": done"
+	assert_left_tcp $((4 * MIB))
+	both_finish
+}
+
+# hasty_writer HOW   A stall may return the connection, so only the bytes before the stop are counted.
+hasty_writer() {
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	SERVER=(STRICT_STOP_IN_ZCOPY=1)
+	start_server sink $MIB 30 read
+	start_counting
+	start_client hasty-source $MIB 30 "$1"
+	eventually 60 roce_has_counted 200
+	on a kill -STOP "$(pid_of server)"
+	resume_later server
+	assert_equal "$(lines_in server "strict: stopping")" 0
+	both_finish
+}
+
+@test "verbs: a receive that must not block does not wait for a writer that stopped in a large send" { hasty_reader mode; }
+
+@test "verbs: a large send that must not block does not wait for a stopped reader" { hasty_writer flag; }
+
+# bats test_tags=full
+@test "verbs: nor does a receive with MSG_DONTWAIT" { hasty_reader flag; }
+
+# bats test_tags=full
+@test "verbs: nor a receive with a timeout" { hasty_reader timeout; }
+
+# bats test_tags=full
+@test "verbs: nor a send with O_NONBLOCK" { hasty_writer mode; }
+
+# bats test_tags=full
+@test "verbs: nor a send with a timeout" { hasty_writer timeout; }
+
+# stop_in_zero_copy STOPPED OTHER
+stop_in_zero_copy() {
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	start_server sink $MIB 8 read
+	start_client source $MIB 8
+	await "$1" "strict: stopping"
+	resume_later "$1"
+	await server ": done"
+	await "$2" "returned to TCP (link)"
+	both_finish
+}
+
+@test "verbs: a blocking send gives zero-copy up when the reader stops in it, and the stream is exact" {
+	SERVER=(STRICT_STOP_IN_ZCOPY=1)
+	stop_in_zero_copy server client
 }
 
 # bats test_tags=full
-@test "verbs: also a reader that waits in epoll" {
-	count_copies epoll
-	((COPIED < 10))
+@test "verbs: and so does a blocking receive when the writer stops" {
+	CLIENT=(STRICT_STOP_IN_ZCOPY=1)
+	stop_in_zero_copy client server
 }
 
 # The sink checks every byte. With the cut towards the writer, the reader has more than the writer knows of.

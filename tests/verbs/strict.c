@@ -1,13 +1,18 @@
 /* Stands in front of libibverbs, and aborts on what adapters refuse and Soft-RoCE forgives. With STRICT_REPORT set it
  * also prints each queue pair's shape, and at exit how many work requests were posted. With STRICT_FAIL_AFTER set
- * to a count, the request after that many fails, half a second late. */
+ * to a count, the request after that many fails, half a second late. With STRICT_STOP_IN_ZCOPY set, the process
+ * stops itself in the middle of its first zero-copy transfer. */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#undef ibv_reg_mr
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
@@ -31,6 +36,8 @@ static struct queue_pair *by_number[BUCKETS];
 static struct ibv_context_ops provider;
 static unsigned long requests, signalled;
 static _Atomic long posts_until_failure = -1;
+
+static _Thread_local bool stops_at_next_poll;
 
 static void require(bool condition, const char *rule)
 {
@@ -87,6 +94,11 @@ static void free_slots(struct ibv_cq *cq, const struct ibv_wc *done)
 
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *done)
 {
+    if (stops_at_next_poll) {
+        stops_at_next_poll = false;
+        dprintf(STDERR_FILENO, "strict: stopping\n");
+        raise(SIGSTOP);
+    }
     int count = provider.poll_cq(cq, most, done);
     for (int i = 0; i < count; i++) {
         if (done[i].status == IBV_WC_SUCCESS && done[i].opcode & IBV_WC_RECV)
@@ -108,6 +120,15 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
         context->ops.poll_cq = poll_cq;
     }
     return context;
+}
+
+/* Only zero-copy registers memory on the program's own thread. */
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *bytes, size_t size, int access)
+{
+    static bool has_stopped;
+    if (syscall(SYS_gettid) == getpid() && !has_stopped && getenv("STRICT_STOP_IN_ZCOPY"))
+        has_stopped = stops_at_next_poll = true;
+    return REAL(ibv_reg_mr)(domain, bytes, size, access);
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *unused, struct ibv_comp_channel *channel,

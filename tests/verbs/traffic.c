@@ -4,17 +4,26 @@
  *   ask ADDRESS PORT CONNECTIONS ROUNDS    a word on each and back, a round; 0 rounds go on until SIGTERM
  *   bequeath ADDRESS PORT ROUNDS           asks on one connection, and says "idle"; at SIGTERM a child asks once more
  *   sink PORT SIZE COUNT read|poll|epoll   receives COUNT messages of SIZE bytes, and how it waits
- *   source ADDRESS PORT SIZE COUNT         sends them, and makes no call afterwards */
+ *   source ADDRESS PORT SIZE COUNT         sends them, and makes no call afterwards
+ *   hasty-sink PORT SIZE COUNT HOW         as these two, but they fail if a call takes long. HOW says why it must not:
+ *   hasty-source ADDRESS PORT SIZE COUNT HOW    `flag` is MSG_DONTWAIT, `mode` O_NONBLOCK, and `timeout` 50 ms
+ *   burst ADDRESS PORT COUNT               asks 100 times, makes COUNT sends of a word, and stops itself
+ *   count PORT                             answers those 100, and prints how many words have followed
+ *   orphan ADDRESS PORT ROUNDS             asks, forks a child that only sleeps, and says "forked" */
 #include <arpa/inet.h>
 #include <err.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static volatile sig_atomic_t stopping;
@@ -165,6 +174,110 @@ static void source(char **words)
     free(message);
 }
 
+/* Returns the flags for each call. */
+static int forbid_waiting(int fd, const char *how)
+{
+    struct timeval timeout = {0, 50000};
+    if (!strcmp(how, "mode"))
+        must(fcntl(fd, F_SETFL, O_NONBLOCK), "fcntl");
+    if (!strcmp(how, "timeout")) {
+        must(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout), "setsockopt");
+        must(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout), "setsockopt");
+    }
+    return strcmp(how, "flag") ? 0 : MSG_DONTWAIT;
+}
+
+static double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* A count, with EAGAIN as 0. A wait for a stopped peer would last a second. */
+static size_t promptly(double began, long result, const char *what)
+{
+    if (result >= 0 || errno != EAGAIN)
+        must(result, what);
+    if (seconds() - began > 0.9)
+        errx(1, "%s took %.2f s", what, seconds() - began);
+    return result < 0 ? 0 : (size_t)result;
+}
+
+static void hasty_sink(char **words)
+{
+    size_t size = number(words[1]), next = 0, *message = malloc(size);
+    int fd = (int)must(accept(accept_at(words[0]), NULL, NULL), "accept"), flags = forbid_waiting(fd, words[3]);
+    for (size_t left = number(words[2]); left--;) {
+        for (size_t received = 0, part; received < size; received += part) {
+            char *rest = (char *)message + received;
+            int unread;
+            long readable = must(poll(&(struct pollfd){fd, POLLIN, 0}, 1, 20), "poll");
+            double began = seconds();
+            promptly(began, ioctl(fd, FIONREAD, &unread), "FIONREAD");
+            size_t peeked = promptly(began, recv(fd, rest, size - received, flags | MSG_PEEK), "a peek");
+            part = promptly(began, recv(fd, rest, size - received, flags), "recv");
+            if (readable && !(unread && peeked && part))
+                errx(1, "poll reported bytes that are not there");
+        }
+        for (size_t i = 0; i < size / sizeof *message; i++)
+            if (message[i] != next++)
+                errx(1, "word %zu is wrong", next - 1);
+    }
+    free(message);
+}
+
+static void hasty_source(char **words)
+{
+    size_t size = number(words[2]), next = 0, *message = malloc(size);
+    int fd = connect_to(words[0], words[1]), flags = forbid_waiting(fd, words[4]);
+    for (size_t left = number(words[3]); left--;) {
+        for (size_t i = 0; i < size / sizeof *message; i++)
+            message[i] = next++;
+        for (size_t sent = 0; sent < size;) {
+            must(poll(&(struct pollfd){fd, POLLOUT, 0}, 1, 20), "poll");
+            double began = seconds();
+            sent += promptly(began, send(fd, (char *)message + sent, size - sent, flags), "send");
+        }
+    }
+    free(message);
+}
+
+enum { ROUNDS_BEFORE_BURST = 100 };
+
+static void burst(char **words)
+{
+    int fd = connect_to(words[0], words[1]);
+    for (size_t round = 0; round < ROUNDS_BEFORE_BURST; round++)
+        ask_once(fd, round);
+    for (size_t word = 0, count = number(words[2]); word < count; word++)
+        send_all(fd, &word, sizeof word);
+    raise(SIGSTOP);
+}
+
+static void count_words(char **words)
+{
+    int fd = (int)must(accept(accept_at(words[0]), NULL, NULL), "accept");
+    for (size_t received = 1, word; read(fd, &word, sizeof word) == sizeof word; received++) {
+        if (received <= ROUNDS_BEFORE_BURST)
+            send_all(fd, &word, sizeof word);
+        else
+            warnx("%zu words", received - ROUNDS_BEFORE_BURST);
+    }
+}
+
+static void orphan(char **words)
+{
+    int fd = connect_to(words[0], words[1]);
+    for (size_t left = number(words[2]); left; left--)
+        ask_once(fd, left);
+    long child = must(fork(), "fork");
+    if (child)
+        warnx("forked %ld", child);
+    while (!stopping)
+        sleep(1);
+}
+
 static void stop(int signal)
 {
     (void)signal;
@@ -178,7 +291,17 @@ int main(int argc, char **argv)
         int words;
         void (*run)(char **words);
     } commands[] = {
-        {"echo", 1, echo}, {"ask", 4, ask}, {"bequeath", 3, bequeath}, {"sink", 4, sink}, {"source", 4, source}};
+        {"echo", 1, echo},
+        {"ask", 4, ask},
+        {"bequeath", 3, bequeath},
+        {"sink", 4, sink},
+        {"source", 4, source},
+        {"hasty-sink", 4, hasty_sink},
+        {"hasty-source", 5, hasty_source},
+        {"burst", 3, burst},
+        {"count", 1, count_words},
+        {"orphan", 3, orphan},
+    };
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
