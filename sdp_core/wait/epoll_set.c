@@ -87,11 +87,6 @@ void epoll_set_collect_woken(struct epoll_set *set)
     }
 }
 
-static struct registration **recent_slot(struct epoll_set *set, int fd)
-{
-    return &set->recent[(unsigned)fd % EPOLL_SET_RECENT];
-}
-
 /* It takes no lock, as it may run under the set's own. */
 static void wake(struct watcher *watcher)
 {
@@ -154,7 +149,6 @@ static void unadopt(struct registration *r)
 
 static void discard(struct registration *r)
 {
-    *recent_slot(r->set, r->fd) = NULL;
     if (r->adopted)
         unadopt(r);
     else if (r->present)
@@ -303,17 +297,14 @@ void epoll_sets_forked(void)
 }
 
 /* Under the set's lock. */
-static struct registration *find(struct epoll_set *set, struct connection *c, int fd)
+static struct registration *find(const struct epoll_set *set, struct connection *c, int fd)
 {
-    struct registration *r = *recent_slot(set, fd);
-    if (LIKELY(r && r->fd == fd && r->connection == c))
-        return r;
     lock_take(&c->watch_lock);
-    r = LIST_FIRST(&c->registrations);
+    struct registration *r = LIST_FIRST(&c->registrations);
     while (r && (r->set != set || r->fd != fd))
         r = LIST_NEXT(r, of_connection);
     lock_drop(&c->watch_lock);
-    return *recent_slot(set, fd) = r;
+    return r;
 }
 
 static long change_adopted(struct registration *r, int operation, const struct epoll_event *event)

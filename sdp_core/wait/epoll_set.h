@@ -14,7 +14,6 @@
 #define EPOLL_SET_TAG UINT64_C(0xd5b1e9a7c3f08d26)
 /* In the inner set the data is a connection, plus this for its doorbell; the alarm has none. */
 enum { EPOLL_SET_DOORBELL = 1 };
-enum { EPOLL_SET_RECENT = 64 };
 
 struct registration {
     struct epoll_set *set;
@@ -48,8 +47,6 @@ struct epoll_set {
     bool rings_go_first;
     bool is_sleepy;      /* the last try at sleeping found nothing ready */
     unsigned ring_wakes; /* since the program's own descriptors last had an event */
-    /* By descriptor. Event loops call epoll_ctl several times a request, and a hit spares the connection's lock. */
-    struct registration *recent[EPOLL_SET_RECENT];
 
     atomic_uint references, adopted;
     atomic_bool is_observed; /* polled from outside, so its descriptor must show its readiness */
