@@ -114,6 +114,11 @@ struct path {
     size_t (*receive_offer)(struct channel *, void *bytes, size_t count);
     /* Wake the waiters when more arrives, even if some is unread. The caller checks again afterwards. */
     void (*arm_reader)(struct channel *);
+    /* Asks for the time at which the next byte arrives, behind the `unread` that `readable` has just counted. */
+    void (*request_stamp)(struct channel *, size_t unread);
+    /* That time, once the byte is readable. If the byte overtook the request, it is an earlier request's time, or 0.
+     * The peer may have chosen it. */
+    uint64_t (*stamp)(struct channel *);
     /* With a doorbell: empties it. Needs no start. */
     void (*answer)(struct channel *);
 };

@@ -29,6 +29,7 @@ struct lane {
     _Alignas(128) _Atomic uint64_t end;
     _Atomic uint64_t echo_from; /* the echo's offset, or NO_ECHO; stored before the echo, and `end` after it */
     char echo[SHM_ECHO_SIZE];
+    _Atomic uint64_t stamp; /* when the byte at `stamp_offset` was sent; stored before `end` */
 
     /* The reader's line: its cursor above the state. 0 until it has reached the start. */
     _Alignas(128) _Atomic uint64_t cursor;
@@ -40,6 +41,7 @@ struct lane {
 
     /* For this lane's writer, as an end. */
     _Alignas(128) _Atomic uint32_t signals;
+    _Atomic uint64_t stamp_offset; /* set by a reader that must put several connections in order of arrival */
 };
 
 /* Lane and ring 0 carry the client's bytes. */

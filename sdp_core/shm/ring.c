@@ -45,9 +45,8 @@ static __attribute__((noinline)) size_t condemn(struct shm_channel *shm)
     return 0;
 }
 
-static void publish(struct channel *channel, uint64_t from)
+static inline void publish_unstamped(struct channel *channel)
 {
-    (void)from;
     struct shm_channel *shm = shm_of(channel);
     const struct ring *ring = &channel->out_ring;
     uint64_t end = channel->out.end, lap = end - ring_index(ring, end);
@@ -56,6 +55,21 @@ static void publish(struct channel *channel, uint64_t from)
     shm->tiny_limit = least(channel->out.acked + channel->window, lap + ring->size) - SHM_ECHO_SIZE;
     if (UNLIKELY(shm_announce(shm->out, ring->bytes + ring_index(ring, end), end)))
         shm_ring_if_wished(shm, RING_ON_BYTES);
+}
+
+/* Out of line, so that `publish` saves no registers. */
+static __attribute__((noinline)) void publish_stamped(struct channel *channel)
+{
+    shm_stamp(shm_of(channel)->out);
+    publish_unstamped(channel);
+}
+
+static void publish(struct channel *channel, uint64_t from)
+{
+    if (shm_wants_stamp(shm_of(channel)->out, from))
+        publish_stamped(channel);
+    else
+        publish_unstamped(channel);
 }
 
 static void collect_credit(struct channel *channel)
@@ -83,6 +97,20 @@ static void arm_writer(struct channel *channel, uint64_t acked)
 static void arm_reader(struct channel *channel)
 {
     wish(shm_of(channel), RING_ON_BYTES);
+}
+
+static void request_stamp(struct channel *channel, size_t unread)
+{
+    struct lane *lane = shm_of(channel)->in;
+    uint64_t offset = channel->in.consumed + unread;
+    /* A needless store would take the line from the writer. */
+    if (atomic_load_explicit(&lane->stamp_offset, memory_order_relaxed) != offset)
+        atomic_store_explicit(&lane->stamp_offset, offset, memory_order_relaxed);
+}
+
+static uint64_t stamp(struct channel *channel)
+{
+    return atomic_load_explicit(&shm_of(channel)->in->stamp, memory_order_relaxed);
 }
 
 static void answer(struct channel *channel)
@@ -326,5 +354,7 @@ const struct path shm_path = {
     .take = take,
     .peek = peek,
     .arm_reader = arm_reader,
+    .request_stamp = request_stamp,
+    .stamp = stamp,
     .answer = answer,
 };

@@ -2,6 +2,7 @@
 #ifndef SDP_SHM_SHM_H
 #define SDP_SHM_SHM_H
 
+#include "sdp_core/base/clock.h"
 #include "sdp_core/base/service.h"
 #include "sdp_core/path.h"
 #include "sdp_core/shm/layout.h"
@@ -54,6 +55,16 @@ void shm_ring_if_wished(const struct shm_channel *shm, uint32_t wish);
 static inline struct shm_channel *shm_of(struct channel *channel)
 {
     return CONTAINER_OF(channel, struct shm_channel, channel);
+}
+
+static inline bool shm_wants_stamp(const struct lane *lane, uint64_t offset)
+{
+    return UNLIKELY(atomic_load_explicit(&lane->stamp_offset, memory_order_relaxed) == offset);
+}
+
+static inline void shm_stamp(struct lane *lane)
+{
+    atomic_store_explicit(&lane->stamp, clock_now(), memory_order_relaxed);
 }
 
 /* Lets the reader see the bytes up to `end`, which were written near `at`. True if it sleeps. */

@@ -39,6 +39,28 @@ static __attribute__((noinline)) ssize_t ring_and_leave(struct shm_channel *shm,
     return quick_leave(direction, count);
 }
 
+static inline __attribute__((always_inline)) ssize_t send_unstamped(struct shm_channel *shm, const void *bytes,
+                                                                    size_t count, struct connection *c)
+{
+    struct lane *lane = shm->out;
+    uint64_t from = shm->channel.out.end;
+    char *at = (char *)(shm->tiny_base + from);
+    atomic_store_explicit(&lane->echo_from, from, memory_order_relaxed);
+    atomic_thread_fence(memory_order_release); /* echo_from before the echo */
+    copy(at, bytes, count, true, lane->echo);
+    shm->channel.out.end = from + count;
+    if (UNLIKELY(shm_announce(lane, at, from + count)))
+        return ring_and_leave(shm, &c->out, count, RING_ON_BYTES);
+    return quick_leave(&c->out, count);
+}
+
+static __attribute__((noinline)) ssize_t send_stamped(struct shm_channel *shm, const void *bytes, size_t count,
+                                                      struct connection *c)
+{
+    shm_stamp(shm->out);
+    return send_unstamped(shm, bytes, count, c);
+}
+
 ssize_t shm_send_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
     struct channel *channel;
@@ -50,16 +72,9 @@ ssize_t shm_send_tiny(int fd, void *bytes, size_t count, int flags, struct conne
         quick_give_up(&c->out);
         return quick_send(fd, bytes, count, flags, c, slow);
     }
-    struct lane *lane = shm->out;
-    uint64_t from = channel->out.end;
-    char *at = (char *)(shm->tiny_base + from);
-    atomic_store_explicit(&lane->echo_from, from, memory_order_relaxed);
-    atomic_thread_fence(memory_order_release); /* echo_from before the echo */
-    copy(at, bytes, count, true, lane->echo);
-    channel->out.end = from + count;
-    if (UNLIKELY(shm_announce(lane, at, from + count)))
-        return ring_and_leave(shm, &c->out, count, RING_ON_BYTES);
-    return quick_leave(&c->out, count);
+    if (shm_wants_stamp(shm->out, channel->out.end))
+        return send_stamped(shm, bytes, count, c);
+    return send_unstamped(shm, bytes, count, c);
 }
 
 static inline ssize_t leave_having_taken(struct shm_channel *shm, struct connection *c, size_t count)

@@ -111,6 +111,7 @@ struct verbs_channel {
 
     /* Under the completion queue's lock. */
     _Alignas(64) struct inbox inbox;
+    _Atomic uint64_t stamp_offset, stamp; /* see request_stamp in path.h; the offset counts as inbox.received does */
     struct completions *completions;
     struct control_block *control;
     struct verbs_channel *next_in_bucket;

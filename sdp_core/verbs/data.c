@@ -1,12 +1,24 @@
 /* The hot path. A message is one RDMA write into the peer's ring, whose notice also carries our credit. */
+#include "sdp_core/base/clock.h"
 #include "sdp_core/quick.h"
 #include "sdp_core/verbs/completions.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define NEVER_INLINE __attribute__((noinline))
 
+/* The completion queue keeps the order of arrival, so the times at which it is polled do too. */
+static NEVER_INLINE void stamp_arrival(struct verbs_channel *self, uint32_t notice)
+{
+    if (notice & NOTICE_CONTROL && (notice & ~(uint32_t)MAX_VALUE) != notice_of(NOTICE_OFFER, 0))
+        return;
+    RELEASE(self->stamp_offset, UINT64_MAX);
+    RELEASE(self->stamp, clock_now());
+}
+
 static ALWAYS_INLINE void receive_notice(struct verbs_channel *self, uint32_t notice)
 {
+    if (UNLIKELY(RELAXED(self->inbox.received) == RELAXED(self->stamp_offset)))
+        stamp_arrival(self, notice);
     unsigned audience = inbox_accept(&self->inbox, &self->control->mailbox, self->channel.in_ring.size, notice);
     if (!(notice & NOTICE_CONTROL))
         RELEASE(self->sender.burst, 0);

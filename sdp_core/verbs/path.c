@@ -271,6 +271,17 @@ static void arm_reader(struct channel *channel)
     completions_await(verbs_of(channel), FOR_READER, 0);
 }
 
+static void request_stamp(struct channel *channel, size_t unread)
+{
+    struct verbs_channel *self = verbs_of(channel);
+    RELEASE(self->stamp_offset, RELAXED(self->inbox.taken) + unread);
+}
+
+static uint64_t stamp(struct channel *channel)
+{
+    return RELAXED(verbs_of(channel)->stamp);
+}
+
 static void arm_writer(struct channel *channel, uint64_t acked)
 {
     completions_await(verbs_of(channel), FOR_WRITER, (int64_t)(acked - channel->out.start));
@@ -300,4 +311,6 @@ const struct path verbs_path = {
     .peek = verbs_peek,
     .receive_offer = verbs_receive_offer,
     .arm_reader = arm_reader,
+    .request_stamp = request_stamp,
+    .stamp = stamp,
 };

@@ -26,7 +26,8 @@ struct epoll_set *epoll_set_create(int fd)
     set->references = set->descriptors = 1;
     set->alarm.fd = set->inner = -1;
     set->fd = fd;
-    TAILQ_INIT(&set->active);
+    TAILQ_INIT(&set->polled);
+    TAILQ_INIT(&set->ready);
     LIST_INSERT_HEAD(&sets, set, link);
     return set;
 }
@@ -64,24 +65,26 @@ static bool open_inner(struct epoll_set *set)
 void epoll_set_activate(struct registration *r)
 {
     r->idle_calls = 0;
-    if (r->active || !r->present || r->spent)
-        return;
-    r->active = true;
-    TAILQ_INSERT_TAIL(&r->set->active, r, of_active);
+    if (r->present && !r->spent && r->list != &r->set->ready)
+        epoll_set_move_to(r, &r->set->polled);
 }
 
 void epoll_set_deactivate(struct registration *r)
 {
-    if (r->active)
-        TAILQ_REMOVE(&r->set->active, r, of_active);
-    r->active = false;
+    epoll_set_move_to(r, NULL);
+    r->ready_since = 0;
 }
 
 void epoll_set_collect_woken(struct epoll_set *set)
 {
     if (!set->woken)
         return;
+    struct registration *oldest = NULL;
     list_for_each (r, atomic_exchange(&set->woken, NULL), next_woken) {
+        r->next_woken = oldest;
+        oldest = r;
+    }
+    list_for_each (r, oldest, next_woken) {
         r->is_woken = false;
         epoll_set_activate(r);
     }
@@ -112,6 +115,13 @@ static bool hang_doorbell(const struct registration *r)
     return !result || result == -EEXIST;
 }
 
+/* Has the next arrival stamped for a registration that was in the kernel's set, or alone in ours. */
+static void begin_ordering(struct registration *r)
+{
+    if (r->adopted && r->present && !r->spent)
+        epoll_set_note_interest(r, r->event.events);
+}
+
 static bool adopt(struct registration *r)
 {
     struct epoll_set *set = r->set;
@@ -129,6 +139,10 @@ static bool adopt(struct registration *r)
     lock_take(&c->watch_lock);
     LIST_INSERT_HEAD(&c->watchers, &r->watcher, link);
     lock_drop(&c->watch_lock);
+    list_for_each (other, set->adopted == 2 ? LIST_FIRST(&set->registrations) : NULL, of_set.le_next)
+        if (other != r)
+            begin_ordering(other);
+    begin_ordering(r);
     epoll_set_activate(r);
     epoll_set_rouse(set);
     return true;
@@ -178,6 +192,7 @@ static bool follow(struct registration *r)
         discard(r);
     } else if (r->adopted && !r->spent) {
         unadopt(r);
+        epoll_set_vacate_place(r->set);
         control(r->set->fd, EPOLL_CTL_ADD, r->fd, r->event.events, r->event.data.u64);
         r->connection->kernel_registrations++;
     }
@@ -275,7 +290,9 @@ void epoll_sets_refresh_observed(void)
 static void forget_adoption(struct registration *r)
 {
     r->connection->kernel_registrations += r->adopted && r->present;
-    r->adopted = r->active = r->spent = false;
+    r->adopted = r->spent = false;
+    r->list = NULL;
+    r->ready_since = 0;
     r->is_woken = false;
     lock_drop(&r->connection->watch_lock);
     if (!r->present)
@@ -286,7 +303,8 @@ void epoll_sets_forked(void)
 {
     list_for_each (set, LIST_FIRST(&sets), link.le_next) {
         lock_drop(&set->lock);
-        TAILQ_INIT(&set->active);
+        TAILQ_INIT(&set->polled);
+        TAILQ_INIT(&set->ready);
         set->woken = NULL;
         set->inner = set->alarm.fd = -1;
         set->sleepers = set->adopted = 0;
@@ -311,11 +329,13 @@ static long change_adopted(struct registration *r, int operation, const struct e
 {
     if (r->present == (operation == EPOLL_CTL_ADD))
         return r->present ? -EEXIST : -ENOENT;
-    r->present = operation != EPOLL_CTL_DEL;
-    if (!r->present) {
+    if (operation == EPOLL_CTL_DEL) {
+        r->present = false;
         epoll_set_deactivate(r);
         return 0;
     }
+    epoll_set_note_interest(r, event->events);
+    r->present = true;
     r->event = *event;
     r->spent = false;
     r->edge = true;

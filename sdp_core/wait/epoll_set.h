@@ -15,6 +15,8 @@
 /* In the inner set the data is a connection, plus this for its doorbell; the alarm has none. */
 enum { EPOLL_SET_DOORBELL = 1 };
 
+TAILQ_HEAD(registration_list, registration);
+
 struct registration {
     struct epoll_set *set;
     struct connection *connection;
@@ -28,11 +30,14 @@ struct registration {
     /* Under the set's lock. */
     struct epoll_event event;
     bool adopted;
-    bool present; /* false after EPOLL_CTL_DEL: it is kept, so that adding it again is free too */
-    bool spent;   /* a one-shot that has fired */
-    bool active;
-    TAILQ_ENTRY(registration) of_active;
+    bool present;                   /* false after EPOLL_CTL_DEL: it is kept, so that adding it again is free too */
+    bool spent;                     /* a one-shot that has fired */
+    struct registration_list *list; /* the set's `polled` or `ready` while it is active, else NULL */
+    TAILQ_ENTRY(registration) of_list;
     unsigned idle_calls;
+    uint64_t ready_since; /* 0 if it is not known to be ready, or not since when */
+    unsigned found;       /* the events that the last scan found */
+    struct registration *next_found;
     /* For edge triggering: what was last seen. */
     bool edge;
     unsigned ready, blocked_sends;
@@ -41,12 +46,13 @@ struct registration {
 
 struct epoll_set {
     struct lock lock;
-    TAILQ_HEAD(, registration) active;
+    struct registration_list polled, ready; /* the active ones; `ready` is in the order of reporting */
     struct registration *_Atomic woken;
     struct pace pace;
     bool rings_go_first;
     bool is_sleepy;      /* the last try at sleeping found nothing ready */
     unsigned ring_wakes; /* since the program's own descriptors last had an event */
+    uint64_t last_empty_call, last_harvest;
 
     atomic_uint references, adopted;
     atomic_bool is_observed; /* polled from outside, so its descriptor must show its readiness */
@@ -90,11 +96,39 @@ void epoll_set_quieten(struct epoll_set *set);
 /* Removes our entry from the kernel's answer, and returns how many are left. */
 int epoll_set_filter(struct epoll_event *events, int count);
 
-/* Between the files of this folder. The last three need the set's lock. */
+/* Between the files of this folder. All but the first need the set's lock. */
 void epoll_set_release(void *set);
 void epoll_set_activate(struct registration *registration);
 void epoll_set_deactivate(struct registration *registration);
 void epoll_set_collect_woken(struct epoll_set *set);
+/* Before epoll_ctl gives the registration these events: if they are there already, it is ready from now. */
+void epoll_set_note_interest(struct registration *registration, uint32_t events);
+/* Reports what is ready, without asking the kernel for wake-ups. With `counts_idle` it counts as one call. */
+int epoll_set_scan(struct epoll_set *set, struct epoll_event *events, int capacity, bool counts_idle);
+/* Arms and drops all that have nothing to report. True if none is left. */
+bool epoll_set_put_all_to_rest(struct epoll_set *set);
+
+static inline bool epoll_set_has_active(const struct epoll_set *set)
+{
+    return !TAILQ_EMPTY(&set->ready) || !TAILQ_EMPTY(&set->polled);
+}
+
+/* To the back of the list, or with NULL to none. */
+static inline void epoll_set_move_to(struct registration *registration, struct registration_list *list)
+{
+    if (registration->list)
+        TAILQ_REMOVE(registration->list, registration, of_list);
+    if (list)
+        TAILQ_INSERT_TAIL(list, registration, of_list);
+    registration->list = list;
+}
+
+/* Our entry keeps its place in the kernel's ready list until the kernel finds it idle. Later doorbells must not inherit
+ * that place. */
+static inline void epoll_set_vacate_place(const struct epoll_set *set)
+{
+    sys_poll_now(set->fd, POLLIN);
+}
 
 /* Lets those who sleep on the set see what has become active. */
 static inline void epoll_set_rouse(struct epoll_set *set)

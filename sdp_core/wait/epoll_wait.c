@@ -4,8 +4,16 @@
 #include "sdp_core/wait/epoll_set.h"
 #include "sdp_core/wait/readiness.h"
 
-/* Looking at an idle registration this often costs about as much as the doorbell that takes its place. */
-enum { IDLE_CALLS = 256, INNER_BATCH = 64, RING_WAKES = 16, RING_WAKES_A_QUESTION = 4 };
+enum { INNER_BATCH = 64, RING_WAKES = 16, RING_WAKES_A_QUESTION = 4 };
+/* Where something happens more seldom than this, a system call for the sake of order costs nothing that shows. */
+#define SELDOM MILLISECOND
+
+static bool is_seldom(uint64_t *last_time)
+{
+    uint64_t before = *last_time;
+    *last_time = clock_now();
+    return *last_time - before > SELDOM;
+}
 
 int epoll_set_filter(struct epoll_event *events, int count)
 {
@@ -40,114 +48,77 @@ static void harvest_inner(struct epoll_set *set)
                 readiness_answer((struct connection *)(data - EPOLL_SET_DOORBELL));
             else if (data)
                 note_tcp_event(set, (struct connection *)data, events[i].events);
+            epoll_set_collect_woken(set); /* each in its turn, to keep their order */
         }
     }
     alarm_silence(&set->alarm);
+}
+
+static void reverse(struct epoll_event *from, struct epoll_event *to)
+{
+    for (; to - from > 1; from++) {
+        struct epoll_event first = *from;
+        *from = *--to;
+        *to = first;
+    }
+}
+
+/* Our entry has the place of the first doorbell among the kernel's events, so the rings' events go there. */
+static long merge_with_kernel(struct epoll_set *set, struct epoll_event *events, int count, int capacity, bool is_first)
+{
+    int place = 0;
+    while (place < count && events[place].data.u64 != EPOLL_SET_TAG)
+        place++;
+    int kept = place + epoll_set_filter(events + place, count - place);
+    set->ring_wakes = kept ? 0 : set->ring_wakes;
+    if (kept < count) {
+        harvest_inner(set);
+        if (is_seldom(&set->last_harvest))
+            epoll_set_vacate_place(set);
+    }
+    int total = kept == capacity ? kept : kept + epoll_set_scan(set, events + kept, capacity - kept, is_first);
+    set->rings_go_first = kept == capacity;
+    if (place < kept) {
+        reverse(events + place, events + kept);
+        reverse(events + kept, events + total);
+        reverse(events + place, events + total);
+    }
+    return total;
 }
 
 static long ask_kernel(struct epoll_set *set, struct epoll_event *events, int capacity)
 {
     long count = SYS(epoll_pwait, set->fd, events, capacity, 0);
     pace_record(&set->pace, count > 0);
-    int kept = epoll_set_filter(events, (int)count);
-    set->ring_wakes = kept ? 0 : set->ring_wakes;
-    if (count <= kept)
-        return count;
-    harvest_inner(set);
-    /* Our entry took a place that one of the program's may have wanted. */
-    if (count == capacity && !kept)
-        return epoll_set_filter(events, (int)SYS(epoll_pwait, set->fd, events, capacity, 0));
-    return kept;
-}
-
-/* The events to report. Unless `reports`, the registration is left as if nobody had looked. */
-static unsigned evaluate(struct registration *r, bool arm, bool reports, bool *on_ring)
-{
-    struct readiness readiness;
-    unsigned blocked_sends = r->connection->blocked_sends;
-    readiness_of(r->connection, r->event.events, arm, &readiness);
-    unsigned ready = readiness.ready;
-    if (readiness.kernel)
-        ready |= sys_poll_now(readiness.fd, readiness.kernel) & readiness.kernel;
-    *on_ring = readiness.on_ring;
-    if (!(r->event.events & EPOLLET))
-        return ready;
-    bool fires = r->edge || ready & ~r->ready || (ready & READABLE && readiness.arrivals > r->arrivals) ||
-                 (ready & WRITABLE && blocked_sends != r->blocked_sends);
-    if (reports || !fires || !ready) {
-        r->edge &= !ready;
-        r->ready = ready;
-        r->arrivals = readiness.arrivals;
-        r->blocked_sends = ready & WRITABLE ? blocked_sends : r->blocked_sends;
-    }
-    return fires ? ready : 0;
-}
-
-/* Arms and drops the registration, unless it has something to report after all. */
-static bool put_to_rest(struct registration *r)
-{
-    bool on_ring;
-    if (evaluate(r, true, false, &on_ring))
-        return false;
-    epoll_set_deactivate(r);
-    return true;
-}
-
-static bool put_all_to_rest(struct epoll_set *set)
-{
-    epoll_set_collect_woken(set);
-    list_for_each (r, TAILQ_FIRST(&set->active), of_active.tqe_next)
-        put_to_rest(r);
-    return TAILQ_EMPTY(&set->active);
-}
-
-static int scan(struct epoll_set *set, struct epoll_event *events, int capacity, bool counts_idle)
-{
-    int count = 0;
-    epoll_set_collect_woken(set);
-    list_for_each (r, TAILQ_FIRST(&set->active), of_active.tqe_next) {
-        if (count == capacity) { /* those that had no turn go first next time */
-            for (struct registration *served; (served = TAILQ_FIRST(&set->active)) != r;) {
-                TAILQ_REMOVE(&set->active, served, of_active);
-                TAILQ_INSERT_TAIL(&set->active, served, of_active);
-            }
-            break;
-        }
-        bool on_ring;
-        unsigned ready = evaluate(r, false, true, &on_ring);
-        if (ready) {
-            events[count++] = (struct epoll_event){ready, r->event.data};
-            r->idle_calls = 0;
-            if ((r->spent = r->event.events & EPOLLONESHOT))
-                epoll_set_deactivate(r);
-        } else if (!on_ring || (r->idle_calls += counts_idle) >= IDLE_CALLS) {
-            put_to_rest(r);
-        }
-    }
     return count;
 }
 
 static long collect(struct epoll_set *set, struct epoll_event *events, int capacity, bool asks, bool is_first)
 {
+    if (!asks)
+        return epoll_set_scan(set, events, capacity, is_first);
     /* When the caller's array is short, the kernel and the rings take turns at filling it. */
-    int count = set->rings_go_first ? scan(set, events, capacity, is_first) : 0;
-    bool scanned = count;
+    int early = set->rings_go_first ? epoll_set_scan(set, events, capacity, is_first) : 0;
     set->rings_go_first = false;
-    if (asks && count < capacity) {
-        long from_kernel = ask_kernel(set, events + count, capacity - count);
-        if (from_kernel < 0)
-            return count ? count : from_kernel;
-        count += (int)from_kernel;
-        set->rings_go_first = count == capacity;
+    long count = early < capacity ? ask_kernel(set, events + early, capacity - early) : 0;
+    if (early) {
+        int kept = epoll_set_filter(events + early, (int)count);
+        if (kept < count)
+            harvest_inner(set);
+        return early + kept;
     }
-    return scanned ? count : count + scan(set, events + count, capacity - count, is_first);
+    long total = count < 0 ? count : merge_with_kernel(set, events, (int)count, capacity, is_first);
+    /* Our entry took the place that one of the program's may have wanted. */
+    if (!total && count == capacity)
+        return epoll_set_filter(events, (int)ask_kernel(set, events, capacity));
+    return total;
 }
 
 /* Makes the set's descriptor readable exactly if a wait would report something. */
 static void show_readiness(struct epoll_set *set)
 {
     harvest_inner(set);
-    if (!put_all_to_rest(set))
+    if (!epoll_set_put_all_to_rest(set))
         alarm_ring(&set->alarm);
 }
 
@@ -177,7 +148,7 @@ static void end_sleep(void *set)
 /* Drops the lock meanwhile. */
 static long sleep_once(struct epoll_set *set, struct wait *wait)
 {
-    bool is_idle = put_all_to_rest(set);
+    bool is_idle = epoll_set_put_all_to_rest(set);
     struct pollfd entry = {set->fd, POLLIN, 0};
     /* Count, then look; a waker pushes, then looks at the count. */
     set->sleepers++;
@@ -204,7 +175,7 @@ static long sleep_first(struct epoll_set *set, struct epoll_event *events, int c
     if (result <= 0 || ++set->ring_wakes < RING_WAKES || set->ring_wakes % RING_WAKES_A_QUESTION == 0)
         return result < 0 ? result : 0;
     harvest_inner(set);
-    return scan(set, events, capacity, true);
+    return epoll_set_scan(set, events, capacity, true);
 }
 
 static long run(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait)
@@ -219,7 +190,7 @@ static long run(struct epoll_set *set, struct epoll_event *events, int capacity,
         if (count)
             return count;
         must_ask = false;
-        if ((wait->span || pace_is_quiet(&set->pace)) && !TAILQ_EMPTY(&set->active)) {
+        if ((wait->span || pace_is_quiet(&set->pace)) && epoll_set_has_active(set)) {
             lock_drop(&set->lock);
             bool spins = wait_spin(wait, 1);
             lock_take(&set->lock);
@@ -244,10 +215,13 @@ long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capac
     move_mind_silent();
     lock_take(&set->lock);
     long result = run(set, events, capacity, wait);
+    /* Only a doorbell gives a ring's bytes a place among the kernel's events. */
+    if (!result && is_seldom(&set->last_empty_call))
+        epoll_set_put_all_to_rest(set);
     /* What is still active is not armed, so nothing else would tell the others of it. */
     if (set->is_observed && result <= 0)
         show_readiness(set);
-    else if (!TAILQ_EMPTY(&set->active) || set->woken)
+    else if (epoll_set_has_active(set) || set->woken)
         epoll_set_rouse(set);
     lock_drop(&set->lock);
     if (result > 0)

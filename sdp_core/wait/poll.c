@@ -93,7 +93,7 @@ static void examine(struct poll_call *call, size_t i, bool sleeping)
         struct readiness readiness;
         if (sleeping)
             watch(call, item);
-        readiness_of(item->connection, events, sleeping, &readiness);
+        readiness_of(item->connection, events, sleeping ? READINESS_ARM : 0, &readiness);
         entry->revents = (short)readiness.ready;
         item->from_kernel = readiness.kernel;
         call->kernel[i] = (struct pollfd){readiness.kernel ? readiness.fd : -1, (short)readiness.kernel, 0};

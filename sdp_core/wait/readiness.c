@@ -25,7 +25,21 @@ static void describe_socket(const struct connection *c, struct readiness *r)
         r->kernel |= ALWAYS_REPORTED;
 }
 
-static void check_incoming(struct connection *c, bool arm, struct readiness *r)
+static inline void check_ring(struct channel *channel, unsigned flags, struct readiness *r)
+{
+    if (flags & READINESS_ARM)
+        channel->path->arm_reader(channel);
+    size_t count = channel->path->readable(channel);
+    if (flags & READINESS_STAMP && count)
+        r->stamp = channel->path->stamp(channel);
+    if (flags & READINESS_STAMP && (!count || flags & READINESS_EDGE))
+        channel->path->request_stamp(channel, count);
+    r->ready |= count ? READABLE : 0U;
+    r->arrivals = channel->in.consumed + count;
+    r->on_ring = true;
+}
+
+static void check_incoming(struct connection *c, unsigned flags, struct readiness *r)
 {
     struct channel *channel = c->channel;
     uint64_t limit;
@@ -33,12 +47,7 @@ static void check_incoming(struct connection *c, bool arm, struct readiness *r)
     if (!atomic_load_explicit(&c->in.fast, memory_order_relaxed))
         route = channel ? machine_receive_route(&c->machine, &limit) : ROUTE_TCP;
     if (route == ROUTE_RING) {
-        if (arm)
-            channel->path->arm_reader(channel);
-        size_t count = channel->path->readable(channel);
-        r->ready |= count ? READABLE : 0U;
-        r->arrivals = channel->in.consumed + count;
-        r->on_ring = true;
+        check_ring(channel, flags, r);
         r->kernel |= c->tcp_broken ? POLLRDHUP : 0U;
     } else if (route == ROUTE_TCP) {
         r->kernel |= READ_EVENTS | ALWAYS_REPORTED;
@@ -78,7 +87,7 @@ static bool hides_reset(const struct connection *c)
     return c->tcp_broken && c->channel && m->reader == READER_FAST && m->news.complete && !m->resent_bytes;
 }
 
-void readiness_of(struct connection *c, unsigned wanted, bool arm, struct readiness *r)
+void readiness_of(struct connection *c, unsigned wanted, unsigned flags, struct readiness *r)
 {
     *r = (struct readiness){0};
     bool hides = false;
@@ -88,14 +97,14 @@ void readiness_of(struct connection *c, unsigned wanted, bool arm, struct readin
     }
     if (wanted & WRITE_EVENTS) {
         take_with_news(c, &c->out.lock);
-        check_outgoing(c, arm, r);
+        check_outgoing(c, flags & READINESS_ARM, r);
         describe_socket(c, r);
         hides = hides_reset(c);
         lock_drop(&c->out.lock);
     }
     if (wanted & READ_EVENTS || !(wanted & WRITE_EVENTS)) {
         take_with_news(c, &c->in.lock);
-        check_incoming(c, arm && wanted & READABLE, r);
+        check_incoming(c, wanted & READABLE ? flags : 0, r);
         describe_socket(c, r);
         hides = hides_reset(c);
         lock_drop(&c->in.lock);
@@ -108,6 +117,15 @@ void readiness_of(struct connection *c, unsigned wanted, bool arm, struct readin
     }
     r->ready &= wanted | ALWAYS_REPORTED;
     r->kernel &= wanted | ALWAYS_REPORTED;
+}
+
+void readiness_of_ring(struct connection *c, unsigned flags, struct readiness *r)
+{
+    *r = (struct readiness){0};
+    lock_take(&c->in.lock);
+    if (atomic_load_explicit(&c->in.fast, memory_order_relaxed))
+        check_ring(c->channel, flags, r);
+    lock_drop(&c->in.lock);
 }
 
 void readiness_answer(struct connection *c)

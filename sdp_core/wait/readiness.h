@@ -13,10 +13,20 @@ struct readiness {
     int doorbell;      /* or -1 */
     bool on_ring;      /* a wanted event can come through memory, so spinning can see it */
     uint64_t arrivals; /* grows when bytes reach the ring */
+    uint64_t stamp;    /* with READINESS_STAMP, if the ring has bytes: see `stamp` in path.h */
 };
 
-/* Inside the guard. With `arm`, a later change rings the doorbell or wakes the connection's watchers. */
-void readiness_of(struct connection *connection, unsigned wanted, bool arm, struct readiness *readiness);
+enum {
+    READINESS_ARM = 1,   /* a later change rings the doorbell or wakes the connection's watchers */
+    READINESS_STAMP = 2, /* if the ring is empty, the next arrival is stamped with its time */
+    READINESS_EDGE = 4,  /* with READINESS_STAMP: also if it is not */
+};
+
+/* Inside the guard. */
+void readiness_of(struct connection *connection, unsigned wanted, unsigned flags, struct readiness *readiness);
+
+/* The same for reading alone, and only if the ring serves it with no questions asked: else nothing is ready. */
+void readiness_of_ring(struct connection *connection, unsigned flags, struct readiness *readiness);
 
 /* After the doorbell rang: empties it and wakes all who watch the connection. */
 void readiness_answer(struct connection *connection);
