@@ -1,8 +1,8 @@
 /* Starting other programs. libc's own calls among these bypass the wrappers, so each name has one. */
-#include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <wordexp.h>
 
 #include "preload/newer.h"
 #include "preload/real.h"
@@ -104,23 +104,11 @@ WRAPPER FILE *popen(const char *command, const char *mode)
     hand_over_inheritable();
     return REAL(popen)(command, mode);
 }
+ALSO_WRAPS(_IO_popen, popen);
 
-WRAPPER int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int target)
+WRAPPER int wordexp(const char *words, wordexp_t *result, int flags)
 {
-    hand_over(fd, REASON_EXEC);
-    return REAL(posix_spawn_file_actions_adddup2)(actions, fd, target);
-}
-
-WRAPPER int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,
-                        const posix_spawnattr_t *attributes, char *const argv[], char *const environment[])
-{
-    hand_over_inheritable();
-    return REAL(posix_spawn)(child, path, actions, attributes, argv, environment);
-}
-
-WRAPPER int posix_spawnp(pid_t *child, const char *name, const posix_spawn_file_actions_t *actions,
-                         const posix_spawnattr_t *attributes, char *const argv[], char *const environment[])
-{
-    hand_over_inheritable();
-    return REAL(posix_spawnp)(child, name, actions, attributes, argv, environment);
+    if (!(flags & WRDE_NOCMD) && (strchr(words, '`') || strstr(words, "$(")))
+        hand_over_inheritable();
+    return REAL(wordexp)(words, result, flags);
 }

@@ -10,6 +10,7 @@
 #include "preload/real.h"
 #include "preload/start.h"
 #include "preload/table.h"
+#include "preload/tail_call.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/process.h"
 #include "sdp_core/share.h"
@@ -79,21 +80,17 @@ WRAPPER int clone(int (*function)(void *), void *stack, int flags, void *argumen
     fork_finish(false);
     return child;
 }
+ALSO_WRAPS(__clone, clone);
 
-__attribute__((used)) void *prepare_vfork(void)
+/* vfork returns twice on one stack. */
+TAIL_CALL_WRAPPER(vfork, choose_vfork);
+TAIL_CALL_WRAPPER(__vfork, choose_vfork);
+void *choose_vfork(void *arguments[3], const void *caller)
 {
+    (void)arguments, (void)caller;
     process_before_vfork();
     return REAL(vfork);
 }
-
-/* vfork returns twice on one stack, so its wrapper must leave no frame there: it jumps. */
-__asm__(".pushsection .text\n.globl vfork\n.type vfork, %function\n.p2align 4\nvfork:\n"
-#if defined(__x86_64__)
-        "endbr64\n push %rax\n call prepare_vfork\n pop %rcx\n jmp *%rax\n"
-#else
-        "hint 34\n stp x29, x30, [sp, -16]!\n bl prepare_vfork\n ldp x29, x30, [sp], 16\n mov x16, x0\n br x16\n"
-#endif
-        ".size vfork, . - vfork\n.popsection");
 
 /* Its parent ends inside libc, without returning anything or letting go. */
 WRAPPER int daemon(int keeps_folder, int keeps_streams)

@@ -1,13 +1,39 @@
 #include "preload/real.h"
 
-#include <dlfcn.h>
+#include "preload/symbols.h"
 
 extern struct real __start_sdp_real[], __stop_sdp_real[];
+
+UNINSTRUMENTED void *real_of_loader(void *_Atomic *cache, const char *name)
+{
+    if (!*cache) {
+        void *next = symbol_after(object_of_library(), name);
+        /* If the program opened this library itself, libc came before it. */
+        for (const struct link_map *object = object_of_libc(); !next && object; object = object->l_next)
+            next = object == object_of_library() ? NULL : symbol_in(object, name);
+        *cache = next;
+    }
+    return *cache;
+}
+
+UNINSTRUMENTED __typeof__(dlsym) *real_dlsym(void)
+{
+    static void *_Atomic next;
+    return real_of_loader(&next, "dlsym");
+}
+
+UNINSTRUMENTED bool real_any_is_in(const struct link_map *object)
+{
+    for (const struct real *real = __start_sdp_real; real != __stop_sdp_real; real++)
+        if (symbol_in(object, real->name))
+            return true;
+    return false;
+}
 
 void *real_resolve(struct real *real)
 {
     int saved = errno;
-    void *address = dlsym(RTLD_NEXT, real->name);
+    void *address = real_dlsym()(RTLD_NEXT, real->name);
     if (!address)
         dlerror(); /* an older libc lacks some; the program must not find our error */
     real->address = address;

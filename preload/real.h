@@ -2,12 +2,21 @@
 #ifndef SDP_PRELOAD_REAL_H
 #define SDP_PRELOAD_REAL_H
 
+#include <dlfcn.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "sdp_core/base/sys.h"
 
+/* gcc wants an alias to have the attributes that libc's header gives its target. */
+#if __GNUC__ >= 9
+#define LIKE(function) , copy(function)
+#else
+#define LIKE(function)
+#endif
+
 #define WRAPPER __attribute__((visibility("default")))
-#define ALSO_WRAPS(name, wrapper) WRAPPER __typeof__(wrapper)(name) __attribute__((alias(#wrapper)))
+#define ALSO_WRAPS(name, wrapper) WRAPPER __typeof__(wrapper)(name) __attribute__((alias(#wrapper) LIKE(wrapper)))
 #define OUT_OF_LINE __attribute__((noinline))
 
 struct real {
@@ -19,6 +28,14 @@ void *real_resolve(struct real *real);
 
 /* So that no later call needs dlsym, which is unsafe in a signal handler or a sandbox. */
 void real_resolve_all(void);
+
+/* Whether the object defines any function that a wrapper calls. */
+struct link_map;
+bool real_any_is_in(const struct link_map *object);
+
+/* The loader's own calls cannot be looked up by dlsym. The first use fills `cache`. */
+void *real_of_loader(void *_Atomic *cache, const char *name);
+__typeof__(dlsym) *real_dlsym(void);
 
 static inline void *real_address(struct real *real)
 {

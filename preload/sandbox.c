@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "preload/real.h"
+#include "preload/track.h"
 #include "sdp_core/process.h"
 
 /* The kernel refuses a poll of more entries than the descriptor limit, and our sleeps add some. */
@@ -18,6 +19,17 @@ static void confine(void)
         return;
     real_resolve_all();
     process_confine(REASON_SANDBOX);
+}
+
+void stay_on_tcp(enum reason reason)
+{
+    if (process_is_confined() || process_is_vfork_child())
+        return;
+    process_retreat(reason);
+    /* That left out the connections which an ancestor has moved, or could. */
+    for (int fd = 0; (unsigned)fd < connection_table.size; fd++)
+        if (connection_at(fd))
+            hand_over(fd, reason);
 }
 
 long sandbox_seccomp(long operation, long flags, long argument)

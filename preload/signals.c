@@ -10,8 +10,6 @@ typedef void handler_function(int, siginfo_t *, void *);
 /* SA_RESETHAND is ours to apply, or a signal that is held back would find its handler gone. */
 #define OUR_FLAGS (SA_SIGINFO | (int)SA_RESETHAND)
 
-sighandler_t bsd_signal(int number, sighandler_t handler);
-
 static struct {
     handler_function *_Atomic function;
     atomic_int flags;
@@ -64,6 +62,7 @@ WRAPPER int sigaction(int number, const struct sigaction *action, struct sigacti
     }
     return result;
 }
+ALSO_WRAPS(__sigaction, sigaction);
 
 /* The older calls differ in their flags, so libc sets each handler, and we then step in front of it. */
 static sighandler_t set_by(sighandler_t (*call)(int, sighandler_t), int number, sighandler_t handler)
@@ -81,21 +80,14 @@ WRAPPER sighandler_t signal(int number, sighandler_t handler)
 {
     return set_by(REAL(signal), number, handler);
 }
-
-WRAPPER sighandler_t bsd_signal(int number, sighandler_t handler)
-{
-    return signal(number, handler);
-}
+ALSO_WRAPS(bsd_signal, signal);
+ALSO_WRAPS(ssignal, signal);
 
 WRAPPER sighandler_t sysv_signal(int number, sighandler_t handler)
 {
     return set_by(REAL(sysv_signal), number, handler);
 }
-
-WRAPPER sighandler_t __sysv_signal(int number, sighandler_t handler)
-{
-    return sysv_signal(number, handler);
-}
+ALSO_WRAPS(__sysv_signal, sysv_signal);
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 WRAPPER sighandler_t sigset(int number, sighandler_t handler)

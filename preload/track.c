@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "preload/files.h"
 #include "preload/real.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/guard.h"
@@ -85,7 +86,7 @@ void track_copy(int original, int copy)
     } else if (c || set) {
         table_put(table, copy, c ? (void *)c : set);
         ++*(c ? &c->descriptors : &set->descriptors);
-        if (c && copy <= STDERR_FILENO)
+        if (c && stdio_uses(copy))
             leave_for_good(c, REASON_STDIO);
     }
     control_unlock();

@@ -1,27 +1,15 @@
 /* Calls that read or write a socket where we cannot follow: each returns the connection first. */
 #include <aio.h>
+#include <execinfo.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 
 #include "preload/real.h"
 #include "preload/track.h"
 
 int __vdprintf_chk(int fd, int flag, const char *format, va_list arguments);
-
-WRAPPER FILE *fdopen(int fd, const char *mode)
-{
-    hand_over(fd, REASON_STDIO);
-    return REAL(fdopen)(fd, mode);
-}
-
-/* libc closes the descriptor by a name that we cannot wrap. */
-WRAPPER int fclose(FILE *file)
-{
-    if (connection_table.size)
-        untrack(file->_fileno);
-    return REAL(fclose)(file);
-}
 
 WRAPPER int vdprintf(int fd, const char *format, va_list arguments)
 {
@@ -51,6 +39,26 @@ WRAPPER int __dprintf_chk(int fd, int flag, const char *format, ...)
     int result = __vdprintf_chk(fd, flag, format, arguments);
     va_end(arguments);
     return result;
+}
+
+WRAPPER void backtrace_symbols_fd(void *const *addresses, int count, int fd)
+{
+    hand_over(fd, REASON_UNUSUAL_CALL);
+    REAL(backtrace_symbols_fd)(addresses, count, fd);
+}
+ALSO_WRAPS(__backtrace_symbols_fd, backtrace_symbols_fd);
+
+/* These two read and write any kind of descriptor. */
+WRAPPER int eventfd_read(int fd, eventfd_t *value)
+{
+    hand_over(fd, REASON_UNUSUAL_CALL);
+    return REAL(eventfd_read)(fd, value);
+}
+
+WRAPPER int eventfd_write(int fd, eventfd_t value)
+{
+    hand_over(fd, REASON_UNUSUAL_CALL);
+    return REAL(eventfd_write)(fd, value);
 }
 
 WRAPPER ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offset, size_t count, unsigned flags)

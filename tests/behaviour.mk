@@ -10,4 +10,10 @@ $(SUITE_PROGRAMS):
 	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $^ -ldl -lrt -o $@
 
+SUITE_LIBRARIES := $(addprefix $(BUILD)/tests/,plug_in.so interposer.so)
+$(BUILD)/tests/behaviour $(BUILD)/tests/bystander: | $(SUITE_LIBRARIES)
+$(SUITE_LIBRARIES): $(BUILD)/tests/%.so: $(BUILD)/obj/tests/behaviour/programs/%.o
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) -shared $^ -ldl -o $@
+
 test-programs: $(SUITE_PROGRAMS)

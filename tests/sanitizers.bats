@@ -21,6 +21,9 @@ NOT_FOR_THREAD=(
 	--except '*_with_no_memory_to_map' --except waiter_outlasts_its_set
 )
 
+# A runtime behind the library replaces the calls that these look up, forbids deep binding, and hides dlopen's caller.
+NOT_FOR_ANY=(--except 'loader.*')
+
 # sanitized address|thread SETTING...   The runtime comes second, so that the library meets the program's calls first.
 sanitized() {
 	# The cases expect no handlers but their own. ThreadSanitizer's start cannot bear a wrapped setrlimit.
@@ -35,7 +38,7 @@ reports() { find "$WORK" -name 'report.*' -exec cat {} +; }
 # clean PROGRAM ARGUMENT...   A process that a case kills tells only by its report.
 clean() {
 	local status=0
-	on_one_side library "$@" || status=$?
+	on_one_side library "$@" "${NOT_FOR_ANY[@]}" || status=$?
 	assert_equal "$(reports)" ""
 	return "$status"
 }

@@ -1,5 +1,6 @@
 /* Uses the wrapped calls on everything but TCP, then prints how many threads and descriptors it has. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <err.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -48,6 +49,8 @@ int main(void)
     pass_bytes(ends);
     MUST(socket(AF_UNIX, SOCK_STREAM, 0));
     MUST(socket(AF_INET, SOCK_DGRAM, 0));
+    if (!dlopen("$ORIGIN/plug_in.so", RTLD_NOW | RTLD_DEEPBIND))
+        errx(1, "%s", dlerror());
     if (fork() == 0)
         _exit(0);
     MUST(wait(NULL));
