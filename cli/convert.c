@@ -6,9 +6,6 @@
 
 static void print_converted(const struct ruleset *ruleset)
 {
-    puts("# An old-style file needs no key. With trust = \"key\" and `sdp keygen`, only holders of the key are "
-         "trusted.");
-    print_setting(field_find(setting_fields, "trust"), &ruleset->settings);
     if (ruleset->settings.transports.items[0] == TRANSPORT_KERNEL_SDP)
         print_setting(field_find(setting_fields, "transports"), &ruleset->settings);
     for (const struct field *setting = setting_fields; setting->name; setting++)

@@ -41,14 +41,13 @@ static void load(void)
         report_error(&report, "out of memory");
     broken = report.errors;
     names_kernel_family = rules_name_kernel_family();
-    ruleset_old_defaults(&ruleset, &for_sdp_family.trust, &for_sdp_family.transports);
+    for_sdp_family.trust = ruleset.settings.trust;
+    ruleset_old_transports(&ruleset, &for_sdp_family.transports);
     log_configure(ruleset.settings.log_level, ruleset.settings.log_destination);
     if (*report.first_warning)
         log_line(LOG_AT_WARNING, "%s", report.first_warning);
-    if (broken) {
-        for_sdp_family.trust = ruleset.settings.trust; /* the broken file may have asked for a key */
+    if (broken)
         log_line(LOG_AT_ERROR, "%s; every connection stays on TCP", report.first_error);
-    }
     loaded = true;
 }
 

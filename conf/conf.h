@@ -19,8 +19,8 @@ struct decision {
     enum use use;
     uint32_t move_after;
     struct preference transports;
-    enum trust trust; /* prefer this to the setting: its default depends on how SDP was asked for */
-    unsigned line;    /* of the rule that matched; 0 if none did, or if it came from no file */
+    enum trust trust;
+    unsigned line; /* of the rule that matched; 0 if none did, or if it came from no file */
 };
 
 /* Copies the program's name and our variables before the program can overwrite them. No I/O, no allocation. */
@@ -31,7 +31,7 @@ const struct settings *conf_settings(void);
 struct decision conf_decide(const struct question *question);
 bool conf_is_broken(void);
 
-/* For a socket opened as family 27 or 28: USE_SDP whatever the rules say, with the old library's defaults. */
+/* For a socket opened as family 27 or 28: USE_SDP whatever the rules say, with the old library's transports. */
 struct decision conf_decide_for_sdp_family(void);
 
 /* False if no rule can lead to kernel-sdp or smc. */

@@ -85,11 +85,7 @@ enum key_status keys_load(const char *key_file, struct keys *keys)
         syscall(SYS_close, fd);
     } else {
         status = errno == ENOENT ? KEY_MISSING : KEY_INVALID;
-        report_error(
-            &report,
-            "cannot open the key: %s; run `sdp keygen` and give both hosts that file, or set trust = \"hosts\" "
-            "at both ends",
-            strerror(errno));
+        report_error(&report, "cannot open the key: %s; " NO_KEY_REMEDY, strerror(errno));
     }
     if (status != KEY_LOADED)
         keys->count = 0;

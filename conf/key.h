@@ -9,6 +9,9 @@
 
 #define SYSTEM_KEY_FILE "/etc/libsdp.key"
 
+/* A variable, because an old-style rules file cannot set `trust`. */
+#define NO_KEY_REMEDY "run `sdp keygen` and give both hosts that file, or set LIBSDP_TRUST=hosts at both ends"
+
 enum { KEY_SIZE = 32, KEYS_MAX = 2 };
 
 enum key_status {

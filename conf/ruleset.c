@@ -69,9 +69,8 @@ bool ruleset_add(struct ruleset *ruleset, struct rule *rule, struct report *repo
     return true;
 }
 
-void ruleset_old_defaults(const struct ruleset *ruleset, enum trust *trust, struct preference *transports)
+void ruleset_old_transports(const struct ruleset *ruleset, struct preference *transports)
 {
-    *trust = ruleset_was_given(ruleset, "trust") ? ruleset->settings.trust : TRUST_HOSTS;
     *transports = ruleset->settings.transports;
     if (ruleset_was_given(ruleset, "transports") || transports->items[0] == TRANSPORT_KERNEL_SDP ||
         access(KERNEL_SDP_FILE, F_OK) != 0)
@@ -83,7 +82,7 @@ void ruleset_old_defaults(const struct ruleset *ruleset, enum trust *trust, stru
 static void become_old_style(struct ruleset *ruleset)
 {
     ruleset->old_style = true;
-    ruleset_old_defaults(ruleset, &ruleset->settings.trust, &ruleset->settings.transports);
+    ruleset_old_transports(ruleset, &ruleset->settings.transports);
 }
 
 void ruleset_parse(struct ruleset *ruleset, char *clean_text, struct report *report)

@@ -37,8 +37,8 @@ void ruleset_load(struct ruleset *ruleset, struct report *report);
 
 bool ruleset_was_given(const struct ruleset *ruleset, const char *setting);
 
-/* What the old library's users get unless they chose otherwise: no key, and the kernel module if it is loaded. */
-void ruleset_old_defaults(const struct ruleset *ruleset, enum trust *trust, struct preference *transports);
+/* What the old library's users get unless they chose otherwise: the kernel module first, if it is loaded. */
+void ruleset_old_transports(const struct ruleset *ruleset, struct preference *transports);
 
 /* For the grammars. ruleset_add takes over the rule's strings, also when it fails. */
 bool ruleset_set(struct ruleset *ruleset, const struct field *setting, const char *text, struct report *report);

@@ -36,7 +36,7 @@ assert_decides_as_the_cluster() {
 @test "explain names the line of the first rule that matches" {
 	sed 's/$/\r/' "$FIXTURES/old.conf" >old.conf
 	run -0 sdp explain --config old.conf client store 10.20.0.1:7000
-	assert_equal "$output" "sdp old.conf:6 transports=shm,verbs move_after=0 trust=hosts"
+	assert_equal "$output" "sdp old.conf:6 transports=shm,verbs move_after=0 trust=key"
 	rules 'move_after = 5; transports = ["verbs"];' 'rules = (' \
 		'{ use = "both"; ports = 1; move_after = 9; transports = ["smc", "shm"]; },' '{ use = "both"; }, );'
 	assert_equal "$(sdp explain client x 10.0.0.1:1)" "both rules.conf:3 transports=smc,shm move_after=9 trust=key"
@@ -58,7 +58,7 @@ assert_decides_as_the_cluster() {
 	conf_random_rules "$BUILD/sdp" . "$(by_size 150 3000)"
 }
 
-@test "convert keeps the log settings and the trust, and refuses a new-style file" {
+@test "convert keeps the log settings, drops no key, and refuses a new-style file" {
 	rules 'log destination file libsdp.log min-level 9' 'log min-level 7' 'use both listen * *:*'
 	sdp convert rules.conf >converted.conf
 	assert_equal "$(LIBSDP_CONFIG_FILE=converted.conf sdp settings)" "$(sdp settings)"
@@ -135,7 +135,7 @@ assert_decides_as_the_cluster() {
 	{ seq -f 'use tcp client * 127.0.0.1:%g' 10000 19998 && echo 'use sdp client * 127.0.0.1:6379'; } >old.conf
 	sdp convert old.conf >new.conf 2>warnings
 	[[ $(LIBSDP_CONFIG_FILE=old.conf conf_probe decide) == "sdp line=10000 "* ]]
-	[[ $(LIBSDP_CONFIG_FILE=new.conf conf_probe decide) == "sdp line=10003 "* ]]
+	[[ $(LIBSDP_CONFIG_FILE=new.conf conf_probe decide) == "sdp line=10001 "* ]]
 }
 
 @test "check warns of valid files that may surprise" {
@@ -182,7 +182,7 @@ assert_decides_as_the_cluster() {
 	unset LIBSDP_CONFIG_FILE
 	run -0 with_empty /etc 'conf_probe decide; echo "use sdp client * *:*" >/etc/libsdp.conf; conf_probe decide'
 	assert_equal "${lines[0]}" "both line=0 move_after=32 trust=key shm verbs"
-	assert_equal "${lines[1]}" "sdp line=1 move_after=0 trust=hosts shm verbs"
+	assert_equal "${lines[1]}" "sdp line=1 move_after=0 trust=key shm verbs"
 }
 
 @test "the shipped file says both, shows the true defaults, and its examples are valid" {
@@ -194,16 +194,16 @@ assert_decides_as_the_cluster() {
 
 @test "the old variables mean sdp everywhere, and the file is not read" {
 	export LIBSDP_CONFIG_FILE=missing
-	assert_equal "$(SIMPLE_LIBSDP='' conf_probe decide 2>&1)" "sdp line=0 move_after=0 trust=hosts shm verbs"
-	assert_equal "$(ALWAYS_USE_SDP=0 LIBSDP_TRUST=key conf_probe decide)" "sdp line=0 move_after=0 trust=key shm verbs"
+	assert_equal "$(SIMPLE_LIBSDP='' conf_probe decide 2>&1)" "sdp line=0 move_after=0 trust=key shm verbs"
+	assert_equal "$(ALWAYS_USE_SDP=0 LIBSDP_TRUST=hosts conf_probe decide)" "sdp line=0 move_after=0 trust=hosts shm verbs"
 }
 
-@test "family 27 is sdp whatever the rules say, and needs a key only if asked" {
+@test "family 27 is sdp whatever the rules say, and needs the key unless told otherwise" {
 	rules 'rules = ( { use = "tcp"; } );'
-	assert_equal "$(conf_probe family)" "sdp line=0 move_after=0 trust=hosts shm verbs"
-	rules 'trust = "key";'
 	assert_equal "$(conf_probe family)" "sdp line=0 move_after=0 trust=key shm verbs"
-	rules 'trust = "key"; broken'
+	rules 'trust = "hosts";'
+	assert_equal "$(conf_probe family)" "sdp line=0 move_after=0 trust=hosts shm verbs"
+	rules 'trust = "hosts"; broken'
 	assert_equal "$(conf_probe family 2>log)" "sdp line=0 move_after=0 trust=key shm verbs"
 }
 

@@ -62,12 +62,14 @@ void trust_log_remedy(const struct verbs_channel *self, enum reason reason)
     logged = true;
     struct address_text peer = address_text(&self->meeting.peer);
     const char *code = reason_code(reason);
-    if (reason == REASON_TRUST_DIFFERS)
+    if (self->credential == CREDENTIAL_MISSING)
+        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): %s", peer.text, code, keys.remedy);
+    else if (reason == REASON_TRUST_DIFFERS)
         log_line(LOG_AT_ERROR, "no RDMA with %s (%s): trust is \"%s\" only here; set it alike at both ends", peer.text,
                  code, trust_names[self->meeting.trust]);
-    else if (self->credential == CREDENTIAL_MISSING)
-        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): %s", peer.text, code, keys.remedy);
+    else if (reason == REASON_NO_KEY)
+        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): it has no usable key; " NO_KEY_REMEDY, peer.text, code);
     else
-        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): it has %s; give both hosts the same key, as in %s", peer.text,
-                 code, reason == REASON_NO_KEY ? "no usable key" : "another key", keys.path);
+        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): it has another key; give both hosts the same key, as in %s",
+                 peer.text, code, keys.path);
 }

@@ -200,7 +200,7 @@ static bool decides_as_model(const char *path, bool with_peers)
     ruleset_init(&ruleset, &report);
     ruleset_read_file(&ruleset, path, false, &report);
     matcher_init(&matcher, &ruleset, programs[program], "host");
-    bool agrees = !report.errors && ruleset.settings.trust == (with_peers ? TRUST_KEY : TRUST_HOSTS);
+    bool agrees = !report.errors && ruleset.settings.trust == TRUST_KEY;
     for (unsigned i = 0; agrees && i < QUESTIONS; i++)
         agrees = ask(&matcher, program, with_peers);
     if (!agrees)

@@ -9,10 +9,11 @@ load ../families/programs
 
 TRACING=/sys/kernel/tracing
 
-# With no word on trust: the old ways need no key.
+# With no word on trust, so the old ways use the key.
 setup() {
 	lab_setup
-	SDP+=(LIBSDP_TRUST=)
+	"$BUILD/sdp" keygen "$WORK/key"
+	SDP+=(LIBSDP_TRUST= "LIBSDP_KEY_FILE=$WORK/key")
 	choose_endpoint
 }
 

@@ -45,3 +45,23 @@ setup() {
 	start_sender "${SDP[@]}" "$KEY"
 	copy_stays_on_tcp trust-differs
 }
+
+# refused_for_want_of_a_key NAME=VALUE...   An insisting client with those variables, against a server that has the key.
+refused_for_want_of_a_key() {
+	local port
+	port=$(free_port)
+	start a server "${SDP[@]}" LIBSDP_TRUST= "$KEY" socat -u "TCP-LISTEN:$port" /dev/null
+	wait_for_port a "$port"
+	run -1 on b "${SDP[@]}" LIBSDP_TRUST= LIBSDP_LOG_LEVEL=9 "$@" socat -u /dev/zero "TCP:$(address a):$port"
+	assert_equal "$(grep -c 'no-key.*sdp keygen.*LIBSDP_TRUST=hosts' <<<"$output")" 1
+	eventually 30 grep -q 'no-key.*sdp keygen.*LIBSDP_TRUST=hosts' "$WORK/server.log"
+	assert_equal "$(moves_of server)" 0
+	stop server
+}
+
+# bats test_tags=guests
+@test "keys: the old ways need the key too, and one line gives both remedies" {
+	echo 'use sdp client * *:*' >"$WORK/old.conf"
+	refused_for_want_of_a_key "LIBSDP_CONFIG_FILE=$WORK/old.conf"
+	refused_for_want_of_a_key SIMPLE_LIBSDP=1
+}
