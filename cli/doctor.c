@@ -138,8 +138,11 @@ int doctor_command(int argc, char **argv)
     pid_t pid = 0;
 
     while (next_option(argc, argv, (const struct option[]){{"pid", required_argument, NULL, 'p'}, END_OF_OPTIONS}) !=
-           -1)
+           -1) {
+        if (pid)
+            usage_error("choose one process");
         pid = pid_argument(optarg);
+    }
     if (optind < argc)
         usage_error("too many arguments");
     if (pid)

@@ -5,6 +5,7 @@
 
 #include "cli/cli.h"
 #include "cli/message.h"
+#include "conf/text.h"
 
 static const struct command {
     const char *name;
@@ -58,10 +59,12 @@ int next_option(int argc, char **argv, const struct option *options)
 {
     const char *word = argv[optind];
     int option = getopt_long(argc, argv, "+:h", options, NULL);
+    bool took_next_word = option != -1 && optarg && optarg == argv[optind - 1];
 
     if (option == '?')
         usage_error("unknown or ambiguous option %s", word);
-    if (option == ':')
+    /* getopt would take the next option, or the -- that ends them, for a forgotten value. */
+    if (option == ':' || (took_next_word && text_starts(optarg, "--")))
         usage_error("%s needs a value", word);
     if (option == 'h') {
         printf("Usage: sdp %s %s\n%s\n", current->name, current->synopsis, current->summary);

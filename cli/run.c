@@ -68,6 +68,30 @@ static void set_setting(const struct field *setting, const char *value)
     free(variable);
 }
 
+/* A switch needs no value, but takes one after a blank as every other setting does: `true` is then not the command. */
+static const char *value_of_switch(const struct field *setting, char **argv)
+{
+    struct report report = {.source = "run"};
+    struct settings scratch = {0};
+
+    return argv[optind] && field_set(setting, &scratch, argv[optind], &report) ? argv[optind++] : "true";
+}
+
+static void take_setting(const struct field *setting, char **argv)
+{
+    set_setting(setting, optarg ?: value_of_switch(setting, argv));
+}
+
+/* In `--transports shm verbs -- job`, running `verbs` would be a guess. */
+static void refuse_stray_words(char **argv)
+{
+    if (optind == 1 || strcmp(argv[optind - 1], "--") == 0)
+        return;
+    for (char **word = argv + optind; *word; word++)
+        if (strcmp(*word, "--") == 0)
+            usage_error("\"%s\" is no option's value; if it is the command, put -- before it", argv[optind]);
+}
+
 /* Returns whether a rules file was named. */
 static bool read_options(int argc, char **argv, bool *summarize)
 {
@@ -93,8 +117,9 @@ static bool read_options(int argc, char **argv, bool *summarize)
         else if (option == 's')
             *summarize = true;
         else
-            set_setting(&setting_fields[option - FIRST_SETTING_OPTION], optarg ?: "true");
+            take_setting(&setting_fields[option - FIRST_SETTING_OPTION], argv);
     }
+    refuse_stray_words(argv);
     return named;
 }
 

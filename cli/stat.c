@@ -27,6 +27,16 @@ static int show(stat_format *format, char **pids, bool clears_screen)
     return status;
 }
 
+/* A number after a bare --watch is a process id, but may have been meant as the interval. */
+static bool is_no_process_of_ours(const char *word)
+{
+    if (!word || *word == '-')
+        return false;
+    struct process process = inspect_process(pid_argument(word), ORDER_REPORT);
+    free(process.connections);
+    return process.state == STATE_GONE || process.state == STATE_UNLOADED;
+}
+
 int stat_command(int argc, char **argv)
 {
     static const struct option options[] = {{"json", no_argument, NULL, 'j'},
@@ -37,6 +47,9 @@ int stat_command(int argc, char **argv)
     int interval = 0, status;
 
     for (int option; (option = next_option(argc, argv, options)) != -1;) {
+        if (option == 'w' && !optarg && is_no_process_of_ours(argv[optind]))
+            usage_error("%s is no process that has the library; for an interval, write --watch=%s", argv[optind],
+                        argv[optind]);
         if (option == 'w')
             interval = number_argument(optarg ?: "1", "a whole number of seconds", 1, LONGEST_INTERVAL);
         else if (format != print_table)

@@ -34,7 +34,29 @@ source "$BATS_TEST_DIRNAME/conf/helpers.bash"
 		run|the command to run is missing
 		run --scope some -- true|scope must be all, launch or mpi
 		run --move-after -3 -- true|move_after must be a whole number
+		run --summary true -- echo hi|"true" is no option's value
+		run --deny-io-uring ture -- echo hi|"ture" is no option's value
+		run --transports shm true --summary -- echo hi|"true" is no option's value
+		run --deny-io-uring true|the command to run is missing
+		run --key-file -- true|--key-file needs a value
+		run --rdma-ports --summary -- true|--rdma-ports needs a value
+		explain --host --peer client x 10.0.0.1:1|--host needs a value
+		doctor --pid 1 --pid 2|choose one process
+		stat --watch 2000000000|for an interval, write --watch=2000000000
 	END
+}
+
+@test "run takes every setting's value after a blank or an equals sign, and never runs it" {
+	local name value variable
+	while read -r name value; do
+		variable=LIBSDP_${name^^}
+		assert_equal "$(sdp run "--${name//_/-}" "$value" -- printenv "$variable")" "$value"
+		assert_equal "$(sdp run "--${name//_/-}=$value" printenv "$variable")" "$value"
+	done < <(sdp --help | awk '$2 == "=" && $3 != "(not" { print $1, $3 }')
+	assert_equal "$(sdp run --deny-io-uring true -- echo hi)" hi
+	assert_equal "$(sdp run --deny-io-uring off --move-after 1 printenv LIBSDP_DENY_IO_URING)" off
+	assert_equal "$(sdp run --deny-io-uring -- echo true -- x)" "true -- x"
+	assert_equal "$(sdp run echo --summary -- x)" "--summary -- x"
 }
 
 @test "output that cannot be written is a failure" {
