@@ -6,9 +6,10 @@ test test-full: test-deps
 	BUILD=$(BUILD) tests/run $(if $(filter test-full,$@),--full)
 
 demo:
-	scripts/deps build lab demo
-	$(MAKE) all
-	BUILD=$(BUILD) scripts/demo
+	@scripts/deps build lab demo
+	@echo 'Building into $(BUILD)/'
+	@$(MAKE) -s all
+	@BUILD=$(BUILD) scripts/demo
 
 test-deps:
 	scripts/deps build lab demo test
