@@ -179,16 +179,25 @@ static void read_top_level(struct ruleset *ruleset, const config_setting_t *root
     }
 }
 
+static bool follows_equals_sign(const char *file, const char *at)
+{
+    while (at > file && strchr(" \n", at[-1]))
+        at--;
+    return at > file && at[-1] == '=';
+}
+
 static void report_syntax(const config_t *config, const char *text, struct report *report)
 {
-    const char *cause = config_error_text(config) ?: "syntax error", *hint = "";
+    const char *cause = config_error_text(config) ?: "syntax error", *hint = "", *file = text;
 
     report->line = (unsigned)config_error_line(config);
     for (unsigned line = 1; line < report->line && strchr(text, '\n')[1]; line++)
         text = strchr(text, '\n') + 1;
     text += strspn(text, " ");
     int length = (int)strcspn(text, "\n");
-    if (strcmp(cause, "syntax error") == 0)
+    if (follows_equals_sign(file, text))
+        hint = "; the = before this line may lack its value";
+    else if (strcmp(cause, "syntax error") == 0)
         hint = is_old_grammar(text) && *text != ')' && *text != '}'
                    ? "; an old-style line cannot stand in a new-style file"
                    : "; write name = value; with words in double quotes, and commas between rules in ( )";

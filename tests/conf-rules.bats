@@ -84,6 +84,7 @@ assert_decides_as_the_cluster() {
 @test "mistakes in a new-style file are named" {
 	refused '\ntrust = hosts;' 'f:2: syntax error at `trust = hosts;`'
 	refused 'trust = "key";\nuse both client * *:*' 'an old-style line cannot stand in a new-style file'
+	refused 'log_level =\ntrust = "key";' 'f:2: syntax error at `trust = "key";`; the = before this line may lack its value'
 	refused 'trust = “key”;' 'f:1: a character that is not ASCII'
 	refused 'trust = "key;\nspin_us = 1;' 'f:1: a string lacks its closing quote'
 	refused 'spin_us = 1;\n/* rules' 'f:2: a comment lacks its closing'
