@@ -39,6 +39,8 @@ static void print_answer(const struct matcher *matcher, const struct rule *rule)
         printf("%s%s", i ? "," : " transports=", transport_names[decision.transports.items[i]]);
     if (decision.use != USE_TCP)
         printf(" move_after=%u trust=%s", decision.move_after, trust_names[decision.trust]);
+    if (decision.use != USE_TCP && decision.tunnel == TUNNEL_BYPASS)
+        printf(" tunnel=%s", tunnel_names[decision.tunnel]);
     putchar('\n');
 }
 

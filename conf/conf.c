@@ -42,6 +42,7 @@ static void load(void)
     broken = report.errors;
     names_kernel_family = rules_name_kernel_family();
     for_sdp_family.trust = ruleset.settings.trust;
+    for_sdp_family.tunnel = ruleset.settings.tunnel;
     ruleset_old_transports(&ruleset, &for_sdp_family.transports);
     log_configure(ruleset.settings.log_level, ruleset.settings.log_destination);
     if (*report.first_warning)

@@ -20,6 +20,7 @@ struct decision {
     uint32_t move_after;
     struct preference transports;
     enum trust trust;
+    enum tunnel tunnel;
     unsigned line; /* of the rule that matched; 0 if none did, or if it came from no file */
 };
 

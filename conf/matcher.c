@@ -107,7 +107,8 @@ const struct rule *matcher_find(const struct matcher *matcher, const struct conn
 struct decision matcher_decide(const struct matcher *matcher, const struct rule *rule)
 {
     const struct settings *settings = &matcher->ruleset->settings;
-    struct decision decision = {USE_TCP, settings->move_after, settings->transports, settings->trust, 0};
+    struct decision decision = {USE_TCP,         settings->move_after, settings->transports,
+                                settings->trust, settings->tunnel,     0};
 
     if (!rule || settings->scope == (matcher->is_launcher ? SCOPE_MPI : SCOPE_LAUNCH))
         return decision;
@@ -115,6 +116,8 @@ struct decision matcher_decide(const struct matcher *matcher, const struct rule 
     decision.line = rule->line;
     if (rule->transports.count)
         decision.transports = rule->transports;
+    if (rule->tunnel != TUNNEL_UNSET)
+        decision.tunnel = (enum tunnel)rule->tunnel;
     /* A launch connection carries too few messages ever to prove busy. */
     if (matcher->is_launcher)
         decision.move_after = 0;

@@ -11,7 +11,7 @@ const char *const use_names[] = {"tcp", "both", "sdp", NULL};
 const char *const role_names[] = {"client", "server", NULL};
 
 const struct rule rule_for_everything = {
-    .use = USE_UNSET, .role = ROLE_ANY, .ports = {0, UINT16_MAX}, .move_after = SETTING_AUTO};
+    .use = USE_UNSET, .role = ROLE_ANY, .ports = {0, UINT16_MAX}, .move_after = SETTING_AUTO, .tunnel = TUNNEL_UNSET};
 
 #define RULE(member) FIELD(struct rule, member)
 
@@ -26,6 +26,7 @@ const struct field rule_fields[] = {
     {RULE(peer), parse_subnet, .help = "The other end's address or subnet."},
     {RULE(move_after), parse_number, NULL, "Overrides the setting.", .max = INT32_MAX},
     {RULE(transports), parse_preference, NULL, "Overrides the setting.", .words = transport_names},
+    {RULE(tunnel), parse_word, NULL, "Overrides the setting.", .words = tunnel_names},
     {0},
 };
 

@@ -7,7 +7,7 @@
 #include "conf/conf.h"
 #include "conf/field.h"
 
-enum { ROLE_ANY = -1, USE_UNSET = -1, V4_MAPPED_BITS = 96 };
+enum { ROLE_ANY = -1, USE_UNSET = -1, TUNNEL_UNSET = -1, V4_MAPPED_BITS = 96 };
 
 /* IPv4 is held v4-mapped. The bits past the prefix are zero. */
 struct subnet {
@@ -27,6 +27,7 @@ struct rule {
     struct port_range ports;
     uint32_t move_after;          /* or SETTING_AUTO */
     struct preference transports; /* or empty */
+    int tunnel;                   /* enum tunnel, or TUNNEL_UNSET */
     unsigned line;
 };
 

@@ -5,6 +5,7 @@
 const char *const transport_names[] = {"shm", "verbs", "kernel-sdp", "smc", NULL};
 const char *const manager_names[] = {"cma", "scm", "ucm", NULL};
 const char *const trust_names[] = {"key", "hosts", NULL};
+const char *const tunnel_names[] = {"stay", "bypass", NULL};
 static const char *const scope_names[] = {"all", "launch", "mpi", NULL};
 
 #define SETTING(member) FIELD(struct settings, member)
@@ -28,6 +29,9 @@ const struct field setting_fields[] = {
      .words = trust_names},
     {SETTING(key_file), parse_string,
      .help = "The key. Unset: /etc/libsdp.key if readable, else ~/.config/libsdp/key."},
+    {SETTING(tunnel), parse_word, "stay",
+     "Where TCP's route leaves by a tunnel or under IPsec: stay on TCP, or bypass it by unencrypted RDMA.",
+     .words = tunnel_names},
     {SETTING(rdma_ports), parse_string,
      .help = "The RDMA devices to use, as \"mlx5_0,mlx5_1:2\"; a colon picks one port. Unset: all that are active."},
     {SETTING(gid_index), parse_number_or_auto, "auto", "The port's GID to use. auto prefers RoCE v2 over IPv4.",

@@ -8,6 +8,7 @@
 enum transport { TRANSPORT_SHM, TRANSPORT_VERBS, TRANSPORT_KERNEL_SDP, TRANSPORT_SMC, TRANSPORT_COUNT };
 enum manager { MANAGER_CMA, MANAGER_SCM, MANAGER_UCM, MANAGER_COUNT };
 enum trust { TRUST_KEY, TRUST_HOSTS };
+enum tunnel { TUNNEL_STAY, TUNNEL_BYPASS };
 enum scope { SCOPE_ALL, SCOPE_LAUNCH, SCOPE_MPI };
 
 static inline bool transport_is_kernel_family(enum transport transport)
@@ -45,6 +46,7 @@ struct settings {
     uint32_t spin_us;          /* the longest spin before a sleep; 0 = never spin */
     uint32_t ring_size;        /* bytes in each direction; a power of two from 128 KiB to 4 MiB */
     enum trust trust;
+    enum tunnel tunnel;
     const char *key_file; /* NULL: look in the default places */
     bool deny_io_uring;
     enum scope scope;
@@ -66,5 +68,6 @@ struct device_tuning settings_tuning(const struct settings *settings, uint32_t v
 extern const char *const transport_names[];
 extern const char *const manager_names[];
 extern const char *const trust_names[];
+extern const char *const tunnel_names[];
 
 #endif

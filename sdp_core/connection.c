@@ -74,6 +74,7 @@ void connection_established(struct connection *c, enum role role, const union ad
     tally_established(c);
     c->decision = connection_decide(c, role, role == ROLE_SERVER ? &c->meeting.local : peer, peer);
     c->meeting.trust = c->decision.trust;
+    c->meeting.tunnel = c->decision.tunnel;
     if (c->decision.use == USE_TCP)
         leave_for_good(c, conf_is_broken() ? REASON_BAD_RULES : REASON_RULE);
     else if (status_is_off())

@@ -47,6 +47,7 @@ struct meeting {
     const int *socket; /* the TCP socket; its number may change between callbacks */
     enum role role;
     enum trust trust;
+    enum tunnel tunnel;
     union address local, peer;
 };
 

@@ -9,6 +9,7 @@
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/hosts.h"
+#include "sdp_core/verbs/tunnel.h"
 
 #define LONGEST_ATTEMPT (600 * SECOND)
 enum { MAX_REPRIEVES = 4 };
@@ -270,6 +271,10 @@ enum reason handshake_begin(struct verbs_channel *self)
 {
     self->phase = PHASE_WAITING;
     self->attempt_began = clock_now();
+    /* An end that neither dials nor listens cannot be moved, whatever the other end allows. */
+    enum reason obstacle = tunnel_obstacle(&self->meeting);
+    if (obstacle)
+        return obstacle;
     self->credential = trust_credential(self->meeting.trust);
     if (dials(self))
         dialler_begin(self);

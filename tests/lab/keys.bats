@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Between hosts, a connection moves only if both ends hold the same key or both trust hosts.
+# shellcheck disable=SC2030,SC2031 # bats sets $output in each test
 
 load ../helpers/lab
 load ../helpers/copy
