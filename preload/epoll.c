@@ -80,6 +80,19 @@ static uint64_t span_in_kernel(struct wait *wait)
     return clock_left(least(wait_deadline(wait, now), move_check_silent(now)), now);
 }
 
+static int sleep_in_kernel(struct epoll_set *set, int fd, struct epoll_event *events, int capacity, struct wait *wait,
+                           kernel_wait *in_kernel)
+{
+    uint64_t span = span_in_kernel(wait);
+    volatile int count;
+    /* Count, then look; an adoption raises `adopted`, then looks at the count. */
+    set->sleepers++;
+    pthread_cleanup_push(epoll_set_end_sleep, set);
+    count = set->adopted ? 0 : in_kernel(fd, events, capacity, span, wait->mask);
+    pthread_cleanup_pop(true);
+    return count;
+}
+
 static int wait_on(int fd, struct epoll_event *events, int capacity, struct wait *wait, kernel_wait *in_kernel)
 {
     for (struct epoll_set *set; events && capacity > 0 && (set = epoll_set_at(fd));) {
@@ -91,11 +104,7 @@ static int wait_on(int fd, struct epoll_event *events, int capacity, struct wait
             cancellation_point();
             return (int)libc_result(epoll_set_wait(set, events, capacity, wait));
         }
-        uint64_t span = span_in_kernel(wait);
-        /* Count, then look; an adoption raises `adopted`, then looks at the count. */
-        set->sleepers++;
-        int count = set->adopted ? 0 : in_kernel(fd, events, capacity, span, wait->mask);
-        set->sleepers--;
+        int count = sleep_in_kernel(set, fd, events, capacity, wait, in_kernel);
         int kept = count < 0 ? count : epoll_set_filter(events, count);
         if (kept < count)
             epoll_set_quieten(set);

@@ -1,13 +1,34 @@
 /* poll and ppoll. */
 #include "sdp_core/wait/poll.h"
 
+#include <sys/resource.h>
+
 #include "preload/fortify.h"
+#include "preload/track.h"
 #include "preload/waiting.h"
 
 /* glibc 2.35 and 2.36 declare the array write-only. */
 #ifndef __clang__
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
+
+/* What RLIMIT_NOFILE was when an array was last longer than this. */
+static _Atomic rlim_t known_limit;
+
+void poll_forget_limit(void)
+{
+    known_limit = 0;
+}
+
+static bool is_within_limit(nfds_t count)
+{
+    if (LIKELY(count <= atomic_load_explicit(&known_limit, memory_order_relaxed)))
+        return true;
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    SYS(prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
+    known_limit = limit.rlim_cur;
+    return count <= limit.rlim_cur;
+}
 
 /* The kernel refuses a longer array unread, unless RLIMIT_NOFILE is as high. */
 enum { MOST_DESCRIPTORS = 1 << 20 };
@@ -17,13 +38,26 @@ static bool concerns_us(const struct pollfd *fds, nfds_t count)
     bool concerns = false;
     for (nfds_t i = 0; fds && connection_table.size && count <= MOST_DESCRIPTORS && i < count; i++)
         concerns |= prepare_to_poll(fds[i].fd);
-    return concerns;
+    return concerns && is_within_limit(count);
+}
+
+/* The limit leaves no room for our own entries, as it was lowered below the number of open descriptors. */
+static int leave_to_kernel(struct pollfd *fds, nfds_t count, struct wait *wait)
+{
+    poll_forget_limit();
+    for (nfds_t i = 0; i < count && is_within_limit(count); i++)
+        if (connection_at(fds[i].fd))
+            hand_over(fds[i].fd, REASON_RESOURCES);
+    struct timespec timeout = clock_timespec(wait->span);
+    return REAL(ppoll)(fds, count, wait->span == NEVER ? NULL : &timeout, wait->mask);
 }
 
 static OUT_OF_LINE int serve(struct pollfd *fds, nfds_t count, uint64_t span, const sigset_t *mask)
 {
+    struct wait wait = {.span = span, .mask = mask};
     cancellation_point();
-    return (int)libc_result(poll_descriptors(fds, count, connection_at, &(struct wait){.span = span, .mask = mask}));
+    long result = poll_descriptors(fds, count, connection_at, &wait);
+    return UNLIKELY(result == -EINVAL) ? leave_to_kernel(fds, count, &wait) : (int)libc_result(result);
 }
 
 WRAPPER int poll(struct pollfd *fds, nfds_t count, int timeout)

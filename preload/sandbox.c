@@ -8,6 +8,7 @@
 
 #include "preload/real.h"
 #include "preload/track.h"
+#include "preload/waiting.h"
 #include "sdp_core/process.h"
 
 /* The kernel refuses a poll of more entries than the descriptor limit, and our sleeps add some. */
@@ -81,7 +82,9 @@ WRAPPER int prlimit(pid_t process, __rlimit_resource_t resource, const struct rl
     if (resource == RLIMIT_NOFILE && limit && limit->rlim_cur < FEWEST_DESCRIPTORS &&
         (!process || process == SYS(getpid)))
         confine();
-    return (int)libc_result(SYS(prlimit64, process, resource, limit, old));
+    long result = SYS(prlimit64, process, resource, limit, old);
+    poll_forget_limit();
+    return (int)libc_result(result);
 }
 
 WRAPPER int setrlimit(__rlimit_resource_t resource, const struct rlimit *limit)

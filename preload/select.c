@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/select.h>
 
+#include "preload/track.h"
 #include "preload/waiting.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/wait/poll.h"
@@ -94,6 +95,17 @@ static void from_poll(const struct selection *s, const struct pollfd *fds, size_
     }
 }
 
+/* RLIMIT_NOFILE was lowered below the number of open descriptors. That hinders a poll, but not the kernel's select. */
+static int leave_to_kernel(const struct selection *s, const struct wait *wait)
+{
+    for (int fd = 0; (fd = next_selected(s, fd)) < s->count; fd++)
+        if (connection_at(fd))
+            hand_over(fd, REASON_RESOURCES);
+    struct timespec timeout = clock_timespec(wait->span);
+    return REAL(pselect)(s->count, (void *)s->sets[0], (void *)s->sets[1], (void *)s->sets[2],
+                         wait->span == NEVER ? NULL : &timeout, wait->mask);
+}
+
 static int serve(const struct selection *s, size_t count, struct wait *wait)
 {
     struct pollfd fds[count];
@@ -103,6 +115,8 @@ static int serve(const struct selection *s, size_t count, struct wait *wait)
     to_poll(s, fds);
     while ((result = poll_descriptors(fds, count, connection_at, wait)) > 0 && !(result = count_ready(fds, count)))
         continue;
+    if (UNLIKELY(result == -EINVAL))
+        return leave_to_kernel(s, wait);
     if (result >= 0)
         from_poll(s, fds, count);
     return (int)libc_result(result);

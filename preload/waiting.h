@@ -20,6 +20,9 @@ static inline uint64_t span_of(const struct timespec *timeout)
     return timeout ? clock_span(timeout->tv_sec, timeout->tv_nsec) : NEVER;
 }
 
+/* RLIMIT_NOFILE may have changed. */
+void poll_forget_limit(void);
+
 /* Whether a poll or select on the descriptor concerns us. If it is an epoll set, it is made fit for the kernel's. */
 static inline bool prepare_to_poll(int fd)
 {

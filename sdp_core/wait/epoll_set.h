@@ -93,6 +93,9 @@ void epoll_set_claim(struct epoll_set *set);
 /* After a wait in the kernel has met our entry: takes in what the inner set has to tell. */
 void epoll_set_quieten(struct epoll_set *set);
 
+/* Takes the calling thread off `sleepers`, also when it is cancelled. */
+void epoll_set_end_sleep(void *set);
+
 /* Removes our entry from the kernel's answer, and returns how many are left. */
 int epoll_set_filter(struct epoll_event *events, int count);
 

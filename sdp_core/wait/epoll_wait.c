@@ -140,7 +140,7 @@ void epoll_set_observe(struct epoll_set *set)
     epoll_set_quieten(set);
 }
 
-static void end_sleep(void *set)
+void epoll_set_end_sleep(void *set)
 {
     ((struct epoll_set *)set)->sleepers--;
 }
@@ -157,10 +157,10 @@ static long sleep_once(struct epoll_set *set, struct wait *wait)
     move_mind_silent();
     long result = 0;
     if (is_idle) {
-        wait->asleep = (struct cleanup){end_sleep, set};
+        wait->asleep = (struct cleanup){epoll_set_end_sleep, set};
         result = wait_sleep(wait, &entry, 1, NEVER);
     } else {
-        end_sleep(set);
+        epoll_set_end_sleep(set);
     }
     lock_take(&set->lock);
     set->is_sleepy = is_idle;

@@ -6,6 +6,7 @@
 #include "sdp_core/plain.h"
 #include "sdp_core/share.h"
 #include "sdp_core/wait/alarm.h"
+#include "sdp_core/wait/poll_merge.h"
 #include "sdp_core/wait/readiness.h"
 
 /* Without an alarm nothing can end a sleep early. */
@@ -27,6 +28,7 @@ struct poll_call {
     struct item *items;
     struct pollfd *kernel; /* one for each of `fds`, then the alarm, then the doorbells */
     void *scratch;
+    struct poll_merge *merge; /* once the kernel has found `kernel` too long */
 
     struct alarm *alarm;
     size_t kernel_count, ready;
@@ -135,14 +137,24 @@ static long ask_kernel(struct poll_call *call)
     return result;
 }
 
+static long sleep_merged(struct poll_call *call, struct wait *wait, size_t count, uint64_t longest)
+{
+    poll_merge_gather(call->merge, call->kernel, count);
+    long result = wait_sleep(wait, call->merge->merged, call->merge->count, longest);
+    poll_merge_scatter(call->merge, call->kernel, count);
+    return result;
+}
+
 static long sleep_once(struct poll_call *call, struct wait *wait)
 {
     move_mind_silent();
     examine_all(call, true);
     uint64_t longest = call->has_ours && !call->alarm ? BLIND_SLEEP : NEVER;
+    size_t count = call->has_ours ? call->kernel_count : call->count;
+    longest = call->ready ? 0 : longest;
     wait->asleep = (struct cleanup){end_sleep, call};
     long result =
-        wait_sleep(wait, call->kernel, call->has_ours ? call->kernel_count : call->count, call->ready ? 0 : longest);
+        call->merge ? sleep_merged(call, wait, count, longest) : wait_sleep(wait, call->kernel, count, longest);
     if (result < 0)
         return result;
     merge_kernel_answers(call);
@@ -163,7 +175,7 @@ static long run(struct poll_call *call, struct wait *wait)
             result = sleep_once(call, wait); /* only the kernel knows of a signal that the mask lets in */
         else if (call->has_kernel && (call->ready || spins ? pace_is_due(&pace) : is_last))
             result = ask_kernel(call);
-        if (call->ready)
+        if (call->ready && result != -EINVAL)
             return (long)call->ready;
         if (result < 0)
             return result;
@@ -174,7 +186,7 @@ static long run(struct poll_call *call, struct wait *wait)
             return verdict == -ETIMEDOUT ? 0 : verdict;
         result = sleep_once(call, wait);
         if (call->ready || result < 0)
-            return call->ready ? (long)call->ready : result;
+            return call->ready && result != -EINVAL ? (long)call->ready : result;
         slept = true;
     }
 }
@@ -199,6 +211,7 @@ static void release_all(void *argument)
         if (call->items[i].connection)
             connection_release(call->items[i].connection);
     scratch_give(call->scratch);
+    scratch_give(call->merge);
 }
 
 long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, struct wait *wait)
@@ -222,7 +235,10 @@ long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, str
     }
     wait->held = (struct cleanup){release_all, &call};
     move_mind_silent();
-    long result = run(&call, wait);
+    long result;
+    while (UNLIKELY((result = run(&call, wait)) == -EINVAL) && !call.merge &&
+           (call.merge = poll_merge_create(2 * count + 1)))
+        continue;
     if (result > 0)
         wait_succeeded(wait);
     wait->held = (struct cleanup){0};

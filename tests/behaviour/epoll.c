@@ -363,3 +363,28 @@ CASE(waiter_outlasts_its_set, FAST)
     EXPECT(finish_task(&waiter), 1);
     TAKE(fd, 1);
 }
+
+static long writes_of_this_thread(void)
+{
+    char text[512] = "";
+    int file = OK(open("/proc/thread-self/io", O_RDONLY));
+    OK(read(file, text, sizeof text - 1));
+    OK(close(file));
+    const char *field = strstr(text, "syscw:");
+    EXPECT_TRUE(field);
+    return strtol(field + strlen("syscw:"), NULL, 10);
+}
+
+/* Were the waiter still counted, each call would write to an eventfd to wake it. */
+CASE(cancelled_waiter_is_forgotten, FAST)
+{
+    struct task waiter;
+    int set = OK(epoll_create1(0));
+    start_blocked_task(&waiter, wait_for_one_event, set);
+    cancel_task(&waiter);
+    OK(epoll_change(set, EPOLL_CTL_ADD, fd, EPOLLOUT));
+    long before = writes_of_this_thread();
+    for (int i = 0; i < 10; i++)
+        EXPECT(READY_NOW(set, fd), EPOLLOUT);
+    EXPECT(writes_of_this_thread() - before, 0);
+}

@@ -1,5 +1,6 @@
 /* Every call that waits, under the same demands; then what is particular to poll and select. */
 #include <dlfcn.h>
+#include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/time.h>
 
@@ -353,4 +354,93 @@ CASE(bad_arguments_are_refused, FAST)
     EXPECT_ERROR(ppoll(&(struct pollfd){fd, POLLOUT, 0}, 1, &(struct timespec){0, 1000000000}, NULL), EINVAL);
     FD_SET(fd + 20, &writes);
     EXPECT_ERROR(select(fd + 21, NULL, &writes, NULL, NULL), EBADF);
+}
+
+enum { LIMIT = 200 };
+enum filling { UNUSED, SAME_SOCKET, SAME_PIPE, ALL_OPEN, MORE_THAN_FIT };
+
+static void set_descriptor_limit(rlim_t count)
+{
+    struct rlimit limit;
+    OK(getrlimit(RLIMIT_NOFILE, &limit));
+    limit.rlim_cur = count;
+    OK(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+static int idle_pipe(void)
+{
+    int ends[2];
+    OK(pipe(ends));
+    return ends[0];
+}
+
+/* Sets the limit, and fills LIMIT entries. The last is the connection's. */
+static void fill_to_the_limit(struct pollfd *fds, int fd, long filling)
+{
+    int idle = idle_pipe();
+    if (filling != MORE_THAN_FIT)
+        set_descriptor_limit(LIMIT);
+    for (int i = 0; i < LIMIT - 1; i++) {
+        int other = filling >= ALL_OPEN ? dup(idle) : -1;
+        if (other < 0 && filling != UNUSED)
+            other = filling == SAME_SOCKET ? fd : idle;
+        fds[i] = (struct pollfd){other, i % 2 ? POLLIN : POLLPRI, 0};
+    }
+    fds[LIMIT - 1] = (struct pollfd){fd, POLLIN, 0};
+    set_descriptor_limit(LIMIT);
+}
+
+BODY(poll_at_the_limit)
+{
+    struct pollfd fds[LIMIT];
+    fill_to_the_limit(fds, fd, variant);
+    EXPECT(poll(fds, LIMIT, 0), 0);
+    EXPECT(poll(fds, LIMIT, 2), 0);
+    for (int spare = 0; spare < 3; spare++) {
+        int wanted = variant == SAME_SOCKET ? (LIMIT - spare + 1) / 2 : 1;
+        FAR_START(give_soon, 1);
+        EXPECT(ppoll(fds + spare, (nfds_t)(LIMIT - spare), NULL, NULL), wanted);
+        FAR_FINISH();
+        for (int i = spare; i < LIMIT; i++)
+            EXPECT(fds[i].revents, fds[i].fd == fd ? fds[i].events & POLLIN : 0);
+        TAKE(fd, 1);
+    }
+}
+ROW(poll_at_the_limit_with_unused_entries, FAST, poll_at_the_limit, UNUSED)
+ROW(poll_at_the_limit_with_one_socket, FAST, poll_at_the_limit, SAME_SOCKET)
+ROW(poll_at_the_limit_with_one_pipe, FAST, poll_at_the_limit, SAME_PIPE)
+ROW(poll_at_the_limit_with_no_descriptor_free, FAST, poll_at_the_limit, ALL_OPEN)
+ROW(poll_at_a_limit_below_the_open_descriptors, OPEN, poll_at_the_limit, MORE_THAN_FIT)
+
+BODY(select_at_the_limit)
+{
+    struct pollfd fds[LIMIT];
+    fd_set reads = only(fd);
+    int highest = fd;
+    fill_to_the_limit(fds, fd, variant);
+    if (variant == MORE_THAN_FIT)
+        set_descriptor_limit(LIMIT / 2);
+    for (int i = 0; i < LIMIT; i++) {
+        FD_SET(fds[i].fd, &reads);
+        highest = fds[i].fd > highest ? fds[i].fd : highest;
+    }
+    FAR_START(give_soon, 1);
+    EXPECT(select(highest + 1, &reads, NULL, NULL, NULL), 1);
+    EXPECT_TRUE(FD_ISSET(fd, &reads));
+    FAR_FINISH();
+    TAKE(fd, 1);
+}
+ROW(select_with_no_descriptor_free, FAST, select_at_the_limit, ALL_OPEN)
+ROW(select_of_more_than_the_limit, OPEN, select_at_the_limit, MORE_THAN_FIT)
+
+CASE(poll_above_the_limit_is_refused, FAST)
+{
+    struct pollfd fds[LIMIT];
+    fill_to_the_limit(fds, fd, UNUSED);
+    ARRIVE(fd, 1);
+    EXPECT(poll(fds, LIMIT, 0), 1);
+    set_descriptor_limit(LIMIT - 1);
+    EXPECT_ERROR(poll(fds, LIMIT, 0), EINVAL);
+    TAKE(fd, 1);
+    EXPECT_ERROR(ppoll(fds, LIMIT, NULL, NULL), EINVAL);
 }
