@@ -5,19 +5,36 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 # Fortified and 64-bit-offset headers rename the very calls that the library defines.
 DIALECT := -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -I. -DSDP_VERSION='"$(VERSION)"'
-WARNINGS := -Wall -Wextra -Wconversion -Werror
-COMPILE = $(CC) $(CPPFLAGS) $(CFLAGS) $(DIALECT) $(WARNINGS) -pthread
+# A checkout is ours, so a warning stops its build. A packager's newer compiler must not: WERROR= turns that off.
+WERROR ?= $(if $(wildcard .git),-Werror)
+WARNINGS := -Wall -Wextra -Wconversion $(WERROR)
+ifeq ($(origin AR),default)
+AR := $(shell $(CC) -print-prog-name=ar)
+endif
 
+# $(call step,WORD) begins a recipe: it makes the target's folder, and prints one short line, or with V=1 the command.
+SILENT := $(findstring s,$(filter-out -%,$(firstword $(MAKEFLAGS) -)))
+step = $(if $(filter 1,$(V)),,@$(if $(SILENT),,printf '  %-4s %s\n' $(1) '$@';)) mkdir -p $(@D);
+COMPILE = $(call step,$(if $(filter %.o,$@),CC,LINK)) $(CC) $(CPPFLAGS) $(CFLAGS) $(DIALECT) $(WARNINGS) -pthread
+COMPILE_FUZZER = $(call step,LINK) clang -O1 -g $(DIALECT) $(WARNINGS) -fsanitize=fuzzer,address,undefined \
+	-fno-sanitize-recover=all
+MAKEFLAGS += --no-print-directory
+
+# All that several fragments (*.mk) use is defined here, so that they can be included in any order.
+sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-CONF_SOURCES := $(wildcard conf/*.c)
-CORE_SOURCES := $(wildcard sdp_core/*.c sdp_core/*/*.c)
-PRELOAD_SOURCES := $(wildcard preload/*.c)
+CONF_SOURCES := $(call sources,conf)
+CORE_SOURCES := $(call sources,sdp_core)
+PRELOAD_SOURCES := $(call sources,preload)
+HARNESS_SOURCES := $(call sources,tests/support)
+PROGRAMS := $(BUILD)/sdp $(BUILD)/sdpnetstat
+# A program that links this gets just the library's objects that it calls, wherever their sources lie.
+CORE_ARCHIVE := $(BUILD)/obj/core.a
 
 .PHONY: all clean lint format
-all: $(BUILD)/libsdp.so
+all: $(BUILD)/libsdp.so $(PROGRAMS)
 
 $(BUILD)/obj/%.o: %.c
-	@mkdir -p $(@D)
 	$(COMPILE) -fPIC -fvisibility=hidden -fno-delete-null-pointer-checks -ftls-model=initial-exec -MMD -MP -c $< -o $@
 
 $(BUILD)/$(SONAME): $(call objects,$(PRELOAD_SOURCES) $(CORE_SOURCES) $(CONF_SOURCES)) preload/exports.map
@@ -25,9 +42,13 @@ $(BUILD)/$(SONAME): $(call objects,$(PRELOAD_SOURCES) $(CORE_SOURCES) $(CONF_SOU
 		$(filter %.o,$^) -Wl,--as-needed -ldl -o $@
 
 $(BUILD)/libsdp.so: $(BUILD)/$(SONAME)
-	ln -sf $(SONAME) $@
+	$(call step,LN) ln -sf $(SONAME) $@
 
-include $(wildcard cli/*.mk tests/*.mk bench/*.mk packaging/*.mk)
+$(CORE_ARCHIVE): $(call objects,$(CORE_SOURCES) $(CONF_SOURCES))
+	$(call step,AR) rm -f $@; $(AR) qcs $@ $^
+
+FRAGMENTS := $(wildcard cli/*.mk tests/*.mk bench/*.mk packaging/*.mk)
+include $(FRAGMENTS)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 CODE_FOLDERS := $(wildcard preload sdp_core conf cli tests bench packaging scripts .ci)

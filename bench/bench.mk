@@ -2,21 +2,18 @@
 
 # For example: make bench BENCH='--quick latency redis'
 bench:
-	scripts/deps build lab demo bench
-	$(MAKE) all bench-programs
-	BUILD=$(BUILD) bench/run $(BENCH)
+	@scripts/deps build lab demo bench
+	@$(MAKE) all bench-programs
+	@BUILD=$(BUILD) bench/run $(BENCH)
 
 bench-programs: $(BUILD)/bench/measure $(BUILD)/bench/ceiling.so $(BUILD)/bench/empty.so
 test-programs: bench-programs
 
 $(BUILD)/bench/measure: $(wildcard bench/measure/*)
-	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $(filter %.c,$^) -lrdmacm -libverbs -o $@
 
 $(BUILD)/bench/ceiling.so: bench/ceiling.c
-	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -shared -fPIC $< -o $@
 
 $(BUILD)/bench/empty.so:
-	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -shared -fPIC -x c /dev/null -o $@

@@ -6,6 +6,7 @@ Epoch: 1
 Summary: Moves TCP connections onto RDMA or shared memory
 License: BSD-2-Clause
 Source0: libsdp-%{version}.tar.gz
+ExclusiveArch: x86_64 aarch64
 BuildRequires: gcc make libconfig-devel nettle-devel rdma-core-devel slurm-devel
 # These are loaded on first need, so rpm cannot find them by itself.
 Requires: libconfig
@@ -26,7 +27,7 @@ A SPANK plugin that runs a job under libsdp when the job asks for it.
 %setup -q
 
 %build
-make %{?_smp_mflags} all slurm CFLAGS='-O2 -g -fstack-protector-strong' LDFLAGS='-Wl,-z,relro,-z,now'
+make %{?_smp_mflags} all slurm WERROR= V=1 CFLAGS='-O2 -g -fstack-protector-strong' LDFLAGS='-Wl,-z,relro,-z,now'
 
 %install
 make install install-slurm DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{_libdir} \

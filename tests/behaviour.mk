@@ -1,5 +1,4 @@
 # The black-box suites: behaviour (small cases) and streams (long seeded ones), on one harness.
-HARNESS_SOURCES := $(wildcard tests/support/*.c)
 SUITE_PROGRAMS := $(addprefix $(BUILD)/tests/,behaviour streams bystander early_bird)
 
 $(BUILD)/tests/behaviour: $(call objects,$(sort $(wildcard tests/behaviour/*.c)) $(HARNESS_SOURCES))
@@ -7,13 +6,11 @@ $(BUILD)/tests/streams: $(call objects,$(sort $(wildcard tests/streams/*.c)) $(H
 $(BUILD)/tests/bystander: $(call objects,tests/behaviour/programs/bystander.c)
 $(BUILD)/tests/early_bird: $(call objects,tests/behaviour/programs/early_bird.c)
 $(SUITE_PROGRAMS):
-	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $^ -ldl -lrt -o $@
 
 SUITE_LIBRARIES := $(addprefix $(BUILD)/tests/,plug_in.so interposer.so)
 $(BUILD)/tests/behaviour $(BUILD)/tests/bystander: | $(SUITE_LIBRARIES)
 $(SUITE_LIBRARIES): $(BUILD)/tests/%.so: $(BUILD)/obj/tests/behaviour/programs/%.o
-	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) -shared $^ -ldl -o $@
 
 test-programs: $(SUITE_PROGRAMS)

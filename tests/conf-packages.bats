@@ -24,6 +24,35 @@ make_in_checkout() { env -u MAKEFLAGS make -s -C "$ROOT" BUILD="$(realpath --rel
 	assert_equal "$(cat "new root"/etc/*)" mine
 }
 
+@test "uninstalling leaves no file but a rules file that was edited" {
+	make_in_checkout install DESTDIR="$HOME/new root"
+	make_in_checkout uninstall DESTDIR="$HOME/new root"
+	assert_equal "$(find "new root" ! -type d -o -name '*sdp*')" ""
+	make_in_checkout install DESTDIR="$HOME/new root"
+	echo '# mine' >>"new root/etc/libsdp.conf"
+	make_in_checkout uninstall DESTDIR="$HOME/new root"
+	assert_equal "$(find "new root" ! -type d)" "new root/etc/libsdp.conf"
+}
+
+@test "the build's plan is the same for the reverse order of its fragments" {
+	plan() { make_in_checkout --dry-run --always-make V=1 "$@" all test-programs slurm install | sort; }
+	plan >forwards
+	grep -q ' -o .*tests/behaviour$' forwards
+	diff forwards <(plan FRAGMENTS="$(cd "$ROOT" && printf '%s\n' */*.mk | sort -r | xargs)")
+}
+
+@test "the build finds nested sources, prints a line a file, and stops at a warning only in a checkout" {
+	mkdir -p sdp_core/a/b/c
+	cp "$ROOT/Makefile" .
+	echo 'int one(int unused) { return 1; }' >sdp_core/a/b/c/deep.c
+	run -0 --separate-stderr env -u MAKEFLAGS -u WERROR -u BUILD make build/obj/core.a
+	assert_equal "$output" $'  CC   build/obj/sdp_core/a/b/c/deep.o\n  AR   build/obj/core.a'
+	mkdir .git
+	run -2 env -u MAKEFLAGS -u WERROR -u BUILD make -B V=1 build/obj/core.a
+	assert_output_has " -Werror "
+	run -0 env -u MAKEFLAGS -u BUILD make -B WERROR= build/obj/core.a
+}
+
 @test "the man pages render cleanly, and name every setting and command" {
 	make_in_checkout install PREFIX="$HOME/prefix"
 	for page in prefix/share/man/*/*; do

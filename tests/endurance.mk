@@ -4,11 +4,10 @@ ENDURANCE_FILES ?= tests/endurance.bats tests/lab/endurance.bats
 test-programs: $(BUILD)/tests/endurance
 
 $(BUILD)/tests/endurance: $(call objects,$(wildcard tests/endurance/*.c) $(HARNESS_SOURCES))
-	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $^ -lrt -o $@
 
 .PHONY: endurance
 endurance: test-deps
-	$(MAKE) all $(BUILD)/tests/endurance
-	BUILD=$(BUILD) ENDURANCE_SECONDS=$(ENDURANCE_SECONDS) BATS_TEST_TIMEOUT=$$(($(ENDURANCE_SECONDS) + 900)) \
+	@$(MAKE) all $(BUILD)/tests/endurance
+	@BUILD=$(BUILD) ENDURANCE_SECONDS=$(ENDURANCE_SECONDS) BATS_TEST_TIMEOUT=$$(($(ENDURANCE_SECONDS) + 900)) \
 		LAB_LIFETIME=$$(($(ENDURANCE_SECONDS) + 1800)) tests/run --full $(ENDURANCE_FILES)

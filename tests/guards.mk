@@ -4,11 +4,8 @@ FUZZED_SOURCES := sdp_core/shm/hello.c sdp_core/shm/ring.c sdp_core/shm/tiny.c s
 test-programs: $(BUILD)/tests/guards $(BUILD)/tests/guards_fuzz
 
 $(BUILD)/tests/guards: $(call objects,$(GUARD_SOURCES) $(HARNESS_SOURCES))
-	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $^ -lrt -o $@
 
 # The fuzzed files are compiled anew; their ordinary objects stand here for the headers that they use.
 $(BUILD)/tests/guards_fuzz: tests/guards/fuzz.c $(call objects,$(CORE_SOURCES) $(CONF_SOURCES))
-	@mkdir -p $(@D)
-	clang -O1 -g $(DIALECT) $(WARNINGS) -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-		$(FUZZED_SOURCES) $(filter-out $(call objects,$(FUZZED_SOURCES)),$^) -ldl -o $@
+	$(COMPILE_FUZZER) $(FUZZED_SOURCES) $(filter-out $(call objects,$(FUZZED_SOURCES)),$^) -ldl -o $@

@@ -6,4 +6,4 @@ SANITIZE_thread := -fsanitize=thread -Wno-tsan
 .PHONY: sanitized-address sanitized-thread
 test-programs: sanitized-address sanitized-thread
 sanitized-address sanitized-thread: sanitized-%:
-	$(MAKE) CC=gcc BUILD=$(BUILD)/$* CFLAGS='-O1 -g -fno-omit-frame-pointer $(SANITIZE_$*)' $(BUILD)/$*/libsdp.so
+	@$(MAKE) CC=gcc BUILD=$(BUILD)/$* CFLAGS='-O1 -g -fno-omit-frame-pointer $(SANITIZE_$*)' $(BUILD)/$*/libsdp.so

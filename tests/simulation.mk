@@ -1,5 +1,4 @@
 test-programs: $(BUILD)/tests/simulation
 
 $(BUILD)/tests/simulation: $(call objects,$(wildcard tests/simulation/*.c) sdp_core/machine.c)
-	@mkdir -p $(@D)
 	$(COMPILE) $(LDFLAGS) $^ -o $@

@@ -1,16 +1,13 @@
 VERBS_TESTS := $(addprefix $(BUILD)/tests/verbs_,pure fuzz traffic misuse strict.so strict_hook.so copies.so)
 test-programs: $(VERBS_TESTS)
-$(VERBS_TESTS): | $(BUILD)/tests/
 
 VERBS_PURE_SOURCES := sdp_core/cm/letter.c sdp_core/cm/pairing.c sdp_core/verbs/notice.c
 
-$(BUILD)/tests/verbs_pure: $(call objects,tests/verbs/pure.c $(VERBS_PURE_SOURCES) sdp_core/verbs/transcript.c \
-		sdp_core/address.c conf/library.c)
+$(BUILD)/tests/verbs_pure: $(call objects,tests/verbs/pure.c) $(CORE_ARCHIVE)
 	$(COMPILE) $(LDFLAGS) $^ -ldl -o $@
 
 $(BUILD)/tests/verbs_fuzz: tests/verbs/fuzz.c $(VERBS_PURE_SOURCES) $(VERBS_PURE_SOURCES:.c=.h)
-	clang -O1 -g $(DIALECT) $(WARNINGS) -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-		$(filter %.c,$^) -o $@
+	$(COMPILE_FUZZER) $(filter %.c,$^) -o $@
 
 $(BUILD)/tests/verbs_traffic: tests/verbs/traffic.c
 	$(COMPILE) $(LDFLAGS) $< -o $@
