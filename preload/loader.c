@@ -26,11 +26,11 @@ UNINSTRUMENTED static bool is_before(const struct link_map *object, const struct
 }
 
 /* This library, or an interposer through which its wrappers reach libc. A wrapper would send it round in circles. */
-UNINSTRUMENTED static bool serves_wrappers(const struct link_map *object)
+UNINSTRUMENTED static bool serves_wrappers(const struct link_map *object, const char *name)
 {
     const struct link_map *library = object_of_library();
-    return object == library ||
-           (is_before(object, object_of_libc()) && !is_before(object, library) && real_any_is_in(object));
+    return object == library || (is_before(object, object_of_libc()) && !is_before(object, library) &&
+                                 (symbol_in(object, name) || real_any_is_in(object)));
 }
 
 UNINSTRUMENTED static void before_load(Lmid_t namespace, const char *path, int flags, const void *caller)
@@ -105,7 +105,7 @@ UNINSTRUMENTED static void *substitute(void *handle, const char *name, const cha
     if (!wrapper || guard.depth)
         return NULL;
     const struct link_map *caller = object_at(return_address);
-    if (serves_wrappers(caller) ||
+    if (serves_wrappers(caller, name) ||
         (handle == RTLD_NEXT && !version && (!caller || is_before(caller, object_of_library()))))
         return NULL;
     void *wrapped = real_dlsym()(RTLD_NEXT, name);

@@ -43,6 +43,11 @@ public_functions() {
 	[[ $output == *"returned to TCP (libc-bypass)"* ]]
 }
 
+@test "libc: an interposer of dlopen alone gets the next dlopen" {
+	SETTINGS=("LD_PRELOAD=$LIBSDP $BUILD/tests/verbs_strict_hook.so")
+	on_one_side library behaviour --role client bound_by_handle
+}
+
 @test "libc: connections move with AddressSanitizer's runtime listed first" {
 	SETTINGS=("LD_PRELOAD=$(gcc -print-file-name=libasan.so) $LIBSDP" ASAN_OPTIONS=detect_leaks=0)
 	on_one_side library behaviour --role client bound_by_handle recv_is_restarted
