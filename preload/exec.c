@@ -7,6 +7,7 @@
 #include "preload/newer.h"
 #include "preload/real.h"
 #include "preload/track.h"
+#include "sdp_core/fatal.h"
 #include "sdp_core/process.h"
 
 static bool replaces_us(void)
@@ -19,6 +20,7 @@ static void before_exec(void)
     hand_over_inheritable();
     if (replaces_us())
         process_leave(false);
+    fatal_defer_to_others(0);
 }
 
 static int exec_failed(int result)

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "preload/fatal_signals.h"
 #include "preload/real.h"
 #include "preload/track.h"
 #include "preload/waiting.h"
@@ -20,6 +21,7 @@ static void confine(void)
         return;
     real_resolve_all();
     process_confine(REASON_SANDBOX);
+    fatal_signals_release();
 }
 
 void stay_on_tcp(enum reason reason)
@@ -27,6 +29,7 @@ void stay_on_tcp(enum reason reason)
     if (process_is_confined() || process_is_vfork_child())
         return;
     process_retreat(reason);
+    fatal_signals_release();
     /* That left out the connections which an ancestor has moved, or could. */
     for (int fd = 0; (unsigned)fd < connection_table.size; fd++)
         if (connection_at(fd))

@@ -1,8 +1,10 @@
 /* The program's signal handlers run through ours, which holds a signal back while its thread is inside the library. */
 #include <signal.h>
 
+#include "preload/fatal_signals.h"
 #include "preload/real.h"
 #include "sdp_core/base/guard.h"
+#include "sdp_core/fatal.h"
 #include "sdp_core/process.h"
 
 typedef void handler_function(int, siginfo_t *, void *);
@@ -15,39 +17,47 @@ static struct {
     atomic_int flags;
 } handlers[NSIG];
 
+static bool is_signal(int number)
+{
+    return number > 0 && number < NSIG;
+}
+
 static void relay(int number, siginfo_t *info, void *context)
 {
-    if (guard_defer(number, info, context))
+    if (!signal_is_fault(number) && guard_defer(number, info, context))
         return;
     handler_function *function = handlers[number].function;
-    if (handlers[number].flags & (int)SA_RESETHAND)
-        REAL(sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    if (handlers[number].flags & (int)SA_RESETHAND) {
+        real_sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        fatal_signal_catch(number);
+    }
+    /* If this is abort's signal, it goes on to kill the process past any handler of ours. */
+    bool may_abort = number == SIGABRT && info->si_code == SI_TKILL;
     const void *outer = guard.handler_frame;
     guard.handler_frame = __builtin_frame_address(0);
     function(number, info, context); /* a handler of one argument ignores the others */
     guard.handler_frame = outer;
+    if (may_abort && fatal_needs_return())
+        fatal_return_all();
 }
 
-/* A fault cannot be held back. */
-static bool can_wait(int number)
+/* A fault cannot be held back, so its handler is relayed only if the default action can follow it unseen. */
+static bool needs_relay(int number, const struct sigaction *action)
 {
-    return number > 0 && number < NSIG && number != SIGSEGV && number != SIGBUS && number != SIGFPE &&
-           number != SIGILL && number != SIGTRAP && number != SIGSYS && number != SIGABRT;
-}
-
-static bool is_programs_handler(const struct sigaction *action)
-{
-    return action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && action->sa_sigaction != relay;
+    if (!action || action->sa_handler == SIG_DFL || action->sa_handler == SIG_IGN || action->sa_sigaction == relay)
+        return false;
+    return !signal_is_fault(number) || number == SIGABRT || action->sa_flags & (int)SA_RESETHAND;
 }
 
 WRAPPER int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
-    if (!can_wait(number))
-        return REAL(sigaction)(number, action, old);
+    if (!is_signal(number))
+        return real_sigaction(number, action, old);
     handler_function *old_function = handlers[number].function;
     int old_flags = handlers[number].flags;
+    bool sets_default = action && action->sa_handler == SIG_DFL;
     struct sigaction relayed;
-    if (is_programs_handler(action) && !process_is_vfork_child()) {
+    if (needs_relay(number, action) && !process_is_vfork_child()) {
         relayed = *action;
         relayed.sa_sigaction = relay;
         relayed.sa_flags = (action->sa_flags & ~OUR_FLAGS) | SA_SIGINFO;
@@ -55,12 +65,17 @@ WRAPPER int sigaction(int number, const struct sigaction *action, struct sigacti
         handlers[number].function = action->sa_sigaction;
         action = &relayed;
     }
-    int result = REAL(sigaction)(number, action, old);
-    if (!result && old && old->sa_sigaction == relay) {
+    if (real_sigaction(number, action, old))
+        return -1;
+    if (old && old->sa_sigaction == relay) {
         old->sa_sigaction = old_function;
         old->sa_flags = (old->sa_flags & ~OUR_FLAGS) | old_flags;
+    } else if (old) {
+        fatal_signal_hide(number, old);
     }
-    return result;
+    if (sets_default)
+        fatal_signal_catch(number);
+    return 0;
 }
 ALSO_WRAPS(__sigaction, sigaction);
 
@@ -68,11 +83,16 @@ ALSO_WRAPS(__sigaction, sigaction);
 static sighandler_t set_by(sighandler_t (*call)(int, sighandler_t), int number, sighandler_t handler)
 {
     struct sigaction before, after;
-    if (!can_wait(number) || sigaction(number, NULL, &before))
+    if (!is_signal(number) || sigaction(number, NULL, &before))
         return call(number, handler);
     struct sigaction old = {.sa_handler = call(number, handler)};
-    if (old.sa_handler != SIG_ERR && !REAL(sigaction)(number, NULL, &after) && is_programs_handler(&after))
+    if (old.sa_handler == SIG_ERR)
+        return SIG_ERR;
+    if (handler == SIG_DFL)
+        fatal_signal_catch(number);
+    else if (handler != SIG_HOLD && !real_sigaction(number, NULL, &after) && needs_relay(number, &after))
         sigaction(number, &after, NULL);
+    fatal_signal_hide(number, &old);
     return old.sa_sigaction == relay ? before.sa_handler : old.sa_handler;
 }
 

@@ -3,6 +3,7 @@
 #include "conf/conf.h"
 #include "preload/table.h"
 #include "sdp_core/base/guard.h"
+#include "sdp_core/fatal.h"
 #include "sdp_core/process.h"
 
 __attribute__((constructor)) static void at_load(int argc, char **argv, char **environment)
@@ -17,4 +18,5 @@ __attribute__((destructor)) void finish(void)
     /* Inside the guard this is a crash handler's exit, and our locks may be held. */
     if (connection_table.size && !guard.depth && !process_is_vfork_child())
         process_leave(true);
+    fatal_defer_to_others(0);
 }

@@ -5,6 +5,7 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/drive.h"
+#include "sdp_core/fatal.h"
 #include "sdp_core/open_channel.h"
 #include "sdp_core/process.h"
 #include "sdp_core/share.h"
@@ -204,6 +205,8 @@ void channel_opened(struct channel *channel)
     char what[32];
     snprintf(what, sizeof what, "moved to %s", channel->path->name);
     connection_log(c, LOG_AT_CONNECTION, what, REASON_NONE);
+    if (channel->path->crosses_hosts)
+        fatal_channel_opened();
     c->attempt = NULL;
     c->eager = false;
     c->silent = false;

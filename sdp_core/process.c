@@ -7,6 +7,7 @@
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sentry.h"
+#include "sdp_core/fatal.h"
 #include "sdp_core/leave.h"
 #include "sdp_core/move.h"
 #include "sdp_core/share.h"
@@ -61,6 +62,7 @@ void process_in_child(void)
     service_forked();
     own_fd_forked();
     status_forked();
+    fatal_forked();
     tell_paths(true);
     alarms_forked();
     sentry_forked();

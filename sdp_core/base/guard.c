@@ -4,21 +4,15 @@
 
 _Thread_local struct guard guard;
 
-struct kernel_sigaction {
-    void *handler;
-    unsigned long flags;
-    void *restorer;
-    uint64_t mask;
-};
-
 bool guard_defer(int number, siginfo_t *info, void *context)
 {
     if (!guard.depth)
         return false;
-    uint64_t bit = UINT64_C(1) << (number - 1);
-    sigset_t *mask_after_return = &((ucontext_t *)context)->uc_sigmask;
-    if (!sigismember(mask_after_return, number)) {
-        sigaddset(mask_after_return, number);
+    uint64_t bit = signal_bit(number);
+    /* Not by sigaddset: its first call would run the loader, which needs more stack than a handler may have. */
+    unsigned long *mask_after_return = (unsigned long *)&((ucontext_t *)context)->uc_sigmask;
+    if (!(*mask_after_return & bit)) {
+        *mask_after_return |= bit;
         __atomic_fetch_or(&guard.blocked, bit, __ATOMIC_RELAXED);
     }
     SYS(rt_sigprocmask, SIG_BLOCK, &bit, NULL, sizeof bit); /* SA_NODEFER left it open */

@@ -22,6 +22,19 @@ struct guard {
 
 extern _Thread_local struct guard guard;
 
+/* As the system calls take them. */
+struct kernel_sigaction {
+    void *handler;
+    unsigned long flags;
+    void *restorer;
+    uint64_t mask;
+};
+
+static inline uint64_t signal_bit(int number)
+{
+    return UINT64_C(1) << (number - 1);
+}
+
 void guard_deliver(void);
 
 static inline void guard_enter(void)

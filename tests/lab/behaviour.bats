@@ -22,6 +22,10 @@ setup() {
 	on_two_sides library library behaviour "${OPTIONS[@]}" --slice 11
 }
 
+@test "behaviour: a writer that a signal kills loses no byte on verbs" {
+	on_two_sides library library behaviour "${OPTIONS[@]}" --role client 'dying.*'
+}
+
 # bats test_tags=full
 @test "behaviour: verbs passes over IPv6" {
 	FAR_ADDRESS=$(address b ipv6)
