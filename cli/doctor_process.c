@@ -115,7 +115,8 @@ static void examine_sandbox(pid_t pid)
         return;
     if (access(proc_path(pid, "root/dev/infiniband").text, F_OK))
         found_limit("sandbox",
-                    "In a unit, set PrivateDevices=no and DeviceAllow=char-infiniband_verbs; see services.md.",
+                    "In a unit, set PrivateDevices=no and DeviceAllow=char-infiniband_verbs; the manual has a recipe "
+                    "for Redis.",
                     "it cannot see /dev/infiniband, so connections between hosts stay on TCP");
     examine_locked_memory(pid, conf_settings()->ring_size);
 }

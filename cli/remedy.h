@@ -2,10 +2,10 @@
 #define SDP_CLI_REMEDY_H
 
 struct advice {
-    char meaning[256], remedy[256];
+    const char *code, *meaning, *remedy;
 };
 
-/* The row of docs/reasons.md for a reason's code. */
+/* The code may come from another process, and so from another release. */
 struct advice advice_for(const char *code);
 
 #endif

@@ -2,11 +2,14 @@
 
 #include <errno.h>
 
-#define REASON_ROW(name, code, passing, text) {code, text, passing},
 static const struct {
     const char *code, *text;
     bool may_pass;
-} rows[] = {REASONS(REASON_ROW)};
+} rows[] = {
+#define REASON(name, code, may_pass, meaning, remedy) {code, meaning, may_pass},
+#include "sdp_core/reason_table.h"
+#undef REASON
+};
 
 const char *reason_code(enum reason reason)
 {

@@ -12,9 +12,12 @@ assert_finding() {
 	[[ $1 == ok || $found == *$'\n        remedy: '?????* ]] || fail "no remedy for: $2"
 }
 
-@test "docs/reasons.md has a meaning and a remedy for each reason, and for nothing else" {
-	diff <(sed -nE 's/^ +X\([A-Z_]+, "([a-z-]+)".*/\1/p' "$ROOT/sdp_core/reason.h" | grep -vx none | sort) \
-		<(sed -nE 's/^\| `([a-z-]+)` \| [^|]{9,250} \| [^|]{9,250} \|$/\1/p' "$ROOT/docs/reasons.md" | sort)
+@test "docs/reasons.md is what 'make reasons' writes, and each reason has a meaning and a remedy in plain text" {
+	"$BUILD/reasons_page" <"$ROOT/docs/reasons.md" >"$BATS_TEST_TMPDIR/page"
+	diff "$ROOT/docs/reasons.md" "$BATS_TEST_TMPDIR/page"
+	grep '^| `' "$ROOT/docs/reasons.md" >"$BATS_TEST_TMPDIR/rows"
+	run -1 grep -vE '^\| `[a-z-]+` \| [^|]{9,} \| (yes|no) \| [^|]{9,}\. \|$' "$BATS_TEST_TMPDIR/rows"
+	run -1 grep -aoE '[a-z]+\.md\b' "$BUILD/sdp"
 }
 
 @test "doctor tells keys apart, and shows nothing of them" {

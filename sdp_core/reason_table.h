@@ -1,0 +1,102 @@
+/* Every reason, once. The library, the sdp command and docs/reasons.md (`make reasons`) are all made from this table.
+ * A file that includes it first defines REASON(name, code, may_pass, meaning, remedy):
+ *
+ *     code      what users see and parse; it never changes
+ *     may_pass  whether a later attempt to move the connection may succeed
+ *     meaning   a clause that follows the code in a log line
+ *     remedy    whole sentences, in plain text */
+
+/* clang-format off */
+REASON(NONE, "none", true, "",
+       "")
+REASON(NOT_BUSY, "not-busy", true, "it has made fewer data calls than move_after",
+       "None is needed for a short connection. To move a quiet one, lower `move_after` at both ends.")
+REASON(RULE, "rule", false, "the rules say TCP",
+       "A `tcp` rule matches, no rule does, or `scope` excludes the program; `sdp explain` says which. Put a `both` "
+       "rule first, or widen `scope`.")
+REASON(BAD_RULES, "bad-rules", false, "the rules file is broken or missing",
+       "`sdp check` names the line. Correct it, and restart the program.")
+REASON(OFF, "off", false, "`sdp off` was run on the process",
+       "Restart the program. A forked child inherits this from its parent.")
+REASON(MEETING, "meeting", true, "it is looking for the peer",
+       "Ask again in a few seconds.")
+REASON(NO_PATH, "no-path", false, "none of the allowed transports reaches the peer",
+       "In `transports`, allow `shm` for a peer in this network namespace, and `verbs` for any other.")
+REASON(KERNEL_FAMILY, "kernel-family", false, "the kernel alone serves the socket",
+       "None is needed: the rules chose `smc` or `kernel-sdp`. That family's own tools, such as `smcss`, show its "
+       "path.")
+REASON(NO_FAMILY, "no-family", true, "the kernel lacks that family, or it refused the socket",
+       "Run `modprobe smc` or `modprobe ib_sdp`, or take the family out of `transports`.")
+REASON(NO_DEVICE, "no-device", true, "this host has no usable RDMA device",
+       "`sdp doctor` says which device, port, library or permission is missing.")
+REASON(NO_PEER, "no-peer", true, "no libsdp answered at the other end",
+       "Load the library there too, and look at its reason. Both ends must see the same addresses, with no NAT or "
+       "proxy between them. Without `cma`, another connection may be using the client's port.")
+REASON(NO_MANAGER, "no-manager", true, "the ends have no connection manager in common",
+       "Give both ends a common entry in `cm`; `sdp ping` shows which ones work.")
+REASON(PORTS_DIFFER, "ports-differ", true, "no RDMA port of this host can talk to one of the peer's",
+       "The log names both ports. Put them on one fabric, or choose others with `rdma_ports` and `gid_index`.")
+REASON(TUNNEL, "tunnel", false, "TCP's route leaves by a tunnel, which RDMA would bypass",
+       "IPsec counts as a tunnel, and so does a virtual device such as veth or macvlan. If the RDMA network may "
+       "carry the stream unencrypted, set `tunnel = \"bypass\"` at both ends.")
+REASON(VERSION, "version", false, "the peer's libsdp speaks another version",
+       "Install the same release at both ends, and restart both programs.")
+REASON(UNPROVEN, "unproven", true, "whoever answered did not prove to be the TCP peer",
+       "Check that both ends can read `/proc`, and that the peer still runs as the user who made its socket. If both "
+       "hold, another process answered, and it was given nothing.")
+REASON(NO_KEY, "no-key", false, "an end has no usable key",
+       "Run `sdp keygen`, and copy the key to both hosts where the program's user can read it. Or set "
+       "`LIBSDP_TRUST=hosts` at both ends, which trusts every user of the peer's host.")
+REASON(WRONG_KEY, "wrong-key", false, "the ends hold different keys",
+       "Compare the fingerprints that `sdp doctor` prints, and copy one key to both hosts.")
+REASON(TRUST_DIFFERS, "trust-differs", false, "only one end has trust = \"hosts\"",
+       "Set `trust` alike at both ends.")
+REASON(RESOURCES, "resources", true, "descriptors, memory or threads are short",
+       "Raise `ulimit -n` and `ulimit -l` (`LimitNOFILE` and `LimitMEMLOCK` in a unit), or lower `ring_size`. Under "
+       "`scm` alone, another connection may be using the client's port.")
+REASON(FORBIDDEN, "forbidden", false, "a sandbox refused a call that the path needs",
+       "Allow `AF_UNIX` and `AF_NETLINK` (`RestrictAddressFamilies` in a unit), `memfd_create`, and reading `/proc`.")
+REASON(UNSEEN_IO, "unseen-io", false, "the program does I/O that the library cannot see",
+       "Raw system calls are an example. Give the program a `tcp` rule.")
+REASON(UNSEEN_WAIT, "unseen-wait", true, "the program may wait for the socket where the library cannot see",
+       "None: such a wait would miss moved bytes. It concerns non-blocking sockets in a process that made an epoll "
+       "set by a raw system call, as Rust's smol and async-std do.")
+REASON(LIBC_BYPASS, "libc-bypass", false, "the program loaded code that calls libc past the library",
+       "Load that code without `RTLD_DEEPBIND` or `dlmopen`, if the program allows it.")
+REASON(IO_URING, "io-uring", false, "the process uses io_uring",
+       "Set `deny_io_uring`, if the program can do without io_uring, as Node.js can.")
+REASON(STDIO, "stdio", false, "the socket is descriptor 0, 1 or 2, or was given to stdio",
+       "None: only the kernel can serve such a socket. Under inetd, let the server listen by itself.")
+REASON(PASSED, "passed", false, "the socket was passed to another process",
+       "None, unless the program can accept in the process that serves the connection, and so do without "
+       "`SCM_RIGHTS`.")
+REASON(EXEC, "exec", false, "another program inherits the socket",
+       "Have the program open the socket with `SOCK_CLOEXEC`, if the other program does not need it.")
+REASON(SHARED, "shared", true, "a forked process also holds the socket",
+       "None is needed: the connection moves once the other processes have closed it.")
+REASON(UNUSUAL_CALL, "unusual-call", false, "the program made a call that only the kernel serves",
+       "`splice` and urgent data are examples. Turn that feature of the program off, or leave the connection on TCP.")
+REASON(UNUSUAL_OPTION, "unusual-option", false, "the socket has an option that only the kernel serves",
+       "Kernel TLS is an example. Turn that option off, or leave the connection on TCP.")
+REASON(SANDBOX, "sandbox", true, "the process confines itself or changes its namespaces",
+       "After a change of namespace it moves again by itself. After installing a seccomp filter it stays on TCP: "
+       "turn the filter off, or give the program a `tcp` rule.")
+REASON(CLOSED, "closed", true, "the program closed or shut down the socket, or is ending",
+       "None is needed: this is how a connection usually ends.")
+REASON(PEER, "peer", true, "the peer closed, returned or died",
+       "If the connection is still open, look at the reason at the other end.")
+REASON(STALLED, "stalled", true, "bytes lay unread, or the writer stayed blocked",
+       "None is needed: the kernel's larger buffers take over, and the connection moves again once both ends have "
+       "caught up. If it happens often, raise `ring_size`.")
+REASON(LINK, "link", true, "the link failed, or the peer stopped answering on it",
+       "Check the port with `sdp doctor` and the fabric with `sdp ping`. The connection moves again by itself.")
+REASON(PROTOCOL, "protocol", false, "the peer broke the protocol",
+       "The connection was reset. Report it as a bug, with both ends' logs at level 7, and use a `tcp` rule "
+       "meanwhile.")
+REASON(UNSETTLED, "unsettled", false, "a return could not be settled in time",
+       "The connection was reset. Find why the peer was stopped or cut off while this end closed the socket or "
+       "handed it over.")
+REASON(OWNER_GONE, "owner-gone", false, "the process that had moved the socket died",
+       "The connection was reset before a forked child could use it. Find why the parent died; if it is meant to be "
+       "killed, give the program a `tcp` rule.")
+/* clang-format on */
