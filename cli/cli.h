@@ -1,4 +1,4 @@
-/* What the subcommands of `sdp` share. Each has a file of its own, and a row in main.c. */
+/* What the subcommands of `sdp` share. Each has a file or a folder of its own, and a row in main.c. */
 #ifndef SDP_CLI_CLI_H
 #define SDP_CLI_CLI_H
 

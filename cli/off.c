@@ -3,7 +3,7 @@
 
 #include "cli/cli.h"
 #include "cli/message.h"
-#include "cli/stat.h"
+#include "cli/stat/stat.h"
 #include "sdp_core/base/clock.h"
 
 /* Longer than the library gives a return. */

@@ -10,7 +10,7 @@
 #include "cli/cli.h"
 #include "cli/job.h"
 #include "cli/message.h"
-#include "cli/run.h"
+#include "cli/run/run.h"
 #include "conf/conf.h"
 
 #define LISTENER_LABEL "listener"

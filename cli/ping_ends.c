@@ -8,7 +8,7 @@
 #include "cli/message.h"
 #include "cli/ping.h"
 #include "cli/remedy.h"
-#include "cli/stat.h"
+#include "cli/stat/stat.h"
 #include "conf/conf.h"
 #include "sdp_core/base/clock.h"
 #include "sdp_core/reason.h"

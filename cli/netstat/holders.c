@@ -5,7 +5,7 @@
 
 #include "cli/message.h"
 #include "cli/proc.h"
-#include "cli/stat.h"
+#include "cli/stat/stat.h"
 
 static struct holder *holders;
 static size_t count;

@@ -1,4 +1,4 @@
-#include "cli/doctor.h"
+#include "cli/doctor/doctor.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 #include "cli/cli.h"
 #include "cli/print.h"
-#include "cli/run.h"
+#include "cli/run/run.h"
 #include "sdp_core/verbs/transcript.h"
 
 enum { FINGERPRINT_SIZE = 8 };

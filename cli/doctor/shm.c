@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/doctor.h"
+#include "cli/doctor/doctor.h"
 #include "sdp_core/shm/proof.h"
 
 static bool connect_ends(int sockets[2], struct meeting meetings[2])

@@ -1,4 +1,4 @@
-#include "cli/stat.h"
+#include "cli/stat/stat.h"
 
 #include <stdlib.h>
 #include <unistd.h>

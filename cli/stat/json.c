@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "cli/stat.h"
+#include "cli/stat/stat.h"
 
 static void print_word(const char *key, const char *word)
 {

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "cli/stat.h"
+#include "cli/stat/stat.h"
 
 #define ROW "  %-21s %-21s %-5s %-7s %7s %8s %5s %5s %7s  %s\n"
 

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "cli/message.h"
-#include "cli/run.h"
+#include "cli/run/run.h"
 #include "cli/words.h"
 #include "conf/environment.h"
 #include "conf/settings.h"

@@ -1,5 +1,5 @@
 /* `sdp run` prepares the environment and becomes the command, so signals and the exit status need no passing on. */
-#include "cli/run.h"
+#include "cli/run/run.h"
 
 #include <ctype.h>
 #include <errno.h>

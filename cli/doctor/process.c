@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/doctor.h"
+#include "cli/doctor/doctor.h"
 #include "cli/proc.h"
 #include "cli/remedy.h"
-#include "cli/stat.h"
+#include "cli/stat/stat.h"
 #include "conf/conf.h"
 #include "sdp_core/reason.h"
 

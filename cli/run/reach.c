@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "cli/message.h"
-#include "cli/run.h"
+#include "cli/run/run.h"
 
 /* Where execvp will find it. */
 static bool locate(const char *command, char path[PATH_MAX], struct stat *status)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/message.h"
-#include "cli/run.h"
+#include "cli/run/run.h"
 #include "conf/environment.h"
 #include "conf/text.h"
 

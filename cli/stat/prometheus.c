@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/stat.h"
+#include "cli/stat/stat.h"
 #include "conf/report.h"
 
 static const struct counter {
