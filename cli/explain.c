@@ -8,7 +8,7 @@
 #include "conf/grammar.h"
 #include "conf/matcher.h"
 
-static struct connection parse_connection(const char *role, char *server, const char *peer)
+static struct flow parse_flow(const char *role, char *server, const char *peer)
 {
     struct report report = {.source = "explain"};
     struct rule asked = rule_for_everything;
@@ -21,8 +21,8 @@ static struct connection parse_connection(const char *role, char *server, const 
         usage_error("a connection has one address and one port, not a subnet or a range");
     if (asked.role == ROLE_CLIENT && !peer)
         asked.peer = asked.address;
-    return (struct connection){(enum role)asked.role, peer || asked.role == ROLE_CLIENT, asked.ports.first,
-                               asked.address.address, asked.peer.address};
+    return (struct flow){(enum role)asked.role, peer || asked.role == ROLE_CLIENT, asked.ports.first,
+                         asked.address.address, asked.peer.address};
 }
 
 static void print_answer(const struct matcher *matcher, const struct rule *rule)
@@ -44,7 +44,7 @@ static void print_answer(const struct matcher *matcher, const struct rule *rule)
     putchar('\n');
 }
 
-static int explain(const char *program, const char *host, const struct connection *connection)
+static int explain(const char *program, const char *host, const struct flow *flow)
 {
     struct report report = {.print = print_finding};
     struct ruleset ruleset;
@@ -56,7 +56,7 @@ static int explain(const char *program, const char *host, const struct connectio
     if (report.errors)
         puts("tcp because the rules or the variables are broken");
     else
-        print_answer(&matcher, matcher_find(&matcher, connection));
+        print_answer(&matcher, matcher_find(&matcher, flow));
     matcher_free(&matcher);
     ruleset_free(&ruleset);
     return report.errors ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -82,6 +82,6 @@ int explain_command(int argc, char **argv)
     }
     if (argc - optind != 3)
         usage_error("expected a role, a program and ADDRESS:PORT, after any options");
-    struct connection connection = parse_connection(argv[optind], argv[optind + 2], peer);
-    return explain(basename(argv[optind + 1]), host, &connection);
+    struct flow flow = parse_flow(argv[optind], argv[optind + 2], peer);
+    return explain(basename(argv[optind + 1]), host, &flow);
 }

@@ -93,21 +93,20 @@ static void log_rules_tried(const struct rule *match)
 
 struct decision conf_decide(const struct question *question)
 {
-    struct connection connection;
+    struct flow flow;
 
     if (!ensure_loaded())
         return (struct decision){.use = USE_TCP};
 
-    const struct rule *rule = connection_from(question, &connection) ? matcher_find(&matcher, &connection) : NULL;
+    const struct rule *rule = flow_from(question, &flow) ? matcher_find(&matcher, &flow) : NULL;
     struct decision decision = matcher_decide(&matcher, rule);
     if (log_wanted(LOG_AT_RULE_TRIED))
         log_rules_tried(rule);
     if (rule)
         log_line(LOG_AT_RULE_MATCHED, "%s:%u: matches the %s of port %u: use %s", ruleset.origin, rule->line,
-                 role_names[connection.role], connection.port, use_names[decision.use]);
+                 role_names[flow.role], flow.port, use_names[decision.use]);
     else
-        log_line(LOG_AT_RULE_MATCHED, "no rule matches the %s of port %u: use tcp", role_names[connection.role],
-                 connection.port);
+        log_line(LOG_AT_RULE_MATCHED, "no rule matches the %s of port %u: use tcp", role_names[flow.role], flow.port);
     return decision;
 }
 

@@ -90,14 +90,14 @@ static uint64_t sift(const struct sieve *sieve, uint64_t key)
     return candidates;
 }
 
-const struct rule *matcher_find(const struct matcher *matcher, const struct connection *connection)
+const struct rule *matcher_find(const struct matcher *matcher, const struct flow *flow)
 {
-    uint64_t key = make_key(connection->port, telling_bits(&connection->address), telling_bits(&connection->peer));
+    uint64_t key = make_key(flow->port, telling_bits(&flow->address), telling_bits(&flow->peer));
 
     for (unsigned first = 0; matcher->sieves && first < matcher->ruleset->rule_count; first += SIEVE_RULES) {
         for (uint64_t left = sift(&matcher->sieves[first / SIEVE_RULES], key); left; left &= left - 1) {
             const struct rule *rule = &matcher->ruleset->rules[first + (unsigned)__builtin_ctzll(left)];
-            if (rule_fits_connection(rule, connection))
+            if (rule_fits_flow(rule, flow))
                 return rule;
         }
     }

@@ -15,7 +15,7 @@ bool matcher_init(struct matcher *matcher, const struct ruleset *ruleset, const 
 void matcher_free(struct matcher *matcher);
 
 /* NULL if no rule fits. */
-const struct rule *matcher_find(const struct matcher *matcher, const struct connection *connection);
+const struct rule *matcher_find(const struct matcher *matcher, const struct flow *flow);
 
 /* What a rule, or NULL, means under the settings. */
 struct decision matcher_decide(const struct matcher *matcher, const struct rule *rule);

@@ -126,13 +126,13 @@ static bool split_address(const struct sockaddr *end, struct in6_addr *address, 
     return false;
 }
 
-bool connection_from(const struct question *question, struct connection *connection)
+bool flow_from(const struct question *question, struct flow *flow)
 {
     uint16_t peer_port;
 
-    *connection = (struct connection){.role = question->role};
-    connection->peer_known = split_address(question->peer, &connection->peer, &peer_port);
-    return split_address(question->server, &connection->address, &connection->port);
+    *flow = (struct flow){.role = question->role};
+    flow->peer_known = split_address(question->peer, &flow->peer, &peer_port);
+    return split_address(question->server, &flow->address, &flow->port);
 }
 
 static bool host_fits(const char *glob, const char *host)
@@ -154,9 +154,9 @@ static bool subnet_holds(const struct subnet *subnet, struct in6_addr address)
     return IN6_ARE_ADDR_EQUAL(&address, &subnet->address);
 }
 
-bool rule_fits_connection(const struct rule *rule, const struct connection *connection)
+bool rule_fits_flow(const struct rule *rule, const struct flow *flow)
 {
-    return (rule->role == ROLE_ANY || rule->role == (int)connection->role) && connection->port >= rule->ports.first &&
-           connection->port <= rule->ports.last && subnet_holds(&rule->address, connection->address) &&
-           (!rule->peer.prefix || (connection->peer_known && subnet_holds(&rule->peer, connection->peer)));
+    return (rule->role == ROLE_ANY || rule->role == (int)flow->role) && flow->port >= rule->ports.first &&
+           flow->port <= rule->ports.last && subnet_holds(&rule->address, flow->address) &&
+           (!rule->peer.prefix || (flow->peer_known && subnet_holds(&rule->peer, flow->peer)));
 }

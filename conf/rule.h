@@ -31,8 +31,8 @@ struct rule {
     unsigned line;
 };
 
-/* A question, in the form that rules are compared with. */
-struct connection {
+/* One end's view of a connection, in the form that rules are compared with. */
+struct flow {
     enum role role;
     bool peer_known;
     uint16_t port;
@@ -47,9 +47,9 @@ extern const char *const role_names[];
 field_parser parse_subnet, parse_ports;
 
 /* Returns false unless the server's address is IPv4 or IPv6. */
-bool connection_from(const struct question *question, struct connection *connection);
+bool flow_from(const struct question *question, struct flow *flow);
 
 bool rule_fits_process(const struct rule *rule, const char *program, const char *host);
-bool rule_fits_connection(const struct rule *rule, const struct connection *connection);
+bool rule_fits_flow(const struct rule *rule, const struct flow *flow);
 
 #endif

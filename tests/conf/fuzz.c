@@ -19,14 +19,12 @@ static void check_matching(const struct ruleset *ruleset)
 
     matcher_init(&matcher, ruleset, "java", "node1");
     for (const struct rule *rule = ruleset->rules; rule && rule < ruleset->rules + ruleset->rule_count; rule++) {
-        struct connection connection = {ROLE_CLIENT, true, rule->ports.first, rule->address.address,
-                                        rule->peer.address};
+        struct flow flow = {ROLE_CLIENT, true, rule->ports.first, rule->address.address, rule->peer.address};
         const struct rule *first = NULL;
         for (unsigned i = 0; !first && i < ruleset->rule_count; i++)
-            if (rule_fits_process(&ruleset->rules[i], "java", "node1") &&
-                rule_fits_connection(&ruleset->rules[i], &connection))
+            if (rule_fits_process(&ruleset->rules[i], "java", "node1") && rule_fits_flow(&ruleset->rules[i], &flow))
                 first = &ruleset->rules[i];
-        if (matcher_find(&matcher, &connection) != first || rule->use < USE_TCP || rule->use > USE_SDP)
+        if (matcher_find(&matcher, &flow) != first || rule->use < USE_TCP || rule->use > USE_SDP)
             abort();
     }
     matcher_free(&matcher);

@@ -173,10 +173,10 @@ static bool ask(const struct matcher *matcher, unsigned program, bool with_peers
     struct sockaddr_in6 server_address, peer_address;
     struct question question = {role, to_socket_address(&server, port, &server_address),
                                 peer_known ? to_socket_address(&peer, 1, &peer_address) : NULL};
-    struct connection connection;
+    struct flow flow;
 
-    connection_from(&question, &connection);
-    const struct rule *found = matcher_find(matcher, &connection);
+    flow_from(&question, &flow);
+    const struct rule *found = matcher_find(matcher, &flow);
     for (unsigned i = 0; i < model_count; i++) {
         const struct model *model = &models[i];
         if (model->role == role && (globs[model->program].matched >> program & 1) && model->first <= port &&
