@@ -6,7 +6,6 @@
 
 enum log_level {
     LOG_AT_DEBUG = 1,
-    LOG_AT_CALL = 2,
     LOG_AT_RULE_TRIED = 3,
     LOG_AT_RULE_MATCHED = 4,
     LOG_AT_CONNECTION = 7,

@@ -57,7 +57,7 @@ const struct field setting_fields[] = {
      .words = scope_names},
     {SETTING(log_level), parse_number, "9",
      "Log from this level up: 9 errors, 8 warnings, 7 connections, 4 the rule that matched, 3 each rule tried, "
-     "2 calls, 1 debugging. 10 is silent.",
+     "1 debugging. 10 is silent.",
      .max = 10},
     {SETTING(log_destination), parse_destination, "stderr", .help = "stderr, syslog, or the path of a file."},
     {0},

@@ -67,6 +67,13 @@ assert_decides_as_the_cluster() {
 	assert_output_has "in the new format already"
 }
 
+@test "a file may name any of the old library's log levels, also those that log nothing here" {
+	for level in {1..9}; do
+		rules "log min-level $level" 'use both client * *:*'
+		assert_equal "$(conf_probe decide 2>/dev/null)" "both line=2 move_after=32 trust=key shm verbs"
+	done
+}
+
 @test "check reports every error with its line" {
 	printf '%s\n' 'ring_size = 300000;' 'cm = ["cma", "xyz"];' 'colour = 1;' 'rules = (' '{ use = "fast"; },' \
 		'{ ports = "80"; },' '{ use = "tcp"; port = 80; },' '{ use = "tcp"; address = "10.0.0.0/33"; } );' >f
