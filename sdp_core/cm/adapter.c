@@ -14,6 +14,7 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sys.h"
+#include "sdp_core/cm/mappings.h"
 #include "sdp_core/cm/pairing.h"
 
 #define SCAN_INTERVAL (250 * MILLISECOND)
@@ -370,6 +371,8 @@ void adapters_close(bool for_good)
 
 void adapters_forked(void)
 {
+    if (!LIST_EMPTY(&adapters))
+        mappings_drop();
     LIST_INIT(&adapters);
     next_scan = 0;
     removals.fd = -1;

@@ -9,6 +9,7 @@
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/cm/manager.h"
+#include "sdp_core/cm/mappings.h"
 
 // clang-format off
 #define RDMACM_CALLS(X)                                                                                          \
@@ -34,6 +35,15 @@ static struct {
 static struct rdma_event_channel *channel;
 static struct watch channel_watch = {.fd = -1, .ready = events_came};
 
+/* The references that this list holds are never given back, so librdmacm never frees the contexts. */
+static void adopt_contexts(void)
+{
+    struct ibv_context **contexts = rdmacm.rdma_get_devices(NULL);
+    for (struct ibv_context **context = contexts; context && *context; context++)
+        adapter_mind_foreign(*context);
+    free(contexts);
+}
+
 static bool load(void)
 {
     static bool tried, loaded;
@@ -41,6 +51,8 @@ static bool load(void)
         const char *failure = library_open("librdmacm.so.1", LIBRARY_SHARED_LIBC, RDMACM_CALLS(LIBRARY_NAME), &rdmacm);
         if (failure)
             log_line(LOG_AT_WARNING, "the cma manager needs librdmacm: %s", failure);
+        else
+            mappings_keep_from(adopt_contexts);
         tried = true;
         loaded = !failure;
     }
@@ -70,13 +82,8 @@ static struct port *port_of(const struct rdma_cm_id *id)
 {
     if (!id->verbs)
         return NULL;
-    if (id->verbs->cmd_fd >= 0 && !own_fd_is(id->verbs->cmd_fd)) {
-        /* The references that this list holds are never given back, so librdmacm never frees the contexts. */
-        struct ibv_context **contexts = rdmacm.rdma_get_devices(NULL);
-        for (struct ibv_context **context = contexts; context && *context; context++)
-            adapter_mind_foreign(*context);
-        free(contexts);
-    }
+    if (id->verbs->cmd_fd >= 0 && !own_fd_is(id->verbs->cmd_fd)) /* a device that came later */
+        adopt_contexts();
     return port_named(id->verbs->device->name, id->port_num);
 }
 

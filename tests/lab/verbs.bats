@@ -225,3 +225,31 @@ hand_over_under_cut() {
 		[[ $output == *strict:*"${fault%s}"* ]] || fail "$fault: $output"
 	done
 }
+
+@test "verbs: a stopped writer holds back no more than the merged sends of its burst, until it goes on" {
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	start_server count
+	start_counting
+	start_client burst 28
+	await server ": 7 words"
+	eventually 30 on b grep -q '^State:.T' "/proc/$(pid_of client)/status"
+	on b kill -CONT "$(pid_of client)"
+	await server ": 28 words"
+	assert_left_tcp $((228 * 8)) 50
+	finish client
+}
+
+holds_no_queue_pair() { [[ $(on "$1" rdma resource show qp) != *"type RC"* ]]; }
+
+@test "verbs: a killed parent's queue pairs go, although its forked child lives" {
+	local child
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	start_server echo
+	start_client orphan 100
+	await client ": forked"
+	child=$(sed -n 's/.*: forked //p' "$WORK/client.log")
+	run ! holds_no_queue_pair b
+	on b kill -KILL "$(pid_of client)"
+	eventually 10 holds_no_queue_pair b
+	on b grep -q '^State:.S' "/proc/$child/status"
+}
