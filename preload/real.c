@@ -1,6 +1,7 @@
 #include "preload/real.h"
 
 #include "preload/symbols.h"
+#include "sdp_core/base/clock.h"
 
 extern struct real __start_sdp_real[], __stop_sdp_real[];
 
@@ -41,8 +42,18 @@ void *real_resolve(struct real *real)
     return address;
 }
 
+/* Before the first socket, and so before any time is kept. */
+static void bind_clock(void)
+{
+    const struct link_map *libc = object_of_libc();
+    void *reader = libc ? symbol_in(libc, "clock_gettime") : NULL;
+    if (reader)
+        clock_reader = reader;
+}
+
 void real_resolve_all(void)
 {
+    bind_clock();
     for (struct real *real = __start_sdp_real; real != __stop_sdp_real; real++)
         real_address(real);
 }

@@ -52,3 +52,8 @@ public_functions() {
 	SETTINGS=("LD_PRELOAD=$(gcc -print-file-name=libasan.so) $LIBSDP" ASAN_OPTIONS=detect_leaks=0)
 	on_one_side library behaviour --role client bound_by_handle recv_is_restarted
 }
+
+@test "libc: waits time out under a preloaded clock that stands still" {
+	SETTINGS=("LD_PRELOAD=$LIBSDP $BUILD/tests/frozen_clock.so")
+	on_one_side library behaviour --role client --patience 3 timeouts_need_no_clock_of_the_programs
+}

@@ -10,10 +10,14 @@
 #define SECOND UINT64_C(1000000000)
 #define NEVER UINT64_MAX
 
+/* The library points this at libc's own function, as a preloaded one, such as libfaketime's, may stand still. Weak, so
+ * that a program needs only this header. */
+__attribute__((weak, visibility("hidden"))) int (*_Atomic clock_reader)(clockid_t, struct timespec *) = clock_gettime;
+
 static inline uint64_t clock_now(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_reader(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 

@@ -127,3 +127,13 @@ BODY(bypass_before_the_first_socket)
 }
 ROW(deep_binding_before_the_first_socket, UNCONNECTED | OPEN, bypass_before_the_first_socket, false)
 ROW(new_namespace_before_the_first_socket, UNCONNECTED | OPEN, bypass_before_the_first_socket, true)
+
+/* It shows most under a preloaded clock_gettime. */
+CASE(timeouts_need_no_clock_of_the_programs, FAST)
+{
+    EXPECT(poll(&(struct pollfd){fd, POLLIN, 0}, 1, 20), 0);
+    EXPECT(epoll_events(epoll_with(fd, EPOLLIN), fd, 20), 0);
+    set_timeout(fd, SO_RCVTIMEO, 20);
+    EXPECT_ERROR(read(fd, inbox, 1), EAGAIN);
+    set_timeout(fd, SO_RCVTIMEO, 0);
+}
