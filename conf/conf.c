@@ -8,6 +8,7 @@
 #include "conf/environment.h"
 #include "conf/log.h"
 #include "conf/matcher.h"
+#include "conf/spare_stack.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static _Atomic bool loaded;
@@ -52,6 +53,11 @@ static void load(void)
     loaded = true;
 }
 
+static void load_on_spare_stack(void)
+{
+    call_on_spare_stack(load);
+}
+
 /* Returns false to a call that comes back here from the loading itself. */
 static bool ensure_loaded(void)
 {
@@ -66,7 +72,7 @@ static bool ensure_loaded(void)
     pthread_sigmask(SIG_BLOCK, &all, &before);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     loading = true;
-    pthread_once(&once, load);
+    pthread_once(&once, load_on_spare_stack);
     loading = false;
     pthread_setcancelstate(cancel_state, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

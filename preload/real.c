@@ -42,8 +42,8 @@ void *real_resolve(struct real *real)
     return address;
 }
 
-/* Before the first socket, and so before any time is kept. */
-static void bind_clock(void)
+/* Again at the first socket, which another library's constructor may open before ours has run. */
+__attribute__((constructor)) static void bind_clock(void)
 {
     const struct link_map *libc = object_of_libc();
     void *reader = libc ? symbol_in(libc, "clock_gettime") : NULL;

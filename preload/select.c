@@ -5,9 +5,10 @@
 #include "preload/track.h"
 #include "preload/waiting.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/scratch.h"
 #include "sdp_core/wait/poll.h"
 
-enum { KINDS = 3, BITS = 8 * sizeof(unsigned long) };
+enum { KINDS = 3, ON_STACK = 64, BITS = 8 * sizeof(unsigned long) };
 
 /* For the read, write and exception sets. */
 static const short asked[KINDS] = {POLLIN, POLLOUT, POLLPRI};
@@ -106,20 +107,44 @@ static int leave_to_kernel(const struct selection *s, const struct wait *wait)
                          wait->span == NEVER ? NULL : &timeout, wait->mask);
 }
 
-static int serve(const struct selection *s, size_t count, struct wait *wait)
+static long select_by_poll(const struct selection *s, struct pollfd *fds, size_t count, struct wait *wait)
 {
-    struct pollfd fds[count];
     long result;
-    cancellation_point();
-    memset(fds, 0, sizeof fds);
+    memset(fds, 0, count * sizeof *fds);
     to_poll(s, fds);
     while ((result = poll_descriptors(fds, count, connection_at, wait)) > 0 && !(result = count_ready(fds, count)))
         continue;
-    if (UNLIKELY(result == -EINVAL))
-        return leave_to_kernel(s, wait);
     if (result >= 0)
         from_poll(s, fds, count);
-    return (int)libc_result(result);
+    return result;
+}
+
+static void abandon(void *scratch)
+{
+    scratch_give(scratch);
+    guard_leave();
+}
+
+/* A fiber's stack has no room for a long array. */
+static OUT_OF_LINE long select_many(const struct selection *s, size_t count, struct wait *wait)
+{
+    volatile long result = -ENOMEM;
+    guard_enter();
+    struct pollfd *fds = scratch_take(count * sizeof *fds);
+    pthread_cleanup_push(abandon, fds);
+    if (fds)
+        result = select_by_poll(s, fds, count, wait);
+    pthread_cleanup_pop(false);
+    scratch_give(fds);
+    return wait_finish(wait, result);
+}
+
+static int serve(const struct selection *s, size_t count, struct wait *wait)
+{
+    struct pollfd fds[ON_STACK];
+    cancellation_point();
+    long result = count <= ON_STACK ? select_by_poll(s, fds, count, wait) : select_many(s, count, wait);
+    return UNLIKELY(result == -EINVAL) ? leave_to_kernel(s, wait) : (int)libc_result(result);
 }
 
 WRAPPER int select(int count, fd_set *reading, fd_set *writing, fd_set *failing, struct timeval *timeout)

@@ -1,4 +1,4 @@
-/* sendfile to a moved connection: the file's bytes pass through a buffer on the stack. */
+/* sendfile to a moved connection: the file's bytes pass through a buffer. */
 #include <fcntl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -6,9 +6,10 @@
 
 #include "preload/io.h"
 #include "preload/track.h"
+#include "sdp_core/base/scratch.h"
 #include "sdp_core/share.h"
 
-enum { PIECE = 16 << 10, BULK = 1 << 20, ONLY_THE_KERNEL_CAN = -2 };
+enum { LONG_PIECE = 16 << 10, SHORT_PIECE = 1 << 10, BULK = 1 << 20, ONLY_THE_KERNEL_CAN = -2 };
 
 static bool is_regular_file(int fd)
 {
@@ -16,25 +17,61 @@ static bool is_regular_file(int fd)
     return !SYS(fstat, fd, &status) && S_ISREG(status.st_mode);
 }
 
+struct copy {
+    int socket, file;
+    off_t from;
+    size_t count, done;
+    int error; /* of the last send */
+};
+
+enum outcome { SENT_WHOLE, SOCKET_FULL, SEND_FAILED, FILE_ENDED, READ_FAILED };
+
+static enum outcome send_piece(struct copy *copy, char *buffer, size_t size, int flags)
+{
+    long length =
+        SYS(pread64, copy->file, buffer, least(copy->count - copy->done, size), copy->from + (off_t)copy->done);
+    if (length <= 0)
+        return length ? READ_FAILED : FILE_ENDED;
+    ssize_t sent = send(copy->socket, buffer, (size_t)length, flags | (copy->done ? MSG_NOSIGNAL : 0));
+    copy->error = sent < 0 ? errno : 0;
+    if (sent < 0)
+        return errno == EAGAIN ? SOCKET_FULL : SEND_FAILED;
+    copy->done += (size_t)sent;
+    return sent == length ? SENT_WHOLE : SOCKET_FULL;
+}
+
+/* A fiber's stack has no room for this buffer. It is held only inside the guard, so this send must not wait. */
+static enum outcome send_long_piece(struct copy *copy)
+{
+    int cancellation;
+    guard_enter();
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    char *buffer = scratch_take(LONG_PIECE);
+    enum outcome outcome = buffer ? send_piece(copy, buffer, LONG_PIECE, MSG_DONTWAIT) : SOCKET_FULL;
+    scratch_give(buffer);
+    pthread_setcancelstate(cancellation, NULL);
+    guard_leave();
+    return outcome;
+}
+
 static OUT_OF_LINE ssize_t send_pieces(int socket, int file, off_t from, size_t count)
 {
-    char piece[PIECE];
-    size_t done = 0;
+    struct copy copy = {socket, file, from, count, .done = 0};
+    enum outcome outcome = SENT_WHOLE;
     int saved = errno;
-    for (bool whole = true; whole && done < count;) {
-        long length = SYS(pread64, file, piece, least(count - done, sizeof piece), from + (off_t)done);
-        if (length < 0 && !done)
-            return ONLY_THE_KERNEL_CAN;
-        ssize_t sent = length > 0 ? send(socket, piece, (size_t)length, done ? MSG_NOSIGNAL : 0) : 0;
-        if (sent < 0 && !done)
-            return -1;
-        if (sent < 0 && errno == ECONNRESET && connection_at(socket))
-            connection_at(socket)->error = errno;
-        done += sent > 0 ? (size_t)sent : 0;
-        whole = sent > 0 && sent == length;
+    while (outcome == SENT_WHOLE && copy.done < count) {
+        char buffer[SHORT_PIECE];
+        if (count - copy.done <= sizeof buffer || (outcome = send_long_piece(&copy)) == SOCKET_FULL)
+            outcome = send_piece(&copy, buffer, sizeof buffer, 0);
     }
     errno = saved;
-    return (ssize_t)done;
+    if (!copy.done && outcome == READ_FAILED)
+        return ONLY_THE_KERNEL_CAN;
+    if (!copy.done && copy.error && outcome != FILE_ENDED)
+        return libc_result(-copy.error);
+    if (copy.error == ECONNRESET && connection_at(socket))
+        connection_at(socket)->error = copy.error;
+    return (ssize_t)copy.done;
 }
 
 static ssize_t send_file(int socket, int file, off_t *offset, size_t count)

@@ -81,3 +81,9 @@ trace_bystander() {
 	assert_equal "$(on a timeout 20 "${WRAPPER[@]}" "$BUILD/tests/early_bird")" "done"
 	assert_equal "$(on a timeout 20 "${WRAPPER[@]}" "$BUILD/tests/early_bird" allocator-first)" "done"
 }
+
+@test "guest: reading a rules file fits on a fiber's stack" {
+	echo 'rules = ({ use = "both"; });' >"$WORK/rules.conf"
+	SETTINGS=("LIBSDP_CONFIG_FILE=$WORK/rules.conf")
+	on_one_side library behaviour fibers.first_socket_and_move
+}

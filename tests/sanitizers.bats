@@ -22,7 +22,8 @@ NOT_FOR_THREAD=(
 )
 
 # A runtime behind the library replaces the calls that these look up, forbids deep binding, and hides dlopen's caller.
-NOT_FOR_ANY=(--except 'loader.*')
+# It also needs more stack than a fiber has.
+NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*')
 
 # sanitized address|thread SETTING...   The runtime comes second, so that the library meets the program's calls first.
 sanitized() {
