@@ -4,6 +4,7 @@
 #include "preload/fatal_signals.h"
 #include "preload/real.h"
 #include "sdp_core/base/guard.h"
+#include "sdp_core/base/signal_order.h"
 #include "sdp_core/fatal.h"
 #include "sdp_core/process.h"
 
@@ -26,6 +27,7 @@ static void relay(int number, siginfo_t *info, void *context)
 {
     if (!signal_is_fault(number) && guard_defer(number, info, context))
         return;
+    signal_order_restore(number, info);
     handler_function *function = handlers[number].function;
     if (handlers[number].flags & (int)SA_RESETHAND) {
         real_sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);

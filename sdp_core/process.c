@@ -7,6 +7,7 @@
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sentry.h"
+#include "sdp_core/base/signal_order.h"
 #include "sdp_core/fatal.h"
 #include "sdp_core/leave.h"
 #include "sdp_core/move.h"
@@ -63,6 +64,7 @@ void process_in_child(void)
     own_fd_forked();
     status_forked();
     fatal_forked();
+    signal_order_forked();
     tell_paths(true);
     alarms_forked();
     sentry_forked();

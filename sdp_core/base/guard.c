@@ -2,6 +2,8 @@
 
 #include <ucontext.h>
 
+#include "sdp_core/base/signal_order.h"
+
 _Thread_local struct guard guard;
 
 bool guard_defer(int number, siginfo_t *info, void *context)
@@ -15,8 +17,7 @@ bool guard_defer(int number, siginfo_t *info, void *context)
         *mask_after_return |= bit;
         __atomic_fetch_or(&guard.blocked, bit, __ATOMIC_RELAXED);
     }
-    SYS(rt_sigprocmask, SIG_BLOCK, &bit, NULL, sizeof bit); /* SA_NODEFER left it open */
-    SYS(rt_tgsigqueueinfo, SYS(getpid), SYS(gettid), number, info);
+    signal_order_put_back(number, info);
     __atomic_fetch_or(&guard.deferred, bit, __ATOMIC_RELAXED);
     guard.sleep_for.tv_sec = 0;
     guard.sleep_for.tv_nsec = 0;

@@ -366,3 +366,39 @@ CASE(empty_reads_hold_no_signal_back, FAST)
         EXPECT(read(fd, inbox, 0), 0);
     OK(timer_delete(timer));
 }
+
+static atomic_int next_value, values_out_of_order;
+
+static void check_value(int signal, siginfo_t *info, void *context)
+{
+    (void)signal, (void)context;
+    values_out_of_order += info->si_value.sival_int != next_value++ || info->si_errno;
+}
+
+static long receive_through_ppoll(int fd)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    block_signal(SIGRTMIN);
+    while (ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, NULL, &none) < 0)
+        continue;
+    return receive_byte(fd);
+}
+
+BODY(queue_signals_to_a_waiter)
+{
+    struct task reader;
+    OK(sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = check_value, .sa_flags = SA_SIGINFO | SA_RESTART},
+                 NULL));
+    start_blocked_task(&reader, (long (*)(int))variant, fd);
+    for (int value = 0; value < 500;) {
+        for (long burst = random_size(5); burst; burst--)
+            EXPECT(pthread_sigqueue(reader.thread, SIGRTMIN, (union sigval){value++}), 0);
+        AWAIT(next_value == value);
+    }
+    EXPECT(values_out_of_order, 0);
+    FAR(give, 1);
+    RECEIVES(finish_task(&reader), 1);
+}
+ROW(queued_signals_keep_their_order, FAST, queue_signals_to_a_waiter, receive_byte)
+ROW(queued_signals_keep_their_order_under_a_mask, FAST, queue_signals_to_a_waiter, receive_through_ppoll)
