@@ -26,6 +26,13 @@ static uint64_t block_all(void)
     return before;
 }
 
+static uint64_t pending_signals(void)
+{
+    uint64_t pending = 0;
+    SYS(rt_sigpending, &pending, sizeof pending);
+    return pending;
+}
+
 /* Removes the oldest of that number. False if there is none. */
 static bool take_oldest(int number, struct details *oldest)
 {
@@ -43,8 +50,7 @@ static bool take_oldest(int number, struct details *oldest)
 /* Stand-ins vanish if the program ignores the signal, or takes it by sigwait. */
 static void drop_if_not_pending(int number)
 {
-    uint64_t pending = 0;
-    SYS(rt_sigpending, &pending, sizeof pending);
+    uint64_t pending = pending_signals();
     for (struct details dropped; !(pending & signal_bit(number)) && take_oldest(number, &dropped);)
         continue;
 }
@@ -76,6 +82,22 @@ void signal_order_restore(int number, siginfo_t *info)
     if (take_oldest(number, (struct details *)info) && arrived.error != STAND_IN)
         kept[count++] = arrived;
     SYS(rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof before);
+}
+
+const sigset_t *signal_order_sleep_mask(const sigset_t *mask)
+{
+    if (!mask || !count)
+        return mask;
+    uint64_t before = block_all(), let_in = 0;
+    for (unsigned i = 0; i < count; i++)
+        let_in |= signal_bit(kept[i].number);
+    let_in &= pending_signals() & ~*(const unsigned long *)mask;
+    if (let_in) {
+        guard.deferred |= let_in;
+        guard.sleep_for.tv_sec = guard.sleep_for.tv_nsec = 0;
+    }
+    SYS(rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof before);
+    return let_in ? NULL : mask;
 }
 
 void signal_order_forked(void)

@@ -5,6 +5,7 @@
 
 #include "sdp_core/base/guard.h"
 #include "sdp_core/base/sentry.h"
+#include "sdp_core/base/signal_order.h"
 #include "sdp_core/move.h"
 
 #define PACE_TIME (20 * MICROSECOND)
@@ -57,11 +58,12 @@ static void abandon(void *argument)
 /* libc's ppoll would copy the timeout before the system call, and so miss its being zeroed by a signal. */
 static long cancellable_ppoll(struct wait *wait, struct pollfd *fds, size_t count)
 {
+    const sigset_t *volatile mask = signal_order_sleep_mask(wait->mask);
     volatile long result;
     int type;
     pthread_cleanup_push(abandon, wait);
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
-    result = SYS(ppoll, fds, count, &guard.sleep_for, wait->mask, sizeof(uint64_t));
+    result = SYS(ppoll, fds, count, &guard.sleep_for, mask, sizeof(uint64_t));
     pthread_setcanceltype(type, NULL);
     pthread_cleanup_pop(false);
     return result;
