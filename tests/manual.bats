@@ -91,3 +91,51 @@ run_page() {
 	manual_blocks docs/rules.md conf 2 >"$WORK/rules.conf"
 	assert_equal "$(LIBSDP_CONFIG_FILE=$WORK/rules.conf "$BUILD/tests/conf_probe" tuning)" "mtu=2048 inline_size=128"
 }
+
+# quoted_defaults FILE...   Prints "NAME VALUE" for each default that the files quote, in any of these forms:
+#   | `name`, `other` | 1, 2 |    in a table whose columns begin with setting and default
+#   `name` (default `1`)          default is `name = 1`          **`name = 1`**          #name = 1;
+quoted_defaults() {
+	awk -F '|' '
+		!/^\|/ { in_table = 0 }
+		in_table && $2 ~ /`/ {
+			names = split($2, name, ", ")
+			values = names > 1 ? split($3, value, ", ") : 1
+			for (i = 1; i <= names; i++) print name[i], (values > 1 ? value[i] : $3)
+		}
+		/^\| setting \| default \|/ { in_table = 1 }' "$@"
+	cat "$@" | tr '\n' ' ' | grep -oE '`[a-z_]+` \(default `[^`]+`\)|(default is |\*\*)`[a-z_]+ = [^`]+`' |
+		sed -E 's/^(default is |\*\*)//; s/ \(default| =|\)$//g'
+	sed -nE 's/^#([a-z_]+) = (.*);$/\1 \2/p' "$@"
+}
+
+# Reads those lines. The library's own parser judges them, so 256 KiB and 262144 are the same.
+assert_true_defaults() {
+	local name value settings=(env LIBSDP_CONFIG_FILE="$ROOT/conf/libsdp.conf")
+	"${settings[@]}" "$BUILD/sdp" settings >"$WORK/defaults"
+	while read -r name value; do
+		grep -qx "# $name is not set" "$WORK/defaults" && [[ $value == *[a-z]\ [a-z]* ]] && continue # said in words
+		grep -q "^$name = " "$WORK/defaults" && "${settings[@]}" "LIBSDP_${name^^}=$value" "$BUILD/sdp" settings |
+			cmp -s - "$WORK/defaults" || fail "the default of $name is not $value" || return
+	done < <(tr -d '`"[]')
+}
+
+@test "the defaults that the manual and the example file quote are those of the settings table" {
+	# shellcheck disable=SC2046
+	(cd "$ROOT" && quoted_defaults $(pages) conf/libsdp.conf) >"$WORK/quoted"
+	(($(wc -l <"$WORK/quoted") >= 20))
+	assert_true_defaults <"$WORK/quoted"
+
+	for wrong in '| setting | default |\n| `cm_retries`, `spin_us` | 15, 7 |' '`spin_us`\n(default `7`)' \
+		'The default is `spin_us = 7`.' '**`spin_us = 7`**' '#spin_us = 7;'; do
+		printf '%b\n' "$wrong" >"$WORK/wrong.md"
+		run -1 assert_true_defaults < <(quoted_defaults "$WORK/wrong.md")
+		assert_equal "$output" "the default of spin_us is not 7"
+	done
+}
+
+@test "the manual's rules for a tunnel allow a bypass only where they say" {
+	manual_blocks docs/security.md conf >"$WORK/rules.conf"
+	[[ $("$BUILD/sdp" explain --config "$WORK/rules.conf" client x 10.8.0.1:1) == both*tunnel=bypass ]]
+	[[ $("$BUILD/sdp" explain --config "$WORK/rules.conf" client x 10.9.0.1:1) == both*trust=key ]]
+}
