@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/guard.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sentry.h"
 #include "sdp_core/base/signal_order.h"
@@ -36,11 +37,13 @@ void process_before_fork(void)
     int saved = errno;
     control_lock();
     share_before_fork();
+    guard_begin_fork();
     errno = saved;
 }
 
 void process_in_parent(void)
 {
+    guard_end_fork();
     control_unlock();
 }
 
@@ -58,6 +61,7 @@ static void tell_paths(bool forked)
 
 void process_in_child(void)
 {
+    guard_end_fork();
     has_vforked = false;
     control_forked();
     service_forked();

@@ -15,6 +15,7 @@ NOT_FOR_THREAD=(
 	--except idle_connections_cost_no_cpu
 	# It runs a signal's handler later, from one of its own wrappers.
 	--except '*_lifts_the_mask_only_inside' --except handler_closes_while_recv_blocks --except 'queued_signals_*'
+	--except 'collector_*'
 	# It does not learn of these forks.
 	--except 'bare_fork_*' --except 'syscall_clone_*'
 	# It needs memory of its own, and objects to any close of a descriptor that another thread waits on.

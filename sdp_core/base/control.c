@@ -14,9 +14,11 @@ static unsigned waiters;
 
 void control_lock(void)
 {
-    guard_enter();
-    if (!depth++)
-        pthread_mutex_lock(&mutex);
+    if (depth)
+        guard_enter();
+    else
+        guard_enter_and_lock(&mutex);
+    depth++;
 }
 
 void control_unlock(void)

@@ -3,6 +3,7 @@
 #ifndef SDP_BASE_GUARD_H
 #define SDP_BASE_GUARD_H
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -13,6 +14,7 @@
 
 struct guard {
     unsigned depth;
+    unsigned fork_depth;        /* the part of `depth` that the handlers of a fork hold while libc works */
     volatile uint64_t deferred; /* bit N-1: signal N waits for guard_leave */
     uint64_t blocked;           /* those of them that we blocked */
     /* The timeout of the coming sleep. A deferred signal zeroes it, so one that comes just before is not slept on. */
@@ -62,6 +64,15 @@ static inline void guard_leave(void)
     guard_step_out();
     guard_admit();
 }
+
+/* Enters, and locks the mutex. Signals get in while it waits: the holder may be a thread that a collector has stopped.
+ */
+void guard_enter_and_lock(pthread_mutex_t *mutex);
+
+/* Between the handlers of a fork, libc waits for locks that a thread which a collector has stopped may hold. The
+ * collector waits for this thread in turn, so there a signal from another thread of the process is not deferred. */
+void guard_begin_fork(void);
+void guard_end_fork(void);
 
 /* From a signal handler. False if the thread is outside the library, and the program's handler may run. */
 bool guard_defer(int number, siginfo_t *info, void *context);

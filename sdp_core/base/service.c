@@ -201,13 +201,14 @@ static void *serve(void *unused)
 
 static void pause_for_fork(void)
 {
-    guard_enter();
-    pthread_mutex_lock(&working);
+    guard_enter_and_lock(&working);
     is_forking = true;
+    guard_begin_fork();
 }
 
 static void resume_after_fork(void)
 {
+    guard_end_fork();
     is_forking = false;
     pthread_mutex_unlock(&working);
     guard_leave();

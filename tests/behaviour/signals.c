@@ -402,3 +402,68 @@ BODY(queue_signals_to_a_waiter)
 }
 ROW(queued_signals_keep_their_order, FAST, queue_signals_to_a_waiter, receive_byte)
 ROW(queued_signals_keep_their_order_under_a_mask, FAST, queue_signals_to_a_waiter, receive_through_ppoll)
+
+static atomic_bool world_is_stopped, work_is_done;
+static atomic_int threads_stopped;
+
+static void stop_for_the_collector(int signal)
+{
+    (void)signal;
+    int saved = errno;
+    threads_stopped++;
+    while (world_is_stopped)
+        sleep_us(100);
+    threads_stopped--;
+    errno = saved;
+}
+
+static long keep_allocating(int fd)
+{
+    for ((void)fd; !work_is_done;) {
+        void *volatile block = malloc(5000);
+        free(block);
+    }
+    return 0;
+}
+
+static long keep_forking(int fd)
+{
+    for ((void)fd; !work_is_done;) {
+        pid_t child = OK(fork());
+        if (!child)
+            _exit(0);
+        expect_success(child);
+    }
+    return 0;
+}
+
+static long keep_copying(int fd)
+{
+    while (!work_is_done)
+        OK(close(OK(dup(fd))));
+    return 0;
+}
+
+/* The first to stop may hold malloc's lock, for which a fork then waits, with whatever locks the others need. */
+CASE(collector_stops_threads_during_fork, ONE_ROLE | OPEN)
+{
+    long (*const works[])(int) = {keep_allocating, keep_forking, keep_forking, keep_copying};
+    struct task tasks[COUNT_OF(works)];
+    catch_signal(SIGPWR, stop_for_the_collector, SA_RESTART);
+    for (size_t i = 0; i < COUNT_OF(works); i++)
+        start_task(&tasks[i], works[i], fd);
+    for (int round = 0; round < 15; round++) {
+        sleep_us(1000);
+        world_is_stopped = true;
+        for (int i = 0; i < (int)COUNT_OF(works); i++) {
+            EXPECT(pthread_kill(tasks[i].thread, SIGPWR), 0);
+            AWAIT(threads_stopped == i + 1);
+            sleep_us(1000);
+        }
+        world_is_stopped = false;
+        AWAIT(!threads_stopped);
+    }
+    work_is_done = true;
+    for (size_t i = 0; i < COUNT_OF(works); i++)
+        finish_task(&tasks[i]);
+}
