@@ -6,13 +6,27 @@ load helpers/one-host
 # The cases and the modules that failed.
 failures() { grep -Eo '^(FAIL|ERROR): .*|\] test_[a-z0-9_.]+ (failed|crashed|timed out)' "$WORK/$1.log" | sort -u; }
 
+# start_plain COMMAND...   In a network namespace of its own, so that each run has its own counters.
+start_plain() {
+	local IN_NAMESPACE=(unshare --net) without_privilege=()
+	((UID == 0)) || IN_NAMESPACE+=(--map-current-user --keep-caps) without_privilege=(setpriv --ambient-caps -all)
+	# shellcheck disable=SC2016
+	start a plain sh -c 'ip link set lo up && "$@"; cat /proc/net/dev /proc/net/snmp >"$0"' "$WORK/plain.counters" \
+		"${without_privilege[@]}" "$@"
+}
+
+plain_bytes() { awk '$1 == "lo:" { print $3, $2 }' "$WORK/plain.counters" | tcp_payload_of_packets; }
+
+plain_connections() { awk '$1 == "Tcp:" { passive_opens = $7 } END { print passive_opens }' "$WORK/plain.counters"; }
+
 passes_as_on_tcp() {
 	local python=(env -C "$WORK" TMPDIR="$WORK" /usr/bin/python3 -B -m test -j 3 -W --timeout 400) family name
 	# These families are not TCP, and not all of them stay within the namespace.
 	for family in VSOCK CAN ISOTP J1939 RDS TIPC QIPCRTR Bluetooth LinuxKernelCrypto; do
 		python+=(--ignore "*$family*")
 	done
-	start a plain "${python[@]}" "$@"
+	start_plain "${python[@]}" "$@"
+	start_counting
 	start a moved "${SDP[@]}" LIBSDP_MOVE_AFTER=0 "LIBSDP_LOG_DESTINATION=$WORK/library.log" "${python[@]}" "$@"
 	for name in plain moved; do
 		wait_for_exit "$name" 550
@@ -20,8 +34,11 @@ passes_as_on_tcp() {
 	done
 	assert_logged plain " OK."
 	assert_equal "$(comm -13 <(failures plain) <(failures moved))" ""
-	report "$(moves_of library) connection ends moved; $(failures plain | grep -c '^[FE]') cases fail without the library"
-	has_moved library 10
+	report "$(moves_of library) ends of $(plain_connections) connections moved;" \
+		"$(failures plain | grep -c '^[FE]') cases fail without the library"
+	# A few transfers hold most of the bytes, so the connections count too. Many of those end before they can move.
+	assert_left_tcp "$(plain_bytes)"
+	has_moved library $(($(plain_connections) / 2))
 }
 
 @test "CPython: the tests of HTTP and FTP" { passes_as_on_tcp test_httplib test_ftplib; }

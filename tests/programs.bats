@@ -63,11 +63,16 @@ echo_pair() {
 	assert_left_tcp "$output"
 }
 
-# Whether this one moves depends on whether its libuv uses io_uring.
+# Whether libuv uses io_uring depends on its version and on the kernel.
 # bats test_tags=full
-@test "shm: a Node.js pair" {
+@test "shm: a Node.js pair moves unless it uses io_uring" {
 	echo_pair node "$FIXTURES/echo.js"
-	report_left_tcp "$output"
+	if [[ $(readlink "/proc/$(pid_of server)"/fd/*) == *io_uring* ]]; then
+		assert_stayed_on_tcp "$output"
+		assert_logged server "stays on TCP (io-uring)"
+	else
+		assert_left_tcp "$output"
+	fi
 }
 
 # bats test_tags=full
@@ -77,9 +82,9 @@ echo_pair() {
 	assert_left_tcp "$output"
 }
 
-# sshd hands its socket from process to process, so the copy must be right but need not move.
+# sshd makes the socket its standard input, which keeps it on TCP.
 # bats test_tags=full
-@test "shm: OpenSSH copies a file there and back" {
+@test "shm: OpenSSH copies a file there and back, on TCP" {
 	local size=50000000 scp
 	choose_endpoint
 	((UID != 0)) || mkdir -p /run/sshd
@@ -94,5 +99,6 @@ echo_pair() {
 	on b "${SDP[@]}" "${scp[@]}" "$WORK/original" "$HOST:$WORK/there"
 	on b "${SDP[@]}" "${scp[@]}" "$HOST:$WORK/there" "$WORK/back"
 	cmp "$WORK/original" "$WORK/back"
-	report_left_tcp $((2 * size))
+	assert_stayed_on_tcp $((2 * size))
+	assert_equal "$(grep -cF 'stays on TCP (stdio)' "$WORK/sshd.log") $(moves_of sshd)" "2 0"
 }

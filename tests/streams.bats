@@ -32,6 +32,11 @@ load support/suite
 	on_one_side library streams --repeat "$(by_size 10 100)" 'kill.*'
 }
 
+@test "streams: shm passes with the default move_after" {
+	use_default_move_after
+	on_one_side library streams --rounds "$(by_size 8 64)" --slice "$(by_size 3 1)" --repeat "$(by_size 2 10)"
+}
+
 # Four ping-pong cases under two settings: ten million rounds in full. They run at once, which adds preemption, and
 # spares each wake-up the time that an idle virtual core takes.
 stress_wake_ups() {

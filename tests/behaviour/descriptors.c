@@ -219,7 +219,8 @@ CASE(low_limit_is_left_to_the_program, UNCONNECTED | OPEN)
 CASE(closed_connections_leave_no_descriptors, UNCONNECTED | ENDS)
 {
     enum { COUNT = 6 };
-    open_connection((struct opening){0});
+    /* The first sleep makes an eventfd, which is kept for the next. */
+    EXPECT(poll(&(struct pollfd){open_connection((struct opening){0}), POLLIN, 0}, 1, 2), 0);
     int before = count_entries("/proc/self/fd");
     for (int i = 0; i < COUNT; i++) {
         OK(close(open_connection((struct opening){0})));

@@ -101,20 +101,14 @@ tcp_bytes_counted() { echo $(($(tcp_bytes) - TCP_BYTES_BEFORE)); }
 
 roce_packets_counted() { echo $(($(roce_packets) - ROCE_PACKETS_BEFORE)); }
 
-# report_left_tcp BYTES   Says how much of the BYTES or more sent since start_counting did not go by TCP.
-report_left_tcp() {
-	local payload=$1 on_tcp
+# assert_left_tcp BYTES [PERCENT]   Of the BYTES or more sent since start_counting, 90% or PERCENT did not go by TCP.
+assert_left_tcp() {
+	local payload=$1 floor=${2:-90} on_tcp percent
 	((payload > 0)) || fail "no payload to judge by" || return
 	on_tcp=$(tcp_bytes_counted)
-	PERCENT_OFF_TCP=$((on_tcp < payload ? 100 * (payload - on_tcp) / payload : 0))
-	report "$PERCENT_OFF_TCP% of $payload bytes left TCP"
-}
-
-# assert_left_tcp BYTES [PERCENT]   The same, and that is 90% or PERCENT at least.
-assert_left_tcp() {
-	local payload=$1 floor=${2:-90}
-	report_left_tcp "$payload" || return
-	((PERCENT_OFF_TCP >= floor)) || fail "only $PERCENT_OFF_TCP% of $payload bytes left TCP" || return
+	percent=$((on_tcp < payload ? 100 * (payload - on_tcp) / payload : 0))
+	report "$percent% of $payload bytes left TCP"
+	((percent >= floor)) || fail "only $percent% of $payload bytes left TCP" || return
 	assert_fast_path_carried $((payload * floor / 100))
 }
 

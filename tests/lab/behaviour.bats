@@ -26,6 +26,11 @@ setup() {
 	on_two_sides library library behaviour "${OPTIONS[@]}" --role client 'dying.*'
 }
 
+@test "behaviour: a slice passes on verbs with the default move_after" {
+	use_default_move_after
+	on_two_sides library library behaviour "${OPTIONS[@]}" --slice "$(by_size 47 11)" --seed 2
+}
+
 # bats test_tags=full
 @test "behaviour: verbs passes over IPv6" {
 	FAR_ADDRESS=$(address b ipv6)

@@ -46,6 +46,11 @@ on_verbs() { on_two_sides library library streams --patience 40 "$@"; }
 	on_verbs --rounds 3000 --slice "$(by_size 3 1)" --repeat "$(by_size 1 10)" 'kill.*'
 }
 
+@test "streams: a slice passes with the default move_after" {
+	use_default_move_after
+	on_verbs --rounds 2 --slice "$(by_size 9 3)"
+}
+
 @test "streams: no wake-up is lost" {
 	SETTINGS=(LIBSDP_SPIN_US=0)
 	on_verbs --rounds "$(by_size 200 2000)" 'wake.*'

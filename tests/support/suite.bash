@@ -1,11 +1,16 @@
 # Runs the behaviour and streams programs from bats. Load one-host or lab first. Run alone, a program prints its options.
 # shellcheck disable=SC2154 # $SDP and $FAST_PATH come from those
 
+MOVE_AFTER=(LIBSDP_MOVE_AFTER=0)
+
 # Sets $WRAPPER: the words that run a command `plain` or under the `library`, with any $SETTINGS.
+# Connections move at once, unless the test has called use_default_move_after.
 choose_wrapper() {
 	WRAPPER=(env)
-	[[ $1 == plain ]] || WRAPPER=("${SDP[@]}" LIBSDP_LOG_LEVEL=9 LIBSDP_MOVE_AFTER=0 "${SETTINGS[@]}")
+	[[ $1 == plain ]] || WRAPPER=("${SDP[@]}" LIBSDP_LOG_LEVEL=9 "${MOVE_AFTER[@]}" "${SETTINGS[@]}")
 }
+
+use_default_move_after() { MOVE_AFTER=(); }
 
 # on_one_side plain|library PROGRAM ARGUMENT...   Both ends on side a.
 on_one_side() {
