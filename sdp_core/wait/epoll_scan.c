@@ -13,9 +13,9 @@ static bool needs_order(const struct epoll_set *set)
     return atomic_load_explicit(&set->adopted, memory_order_relaxed) > 1;
 }
 
-static unsigned stamp_flags(const struct registration *r, uint32_t events)
+static unsigned stamp_request(uint32_t events)
 {
-    return needs_order(r->set) ? READINESS_STAMP | (events & EPOLLET ? READINESS_EDGE : 0U) : 0U;
+    return events & EPOLLET ? READINESS_STAMP_ALWAYS : READINESS_STAMP_IF_EMPTY;
 }
 
 static bool has_new_bytes(const struct registration *r, const struct readiness *readiness)
@@ -30,7 +30,7 @@ void epoll_set_note_interest(struct registration *r, uint32_t events)
     bool was_reading = r->present && !r->spent && r->event.events & READABLE;
     struct readiness ring = {0};
     if (was_reading || events & READABLE)
-        readiness_of_ring(r->connection, stamp_flags(r, events), &ring);
+        readiness_of_ring(r->connection, stamp_request(events) | (was_reading ? READINESS_READ_STAMP : 0U), &ring);
     if (was_reading && has_new_bytes(r, &ring))
         r->ready_since = ring.stamp;
     else if (events & (ring.ready | WRITABLE))
@@ -48,17 +48,18 @@ static bool has_edge(struct registration *r, unsigned ready, uint64_t arrivals, 
     return r->edge;
 }
 
-/* Returns the events to report. */
-static inline unsigned evaluate(struct registration *r, unsigned flags, bool *on_ring)
+/* Returns the events to report. With READINESS_READ_STAMP it also notes since when they are there. */
+static inline __attribute__((always_inline)) unsigned evaluate(struct registration *r, unsigned flags, bool *on_ring)
 {
     struct readiness readiness;
     unsigned blocked_sends = r->connection->blocked_sends;
-    readiness_of(r->connection, r->event.events, flags | stamp_flags(r, r->event.events), &readiness);
+    unsigned allowed = needs_order(r->set) ? ~0U : READINESS_ARM;
+    readiness_of(r->connection, r->event.events, (flags | stamp_request(r->event.events)) & allowed, &readiness);
     unsigned ready = readiness.ready;
     if (readiness.kernel)
         ready |= sys_poll_now(readiness.fd, readiness.kernel) & readiness.kernel;
     *on_ring = readiness.on_ring;
-    if (!r->ready_since && has_new_bytes(r, &readiness))
+    if (flags & READINESS_READ_STAMP && has_new_bytes(r, &readiness) && !r->ready_since)
         r->ready_since = readiness.stamp;
     if (r->event.events & EPOLLET && !has_edge(r, ready, readiness.arrivals, blocked_sends))
         ready = 0;
@@ -71,7 +72,7 @@ static inline unsigned evaluate(struct registration *r, unsigned flags, bool *on
 static bool put_to_rest(struct registration *r)
 {
     bool on_ring;
-    if (evaluate(r, READINESS_ARM, &on_ring))
+    if (evaluate(r, READINESS_ARM | READINESS_READ_STAMP, &on_ring))
         return false;
     epoll_set_deactivate(r);
     return true;
@@ -110,7 +111,7 @@ static struct registration *sort_by_arrival(struct registration **rest, size_t c
 /* One look at a set's registrations. */
 struct pass {
     uint64_t began, latest;
-    bool counts_idle, must_repeat;
+    bool counts_idle, must_repeat, must_sort;
     struct registration *found, **end;
     size_t count;
 };
@@ -121,10 +122,27 @@ static void note_idle(struct registration *r, bool on_ring, struct pass *pass)
         pass->must_repeat |= !put_to_rest(r);
 }
 
+/* Requests mostly come in the order of the last replies, or in its reverse, and then need no sorting. */
+static void add_found(struct registration *r, struct pass *pass)
+{
+    /* TCP's events and room to write have no stamp, but the polled list is in the order of their wake-ups. */
+    r->ready_since = r->ready_since ? least(r->ready_since, pass->began) : pass->latest;
+    if (pass->count++ && r->ready_since < pass->found->ready_since) {
+        r->next_found = pass->found;
+        pass->found = r;
+        return;
+    }
+    pass->must_sort |= r->ready_since < pass->latest;
+    pass->latest = most(pass->latest, r->ready_since);
+    r->next_found = NULL;
+    *pass->end = r;
+    pass->end = &r->next_found;
+}
+
 static void look_at_polled(struct registration *r, struct pass *pass)
 {
     bool on_ring, was_known = r->ready_since;
-    r->found = evaluate(r, 0, &on_ring);
+    r->found = evaluate(r, READINESS_READ_STAMP, &on_ring);
     if (!r->found) {
         note_idle(r, on_ring, pass);
     } else if (r->ready_since > pass->began && !was_known) {
@@ -132,12 +150,7 @@ static void look_at_polled(struct registration *r, struct pass *pass)
          */
         pass->must_repeat = true;
     } else {
-        /* TCP's events and room to write have no stamp, but the polled list is in the order of their wake-ups. */
-        r->ready_since = r->ready_since ? least(r->ready_since, pass->began) : pass->latest;
-        pass->latest = most(pass->latest, r->ready_since);
-        *pass->end = r;
-        pass->end = &r->next_found;
-        pass->count++;
+        add_found(r, pass);
     }
 }
 
@@ -165,7 +178,7 @@ static bool update_ready(struct epoll_set *set, int capacity, bool counts_idle)
     list_for_each (r, TAILQ_FIRST(&set->polled), of_list.tqe_next)
         look_at_polled(r, &pass);
     look_at_ready(set, capacity, &pass);
-    list_for_each (r, pass.count ? sort_by_arrival(&pass.found, pass.count) : NULL, next_found)
+    list_for_each (r, pass.must_sort ? sort_by_arrival(&pass.found, pass.count) : pass.found, next_found)
         epoll_set_move_to(r, &set->ready);
     return !pass.must_repeat;
 }
@@ -174,12 +187,11 @@ static struct epoll_event report(struct registration *r)
 {
     r->idle_calls = 0;
     r->ready_since = 0;
-    r->edge = false;
-    r->spent = r->event.events & EPOLLONESHOT;
-    if (r->spent)
-        epoll_set_deactivate(r);
-    else
-        epoll_set_move_to(r, r->event.events & EPOLLET ? &r->set->polled : &r->set->ready);
+    if (r->event.events & (EPOLLET | EPOLLONESHOT)) {
+        r->edge = false;
+        r->spent = r->event.events & EPOLLONESHOT;
+        epoll_set_move_to(r, r->spent ? NULL : &r->set->polled);
+    }
     return (struct epoll_event){r->found, r->event.data};
 }
 
@@ -188,9 +200,15 @@ int epoll_set_scan(struct epoll_set *set, struct epoll_event *events, int capaci
     epoll_set_collect_woken(set);
     if (!update_ready(set, capacity, counts_idle))
         update_ready(set, capacity, false);
+    /* Each one that there is room for has just been evaluated. */
     int count = 0;
-    const struct registration *last = TAILQ_LAST(&set->ready, registration_list);
-    for (struct registration *r = NULL; r != last && count < capacity;)
-        events[count++] = report(r = TAILQ_FIRST(&set->ready));
+    list_for_each (r, TAILQ_FIRST(&set->ready), of_list.tqe_next) {
+        if (count == capacity) { /* those that were reported and stay ready go behind the rest */
+            while (TAILQ_FIRST(&set->ready) != r)
+                epoll_set_move_to(TAILQ_FIRST(&set->ready), &set->ready);
+            break;
+        }
+        events[count++] = report(r);
+    }
     return count;
 }

@@ -30,9 +30,9 @@ static inline void check_ring(struct channel *channel, unsigned flags, struct re
     if (flags & READINESS_ARM)
         channel->path->arm_reader(channel);
     size_t count = channel->path->readable(channel);
-    if (flags & READINESS_STAMP && count)
+    if (flags & READINESS_READ_STAMP && count)
         r->stamp = channel->path->stamp(channel);
-    if (flags & READINESS_STAMP && (!count || flags & READINESS_EDGE))
+    if (flags & READINESS_STAMP_ALWAYS || (flags & READINESS_STAMP_IF_EMPTY && !count))
         channel->path->request_stamp(channel, count);
     r->ready |= count ? READABLE : 0U;
     r->arrivals = channel->in.consumed + count;

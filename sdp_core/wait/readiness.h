@@ -13,13 +13,14 @@ struct readiness {
     int doorbell;      /* or -1 */
     bool on_ring;      /* a wanted event can come through memory, so spinning can see it */
     uint64_t arrivals; /* grows when bytes reach the ring */
-    uint64_t stamp;    /* with READINESS_STAMP, if the ring has bytes: see `stamp` in path.h */
+    uint64_t stamp;    /* with READINESS_READ_STAMP, if the ring has bytes: see `stamp` in path.h */
 };
 
 enum {
-    READINESS_ARM = 1,   /* a later change rings the doorbell or wakes the connection's watchers */
-    READINESS_STAMP = 2, /* if the ring is empty, the next arrival is stamped with its time */
-    READINESS_EDGE = 4,  /* with READINESS_STAMP: also if it is not */
+    READINESS_ARM = 1,            /* a later change rings the doorbell or wakes the connection's watchers */
+    READINESS_STAMP_IF_EMPTY = 2, /* if the ring is empty, the next arrival is stamped with its time */
+    READINESS_STAMP_ALWAYS = 4,
+    READINESS_READ_STAMP = 8,
 };
 
 /* Inside the guard. */
