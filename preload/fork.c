@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "preload/main_thread.h"
 #include "preload/newer.h"
 #include "preload/real.h"
 #include "preload/start.h"
@@ -35,10 +36,12 @@ bool fork_prepare(unsigned long flags)
 void fork_finish(bool is_child)
 {
     int saved = errno;
-    if (is_child)
+    if (is_child) {
         process_in_child();
-    else
+        main_thread_begins();
+    } else {
         process_in_parent();
+    }
     errno = saved;
 }
 
@@ -122,14 +125,5 @@ WRAPPER void quick_exit(int status)
 {
     finish();
     REAL(quick_exit)(status);
-    __builtin_unreachable();
-}
-
-/* Such a process ends with its last thread, which the service thread would never let happen. */
-WRAPPER void pthread_exit(void *result)
-{
-    if (!process_is_confined() && SYS(gettid) == SYS(getpid))
-        process_confine(REASON_UNUSUAL_CALL);
-    REAL(pthread_exit)(result);
     __builtin_unreachable();
 }

@@ -10,6 +10,7 @@
 #include <sys/uio.h>
 
 #include "preload/fork.h"
+#include "preload/main_thread.h"
 #include "preload/newer.h"
 #include "preload/real.h"
 #include "preload/sandbox.h"
@@ -151,6 +152,9 @@ static long special(long number, const long *a)
     case SYS_fork:
         return to_fork(number, a, 0);
 #endif
+    case SYS_exit:
+        thread_ends();
+        return to_kernel(number, a);
     case SYS_exit_group:
         finish();
         return to_kernel(number, a);
