@@ -1,18 +1,23 @@
-/* Making and ending processes. fork itself needs no wrapper: see process_begin. */
+/* Making and ending processes. The work around libc's fork is done by its handlers: see process_begin. */
 #include "preload/fork.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "preload/main_thread.h"
 #include "preload/newer.h"
 #include "preload/real.h"
 #include "preload/start.h"
+#include "preload/symbols.h"
 #include "preload/table.h"
 #include "preload/tail_call.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/guard.h"
+#include "sdp_core/base/service.h"
 #include "sdp_core/process.h"
 #include "sdp_core/share.h"
 
@@ -55,6 +60,52 @@ WRAPPER pid_t _Fork(void)
     fork_finish(!child);
     return child;
 }
+
+static atomic_bool program_has_fork_handlers;
+extern void *__dso_handle __attribute__((visibility("hidden")));
+
+/* What pthread_atfork calls. Allocators and sanitizers do so while they start. */
+WRAPPER UNINSTRUMENTED int __register_atfork(void (*prepare)(void), void (*in_parent)(void), void (*in_child)(void),
+                                             void *object)
+{
+    static void *_Atomic next;
+    if (object != __dso_handle)
+        program_has_fork_handlers = true;
+    return ((__typeof__(__register_atfork) *)real_without_dlsym(&next, "__register_atfork"))(prepare, in_parent,
+                                                                                             in_child, object);
+}
+
+static bool has_only_the_service_thread(void)
+{
+    struct stat threads = {0}; /* a folder has two links, and one for each folder in it */
+    return service_running() && !SYS(newfstatat, AT_FDCWD, "/proc/self/task", &threads, 0) && threads.st_nlink == 4;
+}
+
+/* Because of the service thread, libc's fork takes malloc's locks, which the code that a handler interrupted may hold.
+ */
+static pid_t fork_once(void)
+{
+    if (guard_in_handler() && !program_has_fork_handlers && REAL(_Fork) && has_only_the_service_thread())
+        return _Fork();
+    return REAL(fork)();
+}
+
+bool fork_may_lack_our_place(int error)
+{
+    return error == EAGAIN && service_running() && !guard.depth && !process_is_vfork_child();
+}
+
+WRAPPER pid_t fork(void)
+{
+    pid_t child = fork_once();
+    if (child < 0 && fork_may_lack_our_place(errno)) {
+        enum reason before = process_retreat(REASON_RESOURCES);
+        child = fork_once();
+        process_resume(before);
+    }
+    return child;
+}
+ALSO_WRAPS(__fork, fork);
 
 struct entry {
     int (*function)(void *);

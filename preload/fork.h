@@ -8,4 +8,7 @@
 bool fork_prepare(unsigned long flags);
 void fork_finish(bool is_child);
 
+/* Whether a new process may have been refused because the service thread counts against the program's limit. */
+bool fork_may_lack_our_place(int error);
+
 #endif

@@ -47,7 +47,7 @@ UNINSTRUMENTED void *choose_dlopen(void *arguments[3], const void *caller)
 {
     static void *_Atomic next;
     before_load(LM_ID_BASE, arguments[0], (int)(long)arguments[1], caller);
-    return real_of_loader(&next, "dlopen");
+    return real_without_dlsym(&next, "dlopen");
 }
 
 TAIL_CALL_WRAPPER(dlmopen, choose_dlmopen);
@@ -55,13 +55,13 @@ UNINSTRUMENTED void *choose_dlmopen(void *arguments[3], const void *caller)
 {
     static void *_Atomic next;
     before_load((Lmid_t)arguments[0], arguments[1], (int)(long)arguments[2], caller);
-    return real_of_loader(&next, "dlmopen");
+    return real_without_dlsym(&next, "dlmopen");
 }
 
 UNINSTRUMENTED static __typeof__(dlvsym) *real_dlvsym(void)
 {
     static void *_Atomic next;
-    return real_of_loader(&next, "dlvsym");
+    return real_without_dlsym(&next, "dlvsym");
 }
 
 struct search {

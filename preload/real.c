@@ -5,7 +5,7 @@
 
 extern struct real __start_sdp_real[], __stop_sdp_real[];
 
-UNINSTRUMENTED void *real_of_loader(void *_Atomic *cache, const char *name)
+UNINSTRUMENTED void *real_without_dlsym(void *_Atomic *cache, const char *name)
 {
     if (!*cache) {
         void *next = symbol_after(object_of_library(), name);
@@ -20,7 +20,7 @@ UNINSTRUMENTED void *real_of_loader(void *_Atomic *cache, const char *name)
 UNINSTRUMENTED __typeof__(dlsym) *real_dlsym(void)
 {
     static void *_Atomic next;
-    return real_of_loader(&next, "dlsym");
+    return real_without_dlsym(&next, "dlsym");
 }
 
 UNINSTRUMENTED bool real_any_is_in(const struct link_map *object)
@@ -47,7 +47,7 @@ __attribute__((constructor)) static void bind_clock(void)
 {
     const struct link_map *libc = object_of_libc();
     void *reader = libc ? symbol_in(libc, "clock_gettime") : NULL;
-    if (reader)
+    if (reader && reader != clock_reader)
         clock_reader = reader;
 }
 

@@ -33,8 +33,8 @@ void real_resolve_all(void);
 struct link_map;
 bool real_any_is_in(const struct link_map *object);
 
-/* The loader's own calls cannot be looked up by dlsym. The first use fills `cache`. */
-void *real_of_loader(void *_Atomic *cache, const char *name);
+/* For the loader's own calls, and those made when dlsym could deadlock. The first use fills `cache`. */
+void *real_without_dlsym(void *_Atomic *cache, const char *name);
 __typeof__(dlsym) *real_dlsym(void);
 
 static inline void *real_address(struct real *real)

@@ -1,6 +1,7 @@
 /* posix_spawn. Its file actions name descriptors by number, and a socket may get that number only later. */
 #include <spawn.h>
 
+#include "preload/fork.h"
 #include "preload/real.h"
 #include "preload/track.h"
 #include "sdp_core/base/control.h"
@@ -72,7 +73,13 @@ static int spawn(__typeof__(posix_spawn) *call, pid_t *child, const char *name,
     for (int fd = -1; (fd = next_copied(actions, fd)) >= 0;)
         hand_over(fd, REASON_EXEC);
     hand_over_inheritable();
-    return call(child, name, actions, attributes, argv, environment);
+    int error = call(child, name, actions, attributes, argv, environment);
+    if (fork_may_lack_our_place(error)) {
+        enum reason before = process_retreat(REASON_RESOURCES);
+        error = call(child, name, actions, attributes, argv, environment);
+        process_resume(before);
+    }
+    return error;
 }
 
 WRAPPER int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,

@@ -12,10 +12,12 @@ NEEDS=()
 NOT_FOR_THREAD=(
 	# It has a thread that keeps waking.
 	--except '*_needs_a_single_thread' --except 'seccomp_by_*' --except one_service_thread_at_most
-	--except idle_connections_cost_no_cpu
+	--except idle_connections_cost_no_cpu --except 'process_limit.*'
 	# It runs a signal's handler later, from one of its own wrappers.
 	--except '*_lifts_the_mask_only_inside' --except handler_closes_while_recv_blocks --except 'queued_signals_*'
 	--except 'collector_*'
+	# It cannot follow a main thread that ends before the process.
+	--except 'last_thread.*'
 	# It does not learn of these forks.
 	--except 'bare_fork_*' --except 'syscall_clone_*'
 	# It needs memory of its own, and objects to any close of a descriptor that another thread waits on.

@@ -467,3 +467,28 @@ CASE(collector_stops_threads_during_fork, ONE_ROLE | OPEN)
     for (size_t i = 0; i < COUNT_OF(works); i++)
         finish_task(&tasks[i]);
 }
+
+static void fork_and_wait(int signal)
+{
+    int saved = errno;
+    pid_t child = OK(fork());
+    if (!child)
+        _exit(0);
+    expect_success(child);
+    count_signal(signal);
+    errno = saved;
+}
+
+CASE(handler_forks_in_the_middle_of_malloc, ONE_ROLE | FAST)
+{
+    catch_signal(SIGUSR1, fork_and_wait, SA_RESTART);
+    for (int round = 1; round <= 30; round++) {
+        timer_t timer = signal_every(SIGUSR1, 20000);
+        OK(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 200000}, NULL));
+        while (signals_caught < round) {
+            void *volatile block = malloc(5000);
+            free(block);
+        }
+        OK(timer_delete(timer));
+    }
+}
