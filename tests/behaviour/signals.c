@@ -479,7 +479,8 @@ static void fork_and_wait(int signal)
     errno = saved;
 }
 
-CASE(handler_forks_in_the_middle_of_malloc, ONE_ROLE | FAST)
+/* Between hosts the strict verbs layer has a handler for fork, and so the library leaves fork to libc. */
+CASE(handler_forks_in_the_middle_of_malloc, ONE_HOST | ONE_ROLE | FAST)
 {
     catch_signal(SIGUSR1, fork_and_wait, SA_RESTART);
     for (int round = 1; round <= 30; round++) {
