@@ -36,8 +36,8 @@ passes_as_on_tcp() {
 	assert_equal "$(comm -13 <(failures plain) <(failures moved))" ""
 	report "$(moves_of library) ends of $(plain_connections) connections moved;" \
 		"$(failures plain | grep -c '^[FE]') cases fail without the library"
-	# A few transfers hold most of the bytes, so the connections count too. Many of those end before they can move.
-	assert_left_tcp "$(plain_bytes)"
+	# A few transfers hold most of the bytes, so the connections count too. Many end before they can move.
+	assert_left_tcp "$(plain_bytes)" 75
 	has_moved library $(($(plain_connections) / 2))
 }
 

@@ -100,7 +100,10 @@ static void wake(struct watcher *watcher)
             r->next_woken = first;
         while (!atomic_compare_exchange_weak(&r->set->woken, &first, r));
     }
-    epoll_set_rouse(r->set);
+    if (r->set->wants_place)
+        alarm_ring(&r->set->alarm);
+    else
+        epoll_set_rouse(r->set);
 }
 
 /* The functions from here to `discard` need the control lock and the set's. */
@@ -182,6 +185,21 @@ static void discard_locking(struct registration *r)
     lock_drop(&set->lock);
 }
 
+static void give_back(struct registration *r)
+{
+    struct epoll_set *set = r->set;
+    unadopt(r);
+    /* The return's own wake-ups must not keep our entry ahead of the socket. */
+    if (!set->sleepers && !epoll_set_has_active(set)) {
+        alarm_silence(&set->alarm);
+        if (set->woken)
+            alarm_ring(&set->alarm);
+    }
+    epoll_set_vacate_place(set);
+    control(set->fd, EPOLL_CTL_ADD, r->fd, r->event.events, r->event.data.u64);
+    r->connection->kernel_registrations++;
+}
+
 /* The kernel does not tell whether a one-shot has fired, nor can it be given one that has. So a one-shot changes sides
  * only while its state is known: when the program arms it, or while we hold it armed. */
 static bool follow(struct registration *r)
@@ -191,10 +209,7 @@ static bool follow(struct registration *r)
     if (r->adopted && !r->present) {
         discard(r);
     } else if (r->adopted && !r->spent) {
-        unadopt(r);
-        epoll_set_vacate_place(r->set);
-        control(r->set->fd, EPOLL_CTL_ADD, r->fd, r->event.events, r->event.data.u64);
-        r->connection->kernel_registrations++;
+        give_back(r);
     }
     return true;
 }
@@ -308,6 +323,7 @@ void epoll_sets_forked(void)
         set->woken = NULL;
         set->inner = set->alarm.fd = -1;
         set->sleepers = set->adopted = 0;
+        set->wants_place = false;
         set->is_inherited = true;
         list_for_each (r, LIST_FIRST(&set->registrations), of_set.le_next)
             forget_adoption(r);

@@ -52,10 +52,11 @@ struct epoll_set {
     bool rings_go_first;
     bool is_sleepy;      /* the last try at sleeping found nothing ready */
     unsigned ring_wakes; /* since the program's own descriptors last had an event */
-    uint64_t last_empty_call, last_harvest;
+    uint64_t sleeps, last_idle_call, last_harvest;
 
     atomic_uint references, adopted;
     atomic_bool is_observed; /* polled from outside, so its descriptor must show its readiness */
+    atomic_bool wants_place; /* between two calls: a wake-up must take its place among the kernel's events */
     atomic_bool has_nested, is_inherited;
     struct alarm alarm;
 

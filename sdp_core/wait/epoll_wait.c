@@ -164,6 +164,7 @@ static long sleep_once(struct epoll_set *set, struct wait *wait)
     }
     lock_take(&set->lock);
     set->is_sleepy = is_idle;
+    set->sleeps += is_idle;
     return result;
 }
 
@@ -214,10 +215,15 @@ long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capac
     wait->held = (struct cleanup){epoll_set_release, set};
     move_mind_silent();
     lock_take(&set->lock);
+    atomic_store_explicit(&set->wants_place, false, memory_order_relaxed);
+    uint64_t sleeps = set->sleeps;
     long result = run(set, events, capacity, wait);
-    /* Only a doorbell gives a ring's bytes a place among the kernel's events. */
-    if (!result && is_seldom(&set->last_empty_call))
-        epoll_set_put_all_to_rest(set);
+    /* Only a doorbell, or on verbs the alarm, gives a ring's bytes a place among the kernel's events. */
+    if ((!result || set->sleeps != sleeps) && is_seldom(&set->last_idle_call)) {
+        if (!result)
+            epoll_set_put_all_to_rest(set);
+        set->wants_place = true;
+    }
     /* What is still active is not armed, so nothing else would tell the others of it. */
     if (set->is_observed && result <= 0)
         show_readiness(set);

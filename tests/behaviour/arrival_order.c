@@ -180,7 +180,7 @@ BODY(end_of_file_has_its_place)
 ROW(end_of_file_after_bytes, ENDS, end_of_file_has_its_place, false)
 ROW(end_of_file_before_bytes, ENDS, end_of_file_has_its_place, true)
 
-CASE(among_kernel_descriptors, FAST | ONE_HOST)
+CASE(among_kernel_descriptors, FAST)
 {
     int set = set_of_all(EPOLLIN), ends[2];
     OK(pipe(ends));
