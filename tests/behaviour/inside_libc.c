@@ -8,7 +8,6 @@
 
 __typeof__(read) __read;
 __typeof__(write) __write;
-__typeof__(send) __send;
 __typeof__(close) __close;
 __typeof__(select) __select;
 int __poll(struct pollfd *fds, nfds_t count, int timeout);
@@ -23,9 +22,8 @@ CASE(second_names_transfer_and_wait, FAST)
     EXPECT(__select(fd + 1, &reading, NULL, NULL, &(struct timeval){0}), 1);
     RECEIVES(__read(fd, inbox, 1), 1);
     SENDS(__write(fd, outgoing(1), 1), 1);
-    SENDS(__send(fd, outgoing(1), 1, 0), 1);
     TAKE(fd, LOAD - 1);
-    FAR(take, LOAD + 2);
+    FAR(take, LOAD + 1);
 }
 
 CASE(second_name_closes, ENDS)

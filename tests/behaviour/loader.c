@@ -39,7 +39,7 @@ static void *look_up(long how, const char *name)
         ((void (*)(const char *, void **))dlsym(found(dlopen(PLUG_IN, RTLD_NOW)), "plug_in_find_next"))(name, &address);
         return found(address);
     default:
-        return found(((__typeof__(dlsym) *)in_libc("dlsym"))(libc, name));
+        return found(((__typeof__(dlsym) *)found(dlsym(found(dlopen("libdl.so.2", RTLD_NOW)), "dlsym")))(libc, name));
     }
 }
 
