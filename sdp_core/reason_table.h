@@ -75,7 +75,8 @@ REASON(EXEC, "exec", false, "another program inherits the socket",
 REASON(SHARED, "shared", true, "a forked process also holds the socket",
        "None is needed: the connection moves once the other processes have closed it.")
 REASON(UNUSUAL_CALL, "unusual-call", false, "the program made a call that only the kernel serves",
-       "`splice` and urgent data are examples. Turn that feature of the program off, or leave the connection on TCP.")
+       "`splice`, urgent data and ending the main thread before the others are examples. Turn that feature of the "
+       "program off, or leave the connection on TCP.")
 REASON(UNUSUAL_OPTION, "unusual-option", false, "the socket has an option that only the kernel serves",
        "Kernel TLS is an example. Turn that option off, or leave the connection on TCP.")
 REASON(SANDBOX, "sandbox", true, "the process confines itself or changes its namespaces",
