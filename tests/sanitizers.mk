@@ -7,3 +7,7 @@ SANITIZE_thread := -fsanitize=thread -Wno-tsan
 test-programs: sanitized-address sanitized-thread
 sanitized-address sanitized-thread: sanitized-%:
 	@$(MAKE) CC=gcc BUILD=$(BUILD)/$* CFLAGS='-O1 -g -fno-omit-frame-pointer $(SANITIZE_$*)' $(BUILD)/$*/libsdp.so
+
+test-programs: $(BUILD)/tests/sanitizers.so
+$(BUILD)/tests/sanitizers.so: tests/sanitizers.c
+	$(COMPILE) $(LDFLAGS) -shared -fPIC $< -o $@

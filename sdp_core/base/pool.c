@@ -4,6 +4,14 @@
 
 #include "sdp_core/base/sys.h"
 
+/* LeakSanitizer does not look for pointers in pages that it did not allocate. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#define SHOW_TO_LEAK_CHECK(pages, size) __lsan_register_root_region(pages, size)
+#else
+#define SHOW_TO_LEAK_CHECK(pages, size) ((void)0)
+#endif
+
 enum { CHUNK = 64 << 10, LINE = 64 };
 
 /* It follows its object, whose bytes stay untouched while free. */
@@ -36,6 +44,7 @@ void *pool_take(struct pool *pool)
         char *chunk = pages_take(CHUNK);
         if (!chunk)
             return NULL;
+        SHOW_TO_LEAK_CHECK(chunk, CHUNK);
         pool->fresh = chunk;
         pool->fresh_end = chunk + CHUNK;
     }

@@ -169,6 +169,7 @@ BODY(echo_on_standard_descriptors)
         posix_spawn_file_actions_init(&actions);
         posix_spawn_file_actions_adddup2(&actions, fd, STDIN_FILENO);
         EXPECT(posix_spawn(&child, SHELL, &actions, NULL, arguments, environ), 0);
+        posix_spawn_file_actions_destroy(&actions);
     } else {
         /* NOLINTBEGIN(clang-analyzer-unix.Vfork): real programs do this. */
         if (variant == VFORK)

@@ -138,6 +138,7 @@ CASE(wordexp_runs_a_command_on_the_socket, OPEN)
     wordexp_t words;
     ARRIVE(fd, LOAD);
     EXPECT(wordexp(echo_command(fd), &words, 0), 0);
+    wordfree(&words);
     FAR(take_back, LOAD);
     count_skipped(LOAD);
 }
@@ -154,6 +155,7 @@ CASE(spawn_actions_older_than_the_socket, OPEN)
     ARRIVE(fd, LOAD);
     EXPECT(posix_spawn(&child, "/bin/sh", &actions, NULL, (char *[]){"sh", "-c", echo_command(TARGET), NULL}, environ),
            0);
+    EXPECT(posix_spawn_file_actions_destroy(&actions), 0);
     FAR(take_back, LOAD);
     count_skipped(LOAD);
     expect_success(child);

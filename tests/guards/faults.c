@@ -9,6 +9,13 @@ CASE(send_from_a_short_buffer, ONE_ROLE | ENDS)
     free(bytes);
 }
 
+CASE(lose_a_buffer, ONE_ROLE | ENDS)
+{
+    /* Several, as a stale copy of the last one's address may lie on the stack. */
+    for (int i = 0; i < 8; i++)
+        EXPECT(send(fd, calloc(1, 64), 64, 0), 64); // NOLINT(clang-analyzer-unix.Malloc)
+}
+
 static long receive_a_load(int fd)
 {
     return recv(fd, inbox, LOAD, 0);

@@ -1,6 +1,7 @@
 #include "tests/support/payload.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -49,6 +50,14 @@ void write_outgoing(void *buffer, long size)
     generate(buffer, size, current_end()->sent, side->is_near);
 }
 
+/* Frees a thread's buffer when the thread ends. */
+static pthread_key_t buffer_key;
+
+__attribute__((constructor)) static void create_buffer_key(void)
+{
+    pthread_key_create(&buffer_key, free);
+}
+
 char *outgoing(long size)
 {
     static _Thread_local char *buffer;
@@ -58,6 +67,7 @@ char *outgoing(long size)
         capacity = size + 1;
         buffer = malloc((size_t)capacity);
         EXPECT_TRUE(buffer);
+        pthread_setspecific(buffer_key, buffer);
     }
     write_outgoing(buffer, size);
     return buffer;
