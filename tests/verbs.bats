@@ -13,11 +13,11 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 
 @test "verbs: the default GID, and the list in rdma_ports" { pure ports; }
 
-@test "verbs: letters that are cut short, malformed or of another version" { pure letters; }
+@test "verbs: CM messages that are cut short, malformed or of another version" { pure messages; }
 
 @test "verbs: a replayed, relayed or reflected proof fails, and an old key still holds" { pure proofs; }
 
-@test "verbs: the decoders of letters and notices survive fuzzing" {
+@test "verbs: the decoders of CM messages and notices survive fuzzing" {
 	cd "$BATS_TEST_TMPDIR"
 	"$BUILD/tests/verbs_fuzz" -max_total_time="$(by_size 3 90)" -max_len=1024 -len_control=0 -verbosity=0
 }

@@ -18,19 +18,19 @@
 #include "sdp_core/cm/pairing.h"
 
 #define SCAN_INTERVAL (250 * MILLISECOND)
-#define TROUBLE_TIME (30 * SECOND)
+#define AVOID_TIME (30 * SECOND)
 
 enum { DEFAULT_INLINE = 220, DEFAULT_DEPTH = 64, MAX_FOREIGN = 64, PARTITION_MASK = 0x7fff };
 enum { MAX_GIDS = 4 * 256 }; /* of all an adapter's ports: with one too few places the query fails */
 
 static void device_file_removed(struct watch *watch, uint32_t events);
-static void close_the_lost(struct errand *errand);
+static void close_lost_adapters(struct errand *errand);
 
 static LIST_HEAD(, adapter) adapters;
 static uint64_t next_scan;
 static struct ibv_context *foreign[MAX_FOREIGN];
 static struct watch removals = {.fd = -1, .ready = device_file_removed};
-static struct errand burial = {.run = close_the_lost};
+static struct errand closing = {.run = close_lost_adapters};
 
 static void close_adapter(struct adapter *adapter)
 {
@@ -42,18 +42,18 @@ static void close_adapter(struct adapter *adapter)
     free(adapter);
 }
 
-static void close_the_lost(struct errand *errand)
+static void close_lost_adapters(struct errand *errand)
 {
     (void)errand;
     list_for_each (adapter, LIST_FIRST(&adapters), link.le_next)
-        if (adapter->lost && LIST_EMPTY(&adapter->tenants))
+        if (adapter->lost && LIST_EMPTY(&adapter->users))
             close_adapter(adapter);
 }
 
-void adapter_leave(struct tenant *tenant)
+void adapter_remove_user(struct adapter_user *user)
 {
-    LIST_REMOVE(tenant, link);
-    errand_request(&burial);
+    LIST_REMOVE(user, link);
+    errand_request(&closing);
 }
 
 static void announce(struct adapter *adapter, const struct ibv_async_event *event)
@@ -61,10 +61,10 @@ static void announce(struct adapter *adapter, const struct ibv_async_event *even
     if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
         adapter->lost = true;
         watch_close(&adapter->events);
-        errand_request(&burial);
+        errand_request(&closing);
     }
-    list_for_each (tenant, LIST_FIRST(&adapter->tenants), link.le_next)
-        tenant->notify(tenant, event);
+    list_for_each (user, LIST_FIRST(&adapter->users), link.le_next)
+        user->notify(user, event);
 }
 
 static void lose(struct adapter *adapter)
@@ -125,7 +125,7 @@ static void watch_for_removal(const struct adapter *adapter)
     }
 }
 
-void adapter_mind_foreign(struct ibv_context *context)
+void adapter_adopt_context(struct ibv_context *context)
 {
     unsigned slot = 0;
     while (slot < MAX_FOREIGN && foreign[slot])
@@ -170,15 +170,15 @@ static bool choose_gid(struct port *port, const struct ibv_gid_entry *gids, ssiz
     uint32_t wanted = conf_settings()->gid_index;
     const struct ibv_gid_entry *best = NULL;
     for (const struct ibv_gid_entry *gid = gids; gid < gids + count; gid++)
-        if (gid->port_num == port->card.number && (wanted == SETTING_AUTO || wanted == gid->gid_index) &&
+        if (gid->port_num == port->info.number && (wanted == SETTING_AUTO || wanted == gid->gid_index) &&
             gid->gid_index <= UINT8_MAX && (!best || pairing_gid_score(gid) > pairing_gid_score(best)))
             best = gid;
     if (!best)
         return false;
     port->gid_index = (uint8_t)best->gid_index;
-    memcpy(port->card.gid, best->gid.raw, sizeof port->card.gid);
+    memcpy(port->info.gid, best->gid.raw, sizeof port->info.gid);
     if (best->gid_type != IBV_GID_TYPE_IB)
-        port->card.fabric = best->gid_type == IBV_GID_TYPE_ROCE_V2 ? FABRIC_ROCE_V2 : FABRIC_ROCE_V1;
+        port->info.fabric = best->gid_type == IBV_GID_TYPE_ROCE_V2 ? FABRIC_ROCE_V2 : FABRIC_ROCE_V1;
     return true;
 }
 
@@ -187,24 +187,24 @@ static bool choose_partition(struct port *port, uint16_t table_size)
     uint32_t wanted = conf_settings()->partition_key;
     for (uint16_t index = 0; index < table_size; index++) {
         __be16 key;
-        if (!ibverbs.ibv_query_pkey(port->adapter->context, port->card.number, index, &key) &&
+        if (!ibverbs.ibv_query_pkey(port->adapter->context, port->info.number, index, &key) &&
             (wanted == SETTING_AUTO || !((wanted ^ be16toh(key)) & PARTITION_MASK))) {
             port->partition_index = index;
-            port->card.partition = be16toh(key);
+            port->info.partition = be16toh(key);
             return true;
         }
     }
     return false;
 }
 
-static void tune(struct card *card, const struct ibv_device_attr *limits)
+static void tune(struct port_info *info, const struct ibv_device_attr *limits)
 {
-    struct device_tuning tuning = settings_tuning(conf_settings(), card->vendor, card->part);
-    while (card->mtu > IBV_MTU_256 && 128U << card->mtu > tuning.mtu)
-        card->mtu--;
-    card->inline_size = (uint16_t)(tuning.inline_size == SETTING_AUTO ? DEFAULT_INLINE : tuning.inline_size);
+    struct device_tuning tuning = settings_tuning(conf_settings(), info->vendor, info->part);
+    while (info->mtu > IBV_MTU_256 && 128U << info->mtu > tuning.mtu)
+        info->mtu--;
+    info->inline_size = (uint16_t)(tuning.inline_size == SETTING_AUTO ? DEFAULT_INLINE : tuning.inline_size);
     size_t depth = tuning.queue_depth == SETTING_AUTO ? DEFAULT_DEPTH : tuning.queue_depth;
-    card->queue_depth = (uint16_t)least(depth, least((size_t)limits->max_qp_wr, (size_t)limits->max_cqe / 2));
+    info->queue_depth = (uint16_t)least(depth, least((size_t)limits->max_qp_wr, (size_t)limits->max_cqe / 2));
 }
 
 /* Both are single bits. Widths stand for 1, 4, 8, 12 and 2 lanes; each speed is about twice the one before. */
@@ -224,15 +224,16 @@ static bool read_port(struct port *port, uint8_t number, const struct ibv_gid_en
         state.state != IBV_PORT_ACTIVE)
         return false;
     port->rate = rate_of(&state);
-    port->card = (struct card){.lid = state.lid,
-                               .fabric = device->transport_type == IBV_TRANSPORT_IB ? FABRIC_INFINIBAND : FABRIC_IWARP,
-                               .mtu = (uint8_t)state.active_mtu,
-                               .lmc = state.lmc,
-                               .number = number,
-                               .vendor = adapter->limits.vendor_id,
-                               .part = adapter->limits.vendor_part_id};
-    memcpy(port->card.device, device->name, sizeof port->card.device - 1);
-    tune(&port->card, &adapter->limits);
+    port->info =
+        (struct port_info){.lid = state.lid,
+                           .fabric = device->transport_type == IBV_TRANSPORT_IB ? FABRIC_INFINIBAND : FABRIC_IWARP,
+                           .mtu = (uint8_t)state.active_mtu,
+                           .lmc = state.lmc,
+                           .number = number,
+                           .vendor = adapter->limits.vendor_id,
+                           .part = adapter->limits.vendor_part_id};
+    memcpy(port->info.device, device->name, sizeof port->info.device - 1);
+    tune(&port->info, &adapter->limits);
     return device->transport_type == IBV_TRANSPORT_IWARP ||
            (device->transport_type == IBV_TRANSPORT_IB && choose_gid(port, gids, gid_count) &&
             choose_partition(port, state.pkey_tbl_len));
@@ -295,26 +296,26 @@ bool adapters_scan(void)
     return ports_by_preference(ports, 0);
 }
 
-static uint32_t lot_of(const struct port *port, unsigned seed)
+static uint32_t tie_breaker(const struct port *port, unsigned seed)
 {
-    uint64_t mixed = (port->adapter->limits.node_guid + port->card.number) * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t mixed = (port->adapter->limits.node_guid + port->info.number) * UINT64_C(0x9e3779b97f4a7c15);
     return (uint32_t)(((mixed >> 32) ^ (seed * UINT64_C(0x2545f491))) * UINT64_C(0x9e3779b97f4a7c15) >> 32);
 }
 
-void port_note_trouble(struct port *port)
+void port_note_failure(struct port *port)
 {
-    port->troubled_until = clock_now() + TROUBLE_TIME;
+    port->avoid_until = clock_now() + AVOID_TIME;
 }
 
 static bool port_is_better(const struct port *a, const struct port *b, unsigned seed)
 {
     uint64_t now = clock_now();
-    /* Of two troubled ports, the one that failed longer ago. */
-    if (most(a->troubled_until, now) != most(b->troubled_until, now))
-        return a->troubled_until < b->troubled_until;
+    /* Of two ports that are avoided, the one that failed longer ago. */
+    if (most(a->avoid_until, now) != most(b->avoid_until, now))
+        return a->avoid_until < b->avoid_until;
     if (a->rate != b->rate)
         return a->rate > b->rate;
-    return a->load != b->load ? a->load < b->load : lot_of(a, seed) < lot_of(b, seed);
+    return a->load != b->load ? a->load < b->load : tie_breaker(a, seed) < tie_breaker(b, seed);
 }
 
 unsigned ports_by_preference(struct port *ports[MAX_PORTS], unsigned seed)
@@ -351,10 +352,10 @@ void address_apply_settings(struct ibv_ah_attr *address)
         address->grh.traffic_class = (uint8_t)settings->traffic_class;
 }
 
-struct ibv_ah_attr port_address_of(const struct port *port, const struct card *peer)
+struct ibv_ah_attr port_address_of(const struct port *port, const struct port_info *peer)
 {
     struct ibv_ah_attr address = pairing_address(peer);
-    address.port_num = port->card.number;
+    address.port_num = port->info.number;
     address.grh.sgid_index = port->gid_index;
     address_apply_settings(&address);
     return address;

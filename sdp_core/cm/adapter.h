@@ -3,30 +3,30 @@
 #define SDP_CM_ADAPTER_H
 
 #include "sdp_core/cm/ibverbs.h"
-#include "sdp_core/cm/letter.h"
+#include "sdp_core/cm/message.h"
 
 struct port {
     struct adapter *adapter;
-    struct card card;
+    struct port_info info;
     bool usable;
     uint8_t gid_index;
     uint16_t partition_index;
-    unsigned rate;           /* only to compare ports by */
-    unsigned load;           /* queue pairs */
-    uint64_t troubled_until; /* a link failed here lately */
+    unsigned rate;        /* only to compare ports by */
+    unsigned load;        /* queue pairs */
+    uint64_t avoid_until; /* a link failed here lately */
 };
 
 /* Whatever keeps objects on an adapter. The loss of the adapter comes as IBV_EVENT_DEVICE_FATAL. */
-struct tenant {
-    void (*notify)(struct tenant *, const struct ibv_async_event *);
-    LIST_ENTRY(tenant) link;
+struct adapter_user {
+    void (*notify)(struct adapter_user *, const struct ibv_async_event *);
+    LIST_ENTRY(adapter_user) link;
 };
 
 struct adapter {
     struct ibv_context *context;
     struct ibv_device_attr limits;
     bool lost;
-    LIST_HEAD(, tenant) tenants;
+    LIST_HEAD(, adapter_user) users;
     struct watch events;
     LIST_ENTRY(adapter) link;
     struct port ports[];
@@ -35,24 +35,25 @@ struct adapter {
 /* Brings the list up to date, at most a few times a second. False if no port is usable. */
 bool adapters_scan(void);
 
-/* The usable ports, best first: untroubled, fast, little used. `seed` breaks ties, so that processes spread too. */
+/* The usable ports, best first: with no recent failure, fast, little used. `seed` breaks ties, so that processes spread
+ * too. */
 unsigned ports_by_preference(struct port *ports[MAX_PORTS], unsigned seed);
-void port_note_trouble(struct port *port);
+void port_note_failure(struct port *port);
 
 /* NULL unless it is usable. */
 struct port *port_named(const char *device, unsigned number);
 
 /* The address of `peer` as seen from `port`, and with the settings' service level and traffic class. */
-struct ibv_ah_attr port_address_of(const struct port *port, const struct card *peer);
+struct ibv_ah_attr port_address_of(const struct port *port, const struct port_info *peer);
 void address_apply_settings(struct ibv_ah_attr *address);
 
-void adapter_leave(struct tenant *tenant);
+void adapter_remove_user(struct adapter_user *user);
 
 /* For a context that another library opened and keeps: its descriptors move out of the program's way, and are closed
  * when the device is removed. The context must never be freed. */
-void adapter_mind_foreign(struct ibv_context *context);
+void adapter_adopt_context(struct ibv_context *context);
 
-/* Closes the adapters, which must have no tenants. Unless `for_good`, removals are still watched. */
+/* Closes the adapters, which must have no users. Unless `for_good`, removals are still watched. */
 void adapters_close(bool for_good);
 void adapters_forked(void);
 

@@ -1,5 +1,6 @@
 /* The `cma` manager: librdmacm finds the ports that carry the TCP connection's addresses, and its private data holds
- * the letters. Queue pairs are made on our own contexts, because those that librdmacm caches do not survive a fork. */
+ * the CM messages. Queue pairs are made on our own contexts, because those that librdmacm caches do not survive a fork.
+ */
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,10 +22,10 @@
 
 enum { CONNECT_DATA = 56, ACCEPT_DATA = 196, REJECT_DATA = 148, BACKLOG = 128, RETRY_FOR_EVER = 7, BATCH = 64 };
 
-struct cma_call {
-    struct call call;
+struct cma_connection {
+    struct cm_connection cm;
     struct rdma_cm_id *id;
-    bool awaits_answer;
+    bool awaits_reply;
 };
 
 static void events_came(struct watch *watch, uint32_t events);
@@ -40,7 +41,7 @@ static void adopt_contexts(void)
 {
     struct ibv_context **contexts = rdmacm.rdma_get_devices(NULL);
     for (struct ibv_context **context = contexts; context && *context; context++)
-        adapter_mind_foreign(*context);
+        adapter_adopt_context(*context);
     free(contexts);
 }
 
@@ -95,17 +96,17 @@ static union address with_port(const union address *address, uint16_t port)
 }
 
 /* On iWARP these ports are TCP's, so the client's own is taken. Linux hands out its neighbour last. */
-static union address meeting_point(const union address *client)
+static union address listening_address(const union address *client)
 {
     return with_port(client, address_port(client) ^ 1);
 }
 
-static bool is_iwarp(const struct call *call)
+static bool is_iwarp(const struct cm_connection *cm)
 {
-    return call->port->card.fabric == FABRIC_IWARP;
+    return cm->port->info.fabric == FABRIC_IWARP;
 }
 
-static bool serves(const struct card *port)
+static bool serves(const struct port_info *port)
 {
     (void)port;
     return true;
@@ -119,7 +120,7 @@ static void unlisten(void *id)
 static void *listen_at(const union address *local, int socket)
 {
     (void)socket;
-    union address address = meeting_point(local);
+    union address address = listening_address(local);
     struct rdma_cm_id *id = create_id(NULL);
     if (!id || (!rdmacm.rdma_bind_addr(id, &address.any) && port_of(id) && !rdmacm.rdma_listen(id, BACKLOG)))
         return id;
@@ -127,144 +128,145 @@ static void *listen_at(const union address *local, int socket)
     return NULL;
 }
 
-static void hang_up(struct call *call)
+static void disconnect(struct cm_connection *cm)
 {
-    struct cma_call *self = (struct cma_call *)call;
+    struct cma_connection *self = (struct cma_connection *)cm;
     if (self->id)
         rdmacm.rdma_destroy_id(self->id);
     free(self);
 }
 
-static struct call *dial(const union address *local, const union address *peer)
+static struct cm_connection *connect_to_client(const union address *local, const union address *peer)
 {
-    struct cma_call *self = calloc(1, sizeof *self);
+    struct cma_connection *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    self->call = (struct call){.manager = &cma_manager, .local = *local, .peer = *peer};
+    self->cm = (struct cm_connection){.manager = &cma_manager, .local = *local, .peer = *peer};
     self->id = create_id(self);
-    union address source = with_port(local, 0), target = meeting_point(peer);
+    union address source = with_port(local, 0), target = listening_address(peer);
     uint8_t service_type = (uint8_t)conf_settings()->traffic_class;
     if (self->id && conf_settings()->traffic_class != SETTING_AUTO)
         rdmacm.rdma_set_option(self->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service_type, sizeof service_type);
     if (self->id && !rdmacm.rdma_resolve_addr(self->id, &source.any, &target.any, (int)conf_settings()->cm_timeout_ms))
-        return &self->call;
-    hang_up(&self->call);
+        return &self->cm;
+    disconnect(&self->cm);
     return NULL;
 }
 
-static bool send_letter(struct call *call, const struct letter *letter)
+static bool send_message(struct cm_connection *cm, const struct cm_message *message)
 {
-    struct cma_call *self = (struct cma_call *)call;
-    struct rdma_conn_param terms = {.private_data = letter,
-                                    .private_data_len = letter->kind == LETTER_OFFER ? CONNECT_DATA : ACCEPT_DATA,
+    struct cma_connection *self = (struct cma_connection *)cm;
+    struct rdma_conn_param terms = {.private_data = message,
+                                    .private_data_len = message->kind == CM_REQUEST ? CONNECT_DATA : ACCEPT_DATA,
                                     .responder_resources = 1,
                                     .initiator_depth = 1,
                                     .retry_count = (uint8_t)conf_settings()->ack_retries,
                                     .rnr_retry_count = RETRY_FOR_EVER,
-                                    .srq = !(letter->flags & WANTS_SENDS),
-                                    .qp_num = letter->qpn};
-    switch (letter->kind) {
-    case LETTER_OFFER:
-        self->awaits_answer = true;
+                                    .srq = !(message->flags & WANTS_SENDS),
+                                    .qp_num = message->qpn};
+    switch (message->kind) {
+    case CM_REQUEST:
+        self->awaits_reply = true;
         return !rdmacm.rdma_connect(self->id, &terms);
-    case LETTER_ANSWER:
+    case CM_REPLY:
         return !rdmacm.rdma_accept(self->id, &terms);
-    case LETTER_CONFIRM:
-        return is_iwarp(call) || !rdmacm.rdma_establish(self->id);
+    case CM_CONFIRM:
+        return is_iwarp(cm) || !rdmacm.rdma_establish(self->id);
     default:
-        return !rdmacm.rdma_reject(self->id, letter, REJECT_DATA);
+        return !rdmacm.rdma_reject(self->id, message, REJECT_DATA);
     }
 }
 
-static bool route(struct call *call, struct ibv_qp_attr *attributes, int *mask)
+static bool route(struct cm_connection *cm, struct ibv_qp_attr *attributes, int *mask)
 {
     enum ibv_qp_state state = attributes->qp_state;
-    if (rdmacm.rdma_init_qp_attr(((struct cma_call *)call)->id, attributes, mask))
+    if (rdmacm.rdma_init_qp_attr(((struct cma_connection *)cm)->id, attributes, mask))
         return false;
     attributes->qp_state = state;
     /* The address decides GID and partition here. If the settings ask for others, the next manager must serve. */
     const struct settings *settings = conf_settings();
     if (*mask & IBV_QP_PKEY_INDEX && settings->partition_key != SETTING_AUTO &&
-        attributes->pkey_index != call->port->partition_index)
+        attributes->pkey_index != cm->port->partition_index)
         return false;
     return !(*mask & IBV_QP_AV) || !attributes->ah_attr.is_global || settings->gid_index == SETTING_AUTO ||
            attributes->ah_attr.grh.sgid_index == settings->gid_index;
 }
 
-static bool note_route(struct cma_call *self)
+static bool note_route(struct cma_connection *self)
 {
-    self->call.port = port_of(self->id);
-    if (self->call.port && !is_iwarp(&self->call)) {
+    self->cm.port = port_of(self->id);
+    if (self->cm.port && !is_iwarp(&self->cm)) {
         const struct rdma_ib_addr *gids = &self->id->route.addr.addr.ibaddr;
-        memcpy(self->call.local_gid, gids->sgid.raw, sizeof gids->sgid);
-        memcpy(self->call.peer_gid, gids->dgid.raw, sizeof gids->dgid);
+        memcpy(self->cm.local_gid, gids->sgid.raw, sizeof gids->sgid);
+        memcpy(self->cm.peer_gid, gids->dgid.raw, sizeof gids->dgid);
     }
-    return self->call.port;
+    return self->cm.port;
 }
 
-/* The proofs cover the queue pair that the letter names, so it must be the one that the kernel will connect to. */
-static void deliver(struct cma_call *self, const struct rdma_conn_param *terms, struct letter *letter)
+/* The proofs cover the queue pair that the CM message names, so it must be the one that the kernel will connect to. */
+static void deliver(struct cma_connection *self, const struct rdma_conn_param *terms, struct cm_message *message)
 {
-    if (!is_iwarp(&self->call))
-        letter->qpn = terms->qp_num;
-    call_received(&self->call, letter, terms->private_data_len);
+    if (!is_iwarp(&self->cm))
+        message->qpn = terms->qp_num;
+    cm_received(&self->cm, message, terms->private_data_len);
 }
 
-static void take_request(const struct rdma_cm_event *event, struct letter *letter)
+static void take_request(const struct rdma_cm_event *event, struct cm_message *message)
 {
     struct rdma_cm_id *id = event->id;
-    struct cma_call *self = calloc(1, sizeof *self);
+    struct cma_connection *self = calloc(1, sizeof *self);
     if (!self) {
         rdmacm.rdma_destroy_id(id);
         return;
     }
     id->context = self;
     self->id = id;
-    self->call.manager = &cma_manager;
-    if (address_from(&self->call.local, &id->route.addr.src_addr, sizeof(union address)) &&
-        address_from(&self->call.peer, &id->route.addr.dst_addr, sizeof(union address)) && note_route(self))
-        deliver(self, &event->param.conn, letter);
+    self->cm.manager = &cma_manager;
+    if (address_from(&self->cm.local, &id->route.addr.src_addr, sizeof(union address)) &&
+        address_from(&self->cm.peer, &id->route.addr.dst_addr, sizeof(union address)) && note_route(self))
+        deliver(self, &event->param.conn, message);
     else
-        hang_up(&self->call);
+        disconnect(&self->cm);
 }
 
-static void follow_call(struct cma_call *self, const struct rdma_cm_event *event, struct letter *letter)
+static void follow_connection(struct cma_connection *self, const struct rdma_cm_event *event,
+                              struct cm_message *message)
 {
-    struct call *call = &self->call;
-    bool awaited = self->awaits_answer;
-    self->awaits_answer = false;
+    struct cm_connection *cm = &self->cm;
+    bool awaited = self->awaits_reply;
+    self->awaits_reply = false;
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (!port_of(self->id) || rdmacm.rdma_resolve_route(self->id, (int)conf_settings()->cm_timeout_ms))
-            call_ended(call, ENDING_UNABLE);
+            cm_ended(cm, ENDING_UNABLE);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         if (note_route(self))
-            call_ready(call);
+            cm_ready(cm);
         else
-            call_ended(call, ENDING_UNABLE);
+            cm_ended(cm, ENDING_UNABLE);
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
-    case RDMA_CM_EVENT_ESTABLISHED: /* on iWARP, this brings the answer */
+    case RDMA_CM_EVENT_ESTABLISHED: /* on iWARP, this brings the reply */
         if (awaited)
-            deliver(self, &event->param.conn, letter);
+            deliver(self, &event->param.conn, message);
         break;
     case RDMA_CM_EVENT_REJECTED:
-        if (awaited && letter->magic == WIRE_MAGIC && letter->kind != LETTER_ANSWER)
-            call_received(call, letter, event->param.conn.private_data_len);
+        if (awaited && message->magic == WIRE_MAGIC && message->kind != CM_REPLY)
+            cm_received(cm, message, event->param.conn.private_data_len);
         else
-            call_ended(call, ENDING_REFUSED);
+            cm_ended(cm, ENDING_REFUSED);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
-        call_ended(call, ENDING_REFUSED);
+        cm_ended(cm, ENDING_REFUSED);
         break;
     case RDMA_CM_EVENT_UNREACHABLE:
-        call_ended(call, ENDING_SILENT);
+        cm_ended(cm, ENDING_SILENT);
         break;
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         break;
     default: /* an error of address, route or connection; a bond's failover; the device's removal */
-        call_ended(call, ENDING_UNABLE);
+        cm_ended(cm, ENDING_UNABLE);
     }
 }
 
@@ -282,15 +284,15 @@ static void events_came(struct watch *watch, uint32_t events)
         }
         /* Copied and acknowledged first, since destroying an id waits for that. */
         struct rdma_cm_event event = *fetched;
-        struct letter letter = {0};
+        struct cm_message message = {0};
         if (event.param.conn.private_data)
-            memcpy(&letter, event.param.conn.private_data, event.param.conn.private_data_len);
+            memcpy(&message, event.param.conn.private_data, event.param.conn.private_data_len);
         rdmacm.rdma_ack_cm_event(fetched);
         /* A listener needs no care: it is made anew with each attempt. */
         if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
-            take_request(&event, &letter);
+            take_request(&event, &message);
         else if (event.id->context)
-            follow_call(event.id->context, &event, &letter);
+            follow_connection(event.id->context, &event, &message);
     }
 }
 
@@ -304,9 +306,9 @@ const struct connection_manager cma_manager = {
     .serves = serves,
     .listen = listen_at,
     .unlisten = unlisten,
-    .dial = dial,
-    .send = send_letter,
-    .hang_up = hang_up,
+    .connect = connect_to_client,
+    .send = send_message,
+    .disconnect = disconnect,
     .route = route,
     .retire = retire,
     .forked = forked,

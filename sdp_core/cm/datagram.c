@@ -11,15 +11,15 @@ enum { RECEIVES = 128, SENDS = 64, ROUTES = 64, ROUTING_HEADER = 40, QUEUE_KEY =
 struct buffers {
     struct {
         char header[ROUTING_HEADER];
-        struct letter letter;
+        struct cm_message message;
     } in[RECEIVES];
-    struct letter out[SENDS];
+    struct cm_message out[SENDS];
 };
 
 static struct {
     struct port *port;
-    struct contact contact;
-    struct tenant tenant;
+    struct ud_address ud;
+    struct adapter_user user;
     void (*receive)(const void *bytes, size_t size);
     struct watch watch;
     struct ibv_comp_channel *events;
@@ -30,7 +30,7 @@ static struct {
     struct ibv_qp *qp;
     unsigned posted, completed;
     struct route {
-        struct card to;
+        struct port_info to;
         struct ibv_ah *handle;
         unsigned in_use_until; /* a value of `completed` */
     } routes[ROUTES];
@@ -57,7 +57,7 @@ void datagram_close(void)
     if (self.sent)
         ibverbs.ibv_destroy_cq(self.sent);
     cq_events_close(self.events, &self.watch);
-    adapter_leave(&self.tenant);
+    adapter_remove_user(&self.user);
     datagram_forked();
 }
 
@@ -66,11 +66,11 @@ void datagram_forked(void)
     memset(&self, 0, sizeof self);
 }
 
-static void adapter_changed(struct tenant *tenant, const struct ibv_async_event *event)
+static void adapter_changed(struct adapter_user *user, const struct ibv_async_event *event)
 {
-    (void)tenant;
+    (void)user;
     if (event->event_type == IBV_EVENT_DEVICE_FATAL ||
-        (event->event_type == IBV_EVENT_PORT_ERR && event->element.port_num == self.port->card.number))
+        (event->event_type == IBV_EVENT_PORT_ERR && event->element.port_num == self.port->info.number))
         datagram_close();
 }
 
@@ -93,10 +93,10 @@ static void datagrams_came(struct watch *watch, uint32_t events)
             datagram_close();
             return;
         }
-        struct letter letter = self.buffers->in[done.wr_id].letter;
+        struct cm_message message = self.buffers->in[done.wr_id].message;
         post_receive(done.wr_id);
         if (done.byte_len > ROUTING_HEADER)
-            self.receive(&letter, done.byte_len - ROUTING_HEADER);
+            self.receive(&message, done.byte_len - ROUTING_HEADER);
     }
 }
 
@@ -110,14 +110,14 @@ static bool create_queue_pair(void)
     struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
                                .qkey = QUEUE_KEY,
                                .pkey_index = self.port->partition_index,
-                               .port_num = self.port->card.number};
+                               .port_num = self.port->info.number};
     self.qp = ibverbs.ibv_create_qp(self.domain, &shape);
     if (!self.qp || ibverbs.ibv_modify_qp(self.qp, &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY))
         return false;
     for (unsigned slot = 0; slot < RECEIVES; slot++)
         if (!post_receive(slot))
             return false;
-    self.contact = (struct contact){self.port->card, self.qp->qp_num};
+    self.ud = (struct ud_address){self.port->info, self.qp->qp_num};
     return !ibverbs.ibv_modify_qp(self.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTR}, IBV_QP_STATE) &&
            !ibverbs.ibv_modify_qp(self.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS},
                                   IBV_QP_STATE | IBV_QP_SQ_PSN);
@@ -142,10 +142,10 @@ static struct port *home_port(void)
 {
     struct port *ports[MAX_PORTS], *home = NULL;
     for (unsigned i = 0, count = ports_by_preference(ports, 0); i < count; i++) {
-        const struct card *card = &ports[i]->card;
-        int order = home ? strcmp(card->device, home->card.device) : -1;
-        bool fits = card->fabric != FABRIC_IWARP && 128U << card->mtu >= sizeof(struct letter);
-        if (fits && (order < 0 || (!order && card->number < home->card.number)))
+        const struct port_info *info = &ports[i]->info;
+        int order = home ? strcmp(info->device, home->info.device) : -1;
+        bool fits = info->fabric != FABRIC_IWARP && 128U << info->mtu >= sizeof(struct cm_message);
+        if (fits && (order < 0 || (!order && info->number < home->info.number)))
             home = ports[i];
     }
     return home;
@@ -159,19 +159,19 @@ bool datagram_open(void (*receive)(const void *bytes, size_t size))
     if (!self.port)
         return false;
     self.receive = receive;
-    self.tenant.notify = adapter_changed;
-    LIST_INSERT_HEAD(&self.port->adapter->tenants, &self.tenant, link);
+    self.user.notify = adapter_changed;
+    LIST_INSERT_HEAD(&self.port->adapter->users, &self.user, link);
     if (!create_all(self.port->adapter->context))
         datagram_close();
     return self.port;
 }
 
-const struct contact *datagram_contact(void)
+const struct ud_address *datagram_own_address(void)
 {
-    return self.port ? &self.contact : NULL;
+    return self.port ? &self.ud : NULL;
 }
 
-static struct route *route_to(const struct card *to)
+static struct route *route_to(const struct port_info *to)
 {
     for (struct route *route = self.routes; route < self.routes + ROUTES; route++)
         if (route->handle && route->to.lid == to->lid && !memcmp(route->to.gid, to->gid, sizeof to->gid))
@@ -187,9 +187,9 @@ static struct route *route_to(const struct card *to)
     return route->handle ? route : NULL;
 }
 
-void datagram_send(const struct contact *to, const struct letter *letter)
+void datagram_send(const struct ud_address *to, const struct cm_message *message)
 {
-    if (!self.port || pairing_obstacle(&self.contact.port, &to->port))
+    if (!self.port || pairing_obstacle(&self.ud.port, &to->port))
         return;
     struct ibv_wc done[BATCH];
     int count = ibv_poll_cq(self.sent, BATCH, done);
@@ -197,11 +197,11 @@ void datagram_send(const struct contact *to, const struct letter *letter)
     struct route *route = self.posted - self.completed < SENDS ? route_to(&to->port) : NULL;
     if (!route)
         return;
-    struct letter *copy = &self.buffers->out[self.posted % SENDS];
-    *copy = *letter;
-    copy->contact = self.contact.port;
-    copy->datagram = self.contact.qpn;
-    size_t size = offsetof(struct letter, ports) + letter->port_count * sizeof(struct card);
+    struct cm_message *copy = &self.buffers->out[self.posted % SENDS];
+    *copy = *message;
+    copy->ud = self.ud.port;
+    copy->datagram = self.ud.qpn;
+    size_t size = offsetof(struct cm_message, ports) + message->port_count * sizeof(struct port_info);
     struct ibv_sge piece = {(uintptr_t)copy, (uint32_t)size, self.memory->lkey};
     struct ibv_send_wr *failed,
         request = {

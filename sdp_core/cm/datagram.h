@@ -1,12 +1,12 @@
-/* The one unreliable datagram queue pair of this process, which carries letters for ucm. On the service thread. */
+/* The one unreliable datagram queue pair of this process, which carries CM messages for ucm. On the service thread. */
 #ifndef SDP_CM_DATAGRAM_H
 #define SDP_CM_DATAGRAM_H
 
 #include "sdp_core/cm/adapter.h"
 
 /* Where another process's datagrams arrive. */
-struct contact {
-    struct card port;
+struct ud_address {
+    struct port_info port;
     uint32_t qpn;
 };
 
@@ -16,9 +16,9 @@ void datagram_close(void);
 void datagram_forked(void);
 
 /* NULL while it is closed. */
-const struct contact *datagram_contact(void);
+const struct ud_address *datagram_own_address(void);
 
-/* Fills in the letter's own contact. Any datagram may be lost. */
-void datagram_send(const struct contact *to, const struct letter *letter);
+/* Fills in the CM message's own datagram address. Any datagram may be lost. */
+void datagram_send(const struct ud_address *to, const struct cm_message *message);
 
 #endif

@@ -1,5 +1,5 @@
-/* A connection manager carries the letters of a handshake between two hosts, and vouches for the address that they came
- * from. Everything here runs on the service thread. A new manager is one file and a row in managers.c. */
+/* A connection manager carries the CM messages of a handshake between two hosts, and vouches for the address that they
+ * came from. Everything here runs on the service thread. A new manager is one file and a row in managers.c. */
 #ifndef SDP_CM_MANAGER_H
 #define SDP_CM_MANAGER_H
 
@@ -7,10 +7,10 @@
 #include "sdp_core/address.h"
 #include "sdp_core/cm/adapter.h"
 
-/* One conversation: the head of each manager's own structure. */
-struct call {
+/* One exchange of CM messages: the head of each manager's own structure. */
+struct cm_connection {
     const struct connection_manager *manager;
-    void *owner;               /* the handshake's; NULL until an OFFER has found its connection */
+    void *owner;               /* the handshake's; NULL until a REQUEST has found its connection */
     union address local, peer; /* of the TCP connection; at the listener, the ports mean nothing */
 
     /* Only from a manager that has `route`. */
@@ -20,25 +20,25 @@ struct call {
 
 struct connection_manager {
     enum manager id;
-    bool (*serves)(const struct card *port);
+    bool (*serves)(const struct port_info *port);
 
-    /* Awaits calls for the TCP client whose own end is `local`. A handle, or NULL if it cannot. */
+    /* Awaits CM connections for the TCP client whose own end is `local`. A handle, or NULL if it cannot. */
     void *(*listen)(const union address *local, int socket);
     void (*unlisten)(void *handle);
-    /* Calls the TCP client at `peer`; call_ready or call_ended follows. NULL if it cannot. */
-    struct call *(*dial)(const union address *local, const union address *peer);
-    bool (*send)(struct call *, const struct letter *);
-    /* Frees the call, after what was sent. Nothing more is heard of it. */
-    void (*hang_up)(struct call *);
+    /* Connects to the TCP client at `peer`; cm_ready or cm_ended follows. NULL if it cannot. */
+    struct cm_connection *(*connect)(const union address *local, const union address *peer);
+    bool (*send)(struct cm_connection *, const struct cm_message *);
+    /* Frees the CM connection, after what was sent. Nothing more is heard of it. */
+    void (*disconnect)(struct cm_connection *);
 
     /* Optional: the manager itself picks the ports, and completes the attributes for each state of the queue pair.
-     * Such a call lasts as long as the queue pair, and its CONFIRM does not reach the listener. */
-    bool (*route)(struct call *, struct ibv_qp_attr *attributes, int *mask);
-    /* Optional: a listener writes in a REDIRECT how to reach it, and the dialler reads that. */
-    void (*describe)(const union address *dialler, struct letter *redirect);
-    void (*learn)(const union address *listener, const struct letter *redirect);
+     * Such a CM connection lasts as long as the queue pair, and its CONFIRM does not reach the listener. */
+    bool (*route)(struct cm_connection *, struct ibv_qp_attr *attributes, int *mask);
+    /* Optional: a listener writes in a REDIRECT how to reach it, and the connector reads that. */
+    void (*describe)(const union address *connector, struct cm_message *redirect);
+    void (*learn)(const union address *listener, const struct cm_message *redirect);
 
-    void (*retire)(void); /* no call or listener is left */
+    void (*retire)(void); /* no CM connection or listener is left */
     void (*forked)(void);
 };
 
@@ -46,18 +46,18 @@ extern const struct connection_manager *const managers[MANAGER_COUNT];
 extern const struct connection_manager cma_manager, scm_manager, ucm_manager;
 
 enum ending {
-    ENDING_REFUSED, /* nobody listens yet, or the other end hung up */
+    ENDING_REFUSED, /* nobody listens yet, or the other end disconnected */
     ENDING_SILENT,  /* no answer in time */
     ENDING_UNABLE,  /* this manager cannot reach that host */
 };
 
-/* The handshake's side. Each may hang up; call_ended always does. */
-void call_ready(struct call *call);
-void call_received(struct call *call, const void *bytes, size_t size);
-void call_ended(struct call *call, enum ending ending);
+/* The handshake's side. Each may disconnect; cm_ended always does. */
+void cm_ready(struct cm_connection *cm);
+void cm_received(struct cm_connection *cm, const void *bytes, size_t size);
+void cm_ended(struct cm_connection *cm, enum ending ending);
 
-/* For managers that join ports by their cards. */
-static inline bool is_not_iwarp(const struct card *port)
+/* For managers that join ports by their port info. */
+static inline bool is_not_iwarp(const struct port_info *port)
 {
     return port->fabric != FABRIC_IWARP;
 }

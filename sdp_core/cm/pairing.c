@@ -18,12 +18,12 @@ static bool is_link_local(const uint8_t gid[16])
     return gid[0] == 0xfe && gid[1] == 0x80;
 }
 
-static bool is_roce(const struct card *card)
+static bool is_roce(const struct port_info *info)
 {
-    return card->fabric == FABRIC_ROCE_V1 || card->fabric == FABRIC_ROCE_V2;
+    return info->fabric == FABRIC_ROCE_V1 || info->fabric == FABRIC_ROCE_V2;
 }
 
-const char *pairing_obstacle(const struct card *a, const struct card *b)
+const char *pairing_obstacle(const struct port_info *a, const struct port_info *b)
 {
     if (a->fabric != b->fabric)
         return is_roce(a) && is_roce(b) ? "they use different versions of RoCE" : "their transports differ";
@@ -41,7 +41,7 @@ const char *pairing_obstacle(const struct card *a, const struct card *b)
 }
 
 /* 0 if they cannot talk; else it grows with the network bits that their addresses share. */
-static unsigned nearness(const struct card *a, const struct card *b)
+static unsigned nearness(const struct port_info *a, const struct port_info *b)
 {
     if (pairing_obstacle(a, b))
         return 0;
@@ -51,16 +51,16 @@ static unsigned nearness(const struct card *a, const struct card *b)
     return 1 + bit - first;
 }
 
-static unsigned nearest(const struct card *card, const struct card *others, unsigned count)
+static unsigned nearest(const struct port_info *info, const struct port_info *others, unsigned count)
 {
     unsigned best = 0;
     for (unsigned i = 0; i < count; i++)
-        best = (unsigned)most(best, nearness(card, &others[i]));
+        best = (unsigned)most(best, nearness(info, &others[i]));
     return best;
 }
 
-bool pairing_choose(const struct card *theirs, unsigned their_count, const struct card *ours, unsigned our_count,
-                    struct pairing *pairing)
+bool pairing_choose(const struct port_info *theirs, unsigned their_count, const struct port_info *ours,
+                    unsigned our_count, struct pairing *pairing)
 {
     for (unsigned t = 0; t < their_count; t++) {
         unsigned best = nearest(&theirs[t], ours, our_count);
@@ -83,7 +83,7 @@ unsigned pairing_lid_offset(unsigned lmc_a, unsigned lmc_b, const unsigned users
     return best;
 }
 
-struct ibv_ah_attr pairing_address(const struct card *peer)
+struct ibv_ah_attr pairing_address(const struct port_info *peer)
 {
     struct ibv_ah_attr address = {.dlid = peer->lid, .is_global = is_roce(peer), .grh.hop_limit = HOP_LIMIT};
     memcpy(address.grh.dgid.raw, peer->gid, sizeof peer->gid);

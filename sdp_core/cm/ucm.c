@@ -1,6 +1,6 @@
-/* The `ucm` manager: letters are datagrams, repeated until the next one comes. An OFFER goes to every process that is
- * known at the client's host. One becomes known by a REDIRECT, which also brings a ticket: since that went to the TCP
- * peer's address, the ticket later vouches for the address. */
+/* The `ucm` manager: CM messages are datagrams, repeated until the next one comes. A REQUEST goes to every process that
+ * is known at the client's host. One becomes known by a REDIRECT, which also brings a cookie: since that went to the
+ * TCP peer's address, the cookie later vouches for the address. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -12,44 +12,44 @@
 #include "sdp_core/cm/manager.h"
 #include "sdp_core/cm/pairing.h"
 
-enum { KNOWN = 1024, TICKETS = 1024, CANDIDATES = 16, SEARCH_ROUNDS = 4 };
+enum { KNOWN = 1024, COOKIES = 1024, CANDIDATES = 16, SEARCH_ROUNDS = 4 };
 
-/* A listening process that this one may dial. */
-struct acquaintance {
+/* A listening process that this one may send a REQUEST to. */
+struct known_peer {
     union address host;
-    struct contact contact;
-    uint64_t ticket;
+    struct ud_address ud;
+    uint64_t cookie;
 };
 
-/* Given to a dialling host. The low bits of its number say where it is kept. */
-struct ticket {
+/* Given to a connecting host. The low bits of its number say where it is kept. */
+struct cookie {
     uint64_t number;
     union address holder;
 };
 
-struct ucm_call {
-    struct call call;
+struct ucm_connection {
+    struct cm_connection cm;
     uint8_t nonce[NONCE_SIZE];
-    bool dialled, found;
-    struct contact peer;                    /* once found */
-    struct acquaintance *asked[CANDIDATES]; /* until then: those that have not answered */
+    bool is_connector, found;
+    struct ud_address peer;               /* once found */
+    struct known_peer *asked[CANDIDATES]; /* until then: those that have not answered */
     unsigned asked_count;
-    enum letter_kind heard; /* the last one, to tell repeats */
-    struct letter said;
+    enum cm_message_kind heard; /* the last one, to tell repeats */
+    struct cm_message said;
     unsigned repeats;
     struct timer timer;
-    LIST_ENTRY(ucm_call) link;
+    LIST_ENTRY(ucm_connection) link;
 };
 
-static void announce_new_calls(struct errand *errand);
+static void report_new_connections(struct errand *errand);
 
 static struct memory {
-    struct acquaintance known[KNOWN];
-    struct ticket tickets[TICKETS];
-    unsigned known_total, ticket_total;
+    struct known_peer known[KNOWN];
+    struct cookie cookies[COOKIES];
+    unsigned known_total, cookie_total;
 } * memory;
-static LIST_HEAD(, ucm_call) calls, new_calls;
-static struct errand announcement = {.run = announce_new_calls};
+static LIST_HEAD(, ucm_connection) connections, new_connections;
+static struct errand reporting = {.run = report_new_connections};
 
 static void receive(const void *bytes, size_t size);
 
@@ -60,22 +60,22 @@ static bool start(void)
     return memory && datagram_open(receive);
 }
 
-static bool same_contact(const struct contact *a, const struct contact *b)
+static bool same_address(const struct ud_address *a, const struct ud_address *b)
 {
     return a->qpn == b->qpn && a->port.lid == b->port.lid && !memcmp(a->port.gid, b->port.gid, sizeof a->port.gid);
 }
 
-static void transmit(struct ucm_call *self)
+static void transmit(struct ucm_connection *self)
 {
     if (self->found)
         datagram_send(&self->peer, &self->said);
     for (unsigned i = 0; !self->found && i < self->asked_count; i++) {
-        self->said.ticket = self->asked[i]->ticket;
-        datagram_send(&self->asked[i]->contact, &self->said);
+        self->said.cookie = self->asked[i]->cookie;
+        datagram_send(&self->asked[i]->ud, &self->said);
     }
 }
 
-static void await_reply(struct ucm_call *self)
+static void await_reply(struct ucm_connection *self)
 {
     const struct settings *settings = conf_settings();
     timer_set(&self->timer, clock_now() + settings->cm_timeout_ms * MILLISECOND / (settings->cm_retries + 1));
@@ -83,102 +83,103 @@ static void await_reply(struct ucm_call *self)
 
 static void reply_is_late(struct timer *timer)
 {
-    struct ucm_call *self = CONTAINER_OF(timer, struct ucm_call, timer);
+    struct ucm_connection *self = CONTAINER_OF(timer, struct ucm_connection, timer);
     if (!self->found && self->repeats >= least(SEARCH_ROUNDS, conf_settings()->cm_retries)) {
         /* Those processes have ended, most likely. */
         for (unsigned i = 0; i < self->asked_count; i++)
             self->asked[i]->host.any.sa_family = AF_UNSPEC;
-        call_ended(&self->call, ENDING_REFUSED);
+        cm_ended(&self->cm, ENDING_REFUSED);
     } else if (self->repeats++ < conf_settings()->cm_retries) {
         transmit(self);
         await_reply(self);
     }
 }
 
-static bool send_letter(struct call *call, const struct letter *letter)
+static bool send_message(struct cm_connection *cm, const struct cm_message *message)
 {
-    struct ucm_call *self = (struct ucm_call *)call;
-    self->said = *letter;
+    struct ucm_connection *self = (struct ucm_connection *)cm;
+    self->said = *message;
     self->repeats = 0;
-    memcpy(self->nonce, letter->dial_nonce, NONCE_SIZE);
+    memcpy(self->nonce, message->request_nonce, NONCE_SIZE);
     transmit(self);
-    if (letter->kind == LETTER_OFFER || letter->kind == LETTER_ANSWER)
+    if (message->kind == CM_REQUEST || message->kind == CM_REPLY)
         await_reply(self);
-    return datagram_contact();
+    return datagram_own_address();
 }
 
-static void hang_up(struct call *call)
+static void disconnect(struct cm_connection *cm)
 {
-    struct ucm_call *self = (struct ucm_call *)call;
+    struct ucm_connection *self = (struct ucm_connection *)cm;
     timer_set(&self->timer, NEVER);
     LIST_REMOVE(self, link);
     free(self);
 }
 
-static struct ucm_call *new_call(void)
+static struct ucm_connection *new_connection(void)
 {
-    struct ucm_call *self = calloc(1, sizeof *self);
+    struct ucm_connection *self = calloc(1, sizeof *self);
     if (self) {
-        self->call.manager = &ucm_manager;
+        self->cm.manager = &ucm_manager;
         self->timer.due = reply_is_late;
     }
     return self;
 }
 
-static void announce_new_calls(struct errand *errand)
+static void report_new_connections(struct errand *errand)
 {
     (void)errand;
-    for (struct ucm_call *self; (self = LIST_FIRST(&new_calls));) {
+    for (struct ucm_connection *self; (self = LIST_FIRST(&new_connections));) {
         LIST_REMOVE(self, link);
-        LIST_INSERT_HEAD(&calls, self, link);
+        LIST_INSERT_HEAD(&connections, self, link);
         if (self->asked_count)
-            call_ready(&self->call);
+            cm_ready(&self->cm);
         else
-            call_ended(&self->call, ENDING_REFUSED);
+            cm_ended(&self->cm, ENDING_REFUSED);
     }
 }
 
-static struct call *dial(const union address *local, const union address *peer)
+static struct cm_connection *connect_to_client(const union address *local, const union address *peer)
 {
-    struct ucm_call *self = start() ? new_call() : NULL;
+    struct ucm_connection *self = start() ? new_connection() : NULL;
     if (!self)
         return NULL;
-    self->call.local = *local;
-    self->call.peer = *peer;
-    self->dialled = true;
+    self->cm.local = *local;
+    self->cm.peer = *peer;
+    self->is_connector = true;
     for (unsigned age = 1; age <= least(memory->known_total, KNOWN) && self->asked_count < CANDIDATES; age++) {
-        struct acquaintance *known = &memory->known[(memory->known_total - age) % KNOWN];
+        struct known_peer *known = &memory->known[(memory->known_total - age) % KNOWN];
         if (address_same_host(&known->host, peer))
             self->asked[self->asked_count++] = known;
     }
-    LIST_INSERT_HEAD(&new_calls, self, link);
-    errand_request(&announcement);
-    return &self->call;
+    LIST_INSERT_HEAD(&new_connections, self, link);
+    errand_request(&reporting);
+    return &self->cm;
 }
 
-static void take_offer(const struct letter *letter, const struct contact *from, const void *bytes, size_t size)
+static void take_request(const struct cm_message *message, const struct ud_address *from, const void *bytes,
+                         size_t size)
 {
-    const struct ticket *ticket = &memory->tickets[letter->ticket % TICKETS];
-    struct ucm_call *self = letter->ticket && ticket->number == letter->ticket ? new_call() : NULL;
+    const struct cookie *cookie = &memory->cookies[message->cookie % COOKIES];
+    struct ucm_connection *self = message->cookie && cookie->number == message->cookie ? new_connection() : NULL;
     if (!self)
         return;
-    self->call.peer = ticket->holder;
+    self->cm.peer = cookie->holder;
     self->found = true;
     self->peer = *from;
-    self->heard = LETTER_OFFER;
-    memcpy(self->nonce, letter->dial_nonce, NONCE_SIZE);
-    LIST_INSERT_HEAD(&calls, self, link);
-    call_received(&self->call, bytes, size);
+    self->heard = CM_REQUEST;
+    memcpy(self->nonce, message->request_nonce, NONCE_SIZE);
+    LIST_INSERT_HEAD(&connections, self, link);
+    cm_received(&self->cm, bytes, size);
 }
 
 /* Whether this is the reply that the search was for: one from the process that has the connection, or the last. */
-static bool ends_search(struct ucm_call *self, const struct letter *letter, const struct contact *from)
+static bool ends_search(struct ucm_connection *self, const struct cm_message *message, const struct ud_address *from)
 {
     for (unsigned i = 0; i < self->asked_count; i++) {
-        if (!same_contact(&self->asked[i]->contact, from))
+        if (!same_address(&self->asked[i]->ud, from))
             continue;
         self->asked[i] = self->asked[--self->asked_count];
-        self->found = letter->refusal != REFUSAL_NOT_HERE || !self->asked_count;
+        self->found = message->refusal != REFUSAL_NOT_HERE || !self->asked_count;
         self->peer = *from;
         break;
     }
@@ -187,59 +188,60 @@ static bool ends_search(struct ucm_call *self, const struct letter *letter, cons
 
 static void receive(const void *bytes, size_t size)
 {
-    struct letter letter;
-    if (letter_decode(&letter, bytes, size))
+    struct cm_message message;
+    if (cm_message_decode(&message, bytes, size))
         return;
-    struct contact from = {letter.contact, letter.datagram};
-    bool from_dialler = letter.kind == LETTER_OFFER || letter.kind == LETTER_CONFIRM;
-    struct ucm_call *self = LIST_FIRST(&calls);
-    while (self && (self->dialled == from_dialler || memcmp(self->nonce, letter.dial_nonce, NONCE_SIZE) != 0))
+    struct ud_address from = {message.ud, message.datagram};
+    bool from_connector = message.kind == CM_REQUEST || message.kind == CM_CONFIRM;
+    struct ucm_connection *self = LIST_FIRST(&connections);
+    while (self &&
+           (self->is_connector == from_connector || memcmp(self->nonce, message.request_nonce, NONCE_SIZE) != 0))
         self = LIST_NEXT(self, link);
     if (!self) {
-        if (letter.kind == LETTER_OFFER)
-            take_offer(&letter, &from, bytes, size);
-    } else if (letter.kind <= self->heard) {
+        if (message.kind == CM_REQUEST)
+            take_request(&message, &from, bytes, size);
+    } else if (message.kind <= self->heard) {
         /* Our reply was lost. Only a CONFIRM has no timer to repeat it. */
-        if (self->said.kind == LETTER_CONFIRM)
+        if (self->said.kind == CM_CONFIRM)
             transmit(self);
-    } else if (self->found ? same_contact(&self->peer, &from) : ends_search(self, &letter, &from)) {
-        self->heard = letter.kind;
+    } else if (self->found ? same_address(&self->peer, &from) : ends_search(self, &message, &from)) {
+        self->heard = message.kind;
         timer_set(&self->timer, NEVER);
-        call_received(&self->call, bytes, size);
+        cm_received(&self->cm, bytes, size);
     }
 }
 
-static uint64_t ticket_for(const union address *host)
+static uint64_t cookie_for(const union address *host)
 {
-    for (unsigned i = 0; i < least(memory->ticket_total, TICKETS); i++)
-        if (address_same_host(&memory->tickets[i].holder, host))
-            return memory->tickets[i].number;
+    for (unsigned i = 0; i < least(memory->cookie_total, COOKIES); i++)
+        if (address_same_host(&memory->cookies[i].holder, host))
+            return memory->cookies[i].number;
     uint64_t random = 0;
     if (SYS(getrandom, &random, sizeof random, GRND_NONBLOCK) != sizeof random)
         return 0;
-    unsigned place = memory->ticket_total++ % TICKETS;
-    memory->tickets[place] = (struct ticket){random / TICKETS * TICKETS + place, *host};
-    return memory->tickets[place].number;
+    unsigned place = memory->cookie_total++ % COOKIES;
+    memory->cookies[place] = (struct cookie){random / COOKIES * COOKIES + place, *host};
+    return memory->cookies[place].number;
 }
 
-static void describe(const union address *dialler, struct letter *redirect)
+static void describe(const union address *connector, struct cm_message *redirect)
 {
-    const struct contact *contact = datagram_contact();
-    if (!contact)
+    const struct ud_address *ud = datagram_own_address();
+    if (!ud)
         return;
-    redirect->contact = contact->port;
-    redirect->datagram = contact->qpn;
-    redirect->ticket = ticket_for(dialler);
+    redirect->ud = ud->port;
+    redirect->datagram = ud->qpn;
+    redirect->cookie = cookie_for(connector);
 }
 
-static void learn(const union address *listener, const struct letter *redirect)
+static void learn(const union address *listener, const struct cm_message *redirect)
 {
-    struct acquaintance fresh = {*listener, {redirect->contact, redirect->datagram}, redirect->ticket};
-    if (!fresh.ticket || !start() || pairing_obstacle(&datagram_contact()->port, &fresh.contact.port))
+    struct known_peer fresh = {*listener, {redirect->ud, redirect->datagram}, redirect->cookie};
+    if (!fresh.cookie || !start() || pairing_obstacle(&datagram_own_address()->port, &fresh.ud.port))
         return;
     for (unsigned i = 0; i < least(memory->known_total, KNOWN); i++) {
-        struct acquaintance *known = &memory->known[i];
-        if (address_same_host(&known->host, listener) && same_contact(&known->contact, &fresh.contact)) {
+        struct known_peer *known = &memory->known[i];
+        if (address_same_host(&known->host, listener) && same_address(&known->ud, &fresh.ud)) {
             *known = fresh;
             return;
         }
@@ -270,8 +272,8 @@ static void forked(void)
 {
     datagram_forked();
     memory = NULL;
-    LIST_INIT(&calls);
-    LIST_INIT(&new_calls);
+    LIST_INIT(&connections);
+    LIST_INIT(&new_connections);
 }
 
 const struct connection_manager ucm_manager = {
@@ -279,9 +281,9 @@ const struct connection_manager ucm_manager = {
     .serves = is_not_iwarp,
     .listen = listen_at,
     .unlisten = unlisten,
-    .dial = dial,
-    .send = send_letter,
-    .hang_up = hang_up,
+    .connect = connect_to_client,
+    .send = send_message,
+    .disconnect = disconnect,
     .describe = describe,
     .learn = learn,
     .retire = retire,

@@ -13,7 +13,7 @@
 /* Each takes two or three of the process's 65,530 mappings. */
 enum { MAX_CHANNELS = 8192 };
 
-static LIST_HEAD(, verbs_channel) pinners;
+static LIST_HEAD(, verbs_channel) charged;
 static size_t pinned, count, ceiling;
 static uint64_t ceiling_ends, next_eviction;
 
@@ -47,7 +47,7 @@ bool budget_make_room(void)
     if (now < next_eviction)
         return false;
     struct verbs_channel *idlest = NULL;
-    list_for_each (other, LIST_FIRST(&pinners), pinned_link.le_next) {
+    list_for_each (other, LIST_FIRST(&charged), budget_link.le_next) {
         lock_take(&other->sender.lock);
         uint64_t traffic = other->sender.published + other->inbox.received + other->inbox.taken;
         lock_drop(&other->sender.lock);
@@ -69,7 +69,7 @@ bool budget_make_room(void)
 
 void budget_charge(struct verbs_channel *self)
 {
-    LIST_INSERT_HEAD(&pinners, self, pinned_link);
+    LIST_INSERT_HEAD(&charged, self, budget_link);
     self->idle_since = clock_now();
     pinned += self->memory->length;
     count++;
@@ -77,20 +77,20 @@ void budget_charge(struct verbs_channel *self)
 
 void budget_refund(struct verbs_channel *self)
 {
-    LIST_REMOVE(self, pinned_link);
+    LIST_REMOVE(self, budget_link);
     pinned -= self->memory->length;
     count--;
 }
 
 void budget_forked(void)
 {
-    LIST_INIT(&pinners);
+    LIST_INIT(&charged);
     pinned = count = ceiling_ends = 0;
 }
 
 void budget_count_routes(const struct verbs_channel *self, unsigned users[1 << MAX_LMC])
 {
-    list_for_each (other, LIST_FIRST(&pinners), pinned_link.le_next)
+    list_for_each (other, LIST_FIRST(&charged), budget_link.le_next)
         if (other != self && other->port == self->port && address_same_host(&other->meeting.peer, &self->meeting.peer))
             users[other->terms.lid_offset]++;
 }

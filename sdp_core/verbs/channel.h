@@ -22,7 +22,7 @@ struct control_block {
 
 /* What waits for a free send slot, behind the payload. Lower bits go first. */
 enum due {
-    DUE_GREETING = 1 << 0,
+    DUE_HELLO = 1 << 0,
     DUE_VERDICT = 1 << 1,
     DUE_CREDIT = 1 << 2,
     DUE_ANSWER = 1 << 3,
@@ -47,8 +47,8 @@ struct sender {
     unsigned due;
     uint32_t posted, signalled, completed; /* numbers of work requests */
     uint32_t depth, inline_size, local_key;
-    uint64_t sent, published; /* stream offsets */
-    _Atomic uint64_t told;    /* how much of inbox.taken the peer knows */
+    uint64_t sent, published;     /* stream offsets */
+    _Atomic uint64_t credit_sent; /* how much of inbox.taken the peer knows */
     struct ibv_qp *qp;
     struct region peer;
     uint32_t quick_until; /* the last request that may be `quick`: inline, unsignalled, and mostly filled in */
@@ -63,15 +63,15 @@ struct sender {
 
 enum phase {
     PHASE_FREE,
-    PHASE_WAITING,  /* the listener awaits an OFFER; the dialler, its next turn */
-    PHASE_CALLING,  /* the dialler awaits call_ready */
-    PHASE_OFFERED,  /* and then the ANSWER */
-    PHASE_ANSWERED, /* the listener awaits the CONFIRM */
-    PHASE_GREETING, /* the queue pair is connected, and the proofs are on their way */
+    PHASE_WAITING,        /* the listener awaits a REQUEST; the connector, its next round */
+    PHASE_CONNECTING,     /* the connector awaits cm_ready */
+    PHASE_REQUESTED,      /* and then the REPLY */
+    PHASE_REPLIED,        /* the listener awaits the CONFIRM */
+    PHASE_AUTHENTICATING, /* the queue pair is connected, and the proofs are on their way */
     PHASE_OPEN,
     PHASE_FAILED,
     PHASE_CLOSED,
-    PHASE_DRAINING, /* the last words are going out */
+    PHASE_DRAINING, /* the last notices are going out */
 };
 
 struct queue_pair_name {
@@ -82,19 +82,19 @@ struct queue_pair_name {
 
 /* What the two ends have agreed so far. */
 struct terms {
-    uint8_t dial_nonce[NONCE_SIZE], answer_nonce[NONCE_SIZE];
+    uint8_t request_nonce[NONCE_SIZE], reply_nonce[NONCE_SIZE];
     struct queue_pair_name names[2]; /* by enum role */
-    struct card peer_port;           /* unless the manager routes */
+    struct port_info peer_port;      /* unless the manager routes */
     enum manager manager;
     uint8_t mtu, lid_offset, peer_flags;
-    bool greeted, judged;
+    bool has_hello, has_verdict;
 };
 
 /* Masks have a bit for each manager. */
-struct dialling {
-    uint8_t viable, tried, put_last, struck;
-    bool peer_listens, has_turn, queued, was_refused;
-    struct card offered[MAX_PORTS];
+struct connecting {
+    uint8_t viable, tried, put_last, refused_once;
+    bool peer_listens, is_active, queued, was_refused;
+    struct port_info offered[MAX_PORTS];
     uint64_t pause;
     TAILQ_ENTRY(verbs_channel) link;
 };
@@ -116,8 +116,8 @@ struct verbs_channel {
     struct control_block *control;
     struct verbs_channel *next_in_bucket;
     uint32_t qpn;
-    _Atomic unsigned waiting; /* FOR_* bits: who is armed */
-    _Atomic uint32_t napping; /* a futex */
+    _Atomic unsigned waiting;  /* FOR_* bits: who is armed */
+    _Atomic uint32_t sleeping; /* a futex */
     int64_t wanted_credit;
     bool frozen, sealed;
     atomic_bool open;   /* the stream may be called */
@@ -128,32 +128,32 @@ struct verbs_channel {
     size_t credit_step;
     bool announced_start;
     uint64_t started_at, round_trip;
-    uint64_t copy_until; /* no loan is offered before this offset */
-    unsigned missed_loans;
+    uint64_t copy_until; /* nothing is offered before this offset */
+    unsigned misses;
     bool link_is_fast;
-    struct ring spill; /* only after a loan has failed */
+    struct ring spill; /* only after a zero-copy send has failed */
 
     /* Under the control lock. */
     enum phase phase;
     uint64_t attempt_began;
-    unsigned reprieves;
+    unsigned extensions;
     struct meeting meeting;
     enum credential credential;
     struct terms terms;
-    struct dialling dialling;
+    struct connecting connecting;
     struct listening listening;
-    struct call *call;
+    struct cm_connection *cm;
     struct port *port;
     struct ibv_pd *domain;
     struct ibv_mr *memory;
     bool owns_receives;
     unsigned reserved_completions;
-    char device[sizeof((struct card){0}).device];
+    char device[sizeof((struct port_info){0}).device];
     struct timer timer;
     uint64_t drain_began;
     bool expects_room, giving_way;
     uint64_t traffic_seen, idle_since;
-    LIST_ENTRY(verbs_channel) link, pinned_link;
+    LIST_ENTRY(verbs_channel) link, budget_link;
 
     struct errand errand; /* last: it may still be queued when the rest is reused */
 };
@@ -192,7 +192,7 @@ void verbs_consume(struct verbs_channel *self, size_t count);
 /* sender.c */
 
 /* Sends what is due, now or as soon as there is room. Holding no lock of the path's. */
-void sender_owe(struct verbs_channel *self, unsigned due);
+void sender_schedule(struct verbs_channel *self, unsigned due);
 bool verbs_confirm_delivery(struct channel *channel);
 /* Under the completion queue's lock. */
 void sender_complete(struct verbs_channel *self, uint64_t id);
@@ -209,9 +209,9 @@ void sender_submit(struct verbs_channel *self, struct ibv_send_wr *request, unsi
 
 static inline uint32_t sender_notice_with_credit(struct verbs_channel *self, size_t length)
 {
-    uint64_t told = RELAXED(self->sender.told);
-    size_t credit = least(ACQUIRE(self->inbox.taken) - told, MAX_RIDING_CREDIT);
-    RELEASE(self->sender.told, told + credit);
+    uint64_t credit_sent = RELAXED(self->sender.credit_sent);
+    size_t credit = least(ACQUIRE(self->inbox.taken) - credit_sent, MAX_PIGGYBACK_CREDIT);
+    RELEASE(self->sender.credit_sent, credit_sent + credit);
     return notice_of_payload(length, credit);
 }
 
@@ -220,11 +220,11 @@ static inline uint32_t sender_notice_with_credit(struct verbs_channel *self, siz
 void sender_post_due(struct verbs_channel *self, enum due due);
 void sender_post_as_send(struct verbs_channel *self, uint32_t notice, unsigned flags);
 
-/* loan.c */
+/* zcopy.c */
 
-size_t verbs_lend(struct channel *channel, const void *bytes, size_t count);
-size_t verbs_receive_offer(struct channel *channel, void *bytes, size_t count);
-bool loans_are_on(void);
+size_t zcopy_send(struct channel *channel, const void *bytes, size_t count);
+size_t zcopy_receive(struct channel *channel, void *bytes, size_t count);
+bool zcopy_is_on(void);
 
 /* queue_pair.c: on the service thread, but for queue_pair_stop. */
 

@@ -1,5 +1,6 @@
 /* The queue is armed for every completion while someone sleeps on it, and while it is idle. Otherwise only solicited
- * ones, which carry words, wake the service thread, and a patrol finds the errors: not every adapter solicits those. */
+ * ones, which carry control messages, wake the service thread, and a timer finds the errors: not every adapter solicits
+ * those. */
 #include "sdp_core/verbs/completions.h"
 
 #include <linux/futex.h>
@@ -9,15 +10,15 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/sentry.h"
 
-#define PATROL_INTERVAL (100 * MILLISECOND)
+#define POLL_INTERVAL (100 * MILLISECOND)
 /* While one thread spins on the queue it also wakes the sleepers. This is how late they are if it stops. */
 #define SPINNER_INTERVAL (2 * MILLISECOND)
 #define PROBE_INTERVAL (200 * MILLISECOND)
-/* How late a word is answered when the thread that took the events has gone to do something else. */
-#define SENTRY_INTERVAL (20 * MILLISECOND)
+/* How late a control message is answered when the thread that took the events has gone to do something else. */
+#define DIRECT_WAITER_INTERVAL (20 * MILLISECOND)
 #define DELEGATION_PAUSE (50 * MILLISECOND)
 
-enum { UNATTENDED = FOR_SENDER | FOR_READ_BACK | FOR_LOAN, WAKES_BEFORE_DELEGATING = 8 };
+enum { UNATTENDED = FOR_SENDER | FOR_READ_BACK | FOR_ZCOPY, WAKES_BEFORE_DELEGATING = 8 };
 enum { SHARED_RECEIVES = 2048, FIRST_SIZE = 4095, MAX_SIZE = 65535 };
 
 struct receives {
@@ -27,14 +28,14 @@ struct receives {
     struct ibv_recv_wr batch[REPOST_BATCH]; /* empty: immediate data needs no buffer */
 };
 
-static void tend_all(struct errand *errand);
-static void answer_as_sentry(struct post *unused);
-static void relieve_sentry(struct errand *errand);
+static void process_all(struct errand *errand);
+static void handle_event_directly(struct post *unused);
+static void end_delegation(struct errand *errand);
 
 static LIST_HEAD(, completions) queues;
-static struct errand tending = {.run = tend_all};
+static struct errand processing = {.run = process_all};
 static struct completions *delegated;
-static struct post post = {.answer = answer_as_sentry, .relief.run = relieve_sentry};
+static struct post post = {.answer = handle_event_directly, .relief.run = end_delegation};
 
 static void post_batch(struct receives *receives)
 {
@@ -48,7 +49,7 @@ void completions_replace_receives(struct completions *queue)
     post_batch(queue->receives);
 }
 
-/* Asks for an event when half are used. On an adapter that has none, the patrol replaces them. */
+/* Asks for an event when half are used. On an adapter that has none, the poll timer replaces them. */
 static void watch_level(const struct receives *receives)
 {
     ibverbs.ibv_modify_srq(receives->srq, &(struct ibv_srq_attr){.srq_limit = receives->depth / 2}, IBV_SRQ_LIMIT);
@@ -123,19 +124,19 @@ static bool has_wanted_credit(const struct verbs_channel *self)
 
 static void wake(struct verbs_channel *self)
 {
-    if (UNLIKELY(self->napping) && atomic_exchange(&self->napping, false))
-        SYS(futex, &self->napping, FUTEX_WAKE_PRIVATE, INT32_MAX);
+    if (UNLIKELY(self->sleeping) && atomic_exchange(&self->sleeping, false))
+        SYS(futex, &self->sleeping, FUTEX_WAKE_PRIVATE, INT32_MAX);
     channel_wake(&self->channel);
 }
 
-void completions_tell(struct verbs_channel *self, unsigned audience)
+void completions_notify(struct verbs_channel *self, unsigned wakes)
 {
     struct completions *queue = self->completions;
     if (self->inbox.left || self->inbox.corrupt)
         verbs_break(self);
-    else if (audience & FOR_CONTROL)
+    else if (wakes & FOR_CONTROL)
         verbs_report(self);
-    unsigned woken = audience & RELAXED(self->waiting);
+    unsigned woken = wakes & RELAXED(self->waiting);
     if (woken & FOR_WRITER && !has_wanted_credit(self))
         woken &= ~(unsigned)FOR_WRITER;
     if (!woken || !self->open)
@@ -192,18 +193,18 @@ void completions_await(struct verbs_channel *self, unsigned who, int64_t credit)
             errand_request(&post.relief);
         if (who == FOR_WRITER && !queue->probing) {
             queue->probing = true;
-            errand_request(&tending);
+            errand_request(&processing);
         }
     }
     lock_drop(&queue->lock);
 }
 
-void completions_nap(struct verbs_channel *self, uint64_t longest)
+void completions_sleep(struct verbs_channel *self, uint64_t longest)
 {
     struct timespec span = clock_timespec(longest);
-    self->napping = true;
-    completions_await(self, FOR_LOAN, 0);
-    SYS(futex, &self->napping, FUTEX_WAIT_PRIVATE, true, &span);
+    self->sleeping = true;
+    completions_await(self, FOR_ZCOPY, 0);
+    SYS(futex, &self->sleeping, FUTEX_WAIT_PRIVATE, true, &span);
 }
 
 /* A writer that waits for credit has nothing in flight that could show a dead link. */
@@ -242,12 +243,12 @@ static uint64_t rearm(struct completions *queue, uint64_t now)
         queue->next_probe = queue->probing ? now + PROBE_INTERVAL : NEVER;
     }
     if (queue->delegated)
-        return now + SENTRY_INTERVAL;
-    return for_all ? queue->next_probe : now + (queue->waiters ? SPINNER_INTERVAL : PATROL_INTERVAL);
+        return now + DIRECT_WAITER_INTERVAL;
+    return for_all ? queue->next_probe : now + (queue->waiters ? SPINNER_INTERVAL : POLL_INTERVAL);
 }
 
 /* With no other waiter, reading the event and arming can wait for this thread's next sleep, behind its reply. */
-static void answer_as_sentry(struct post *unused)
+static void handle_event_directly(struct post *unused)
 {
     (void)unused;
     struct completions *queue = delegated;
@@ -293,7 +294,7 @@ static void take_back(struct completions *queue)
     lock_drop(&queue->lock);
 }
 
-static void tend(struct completions *queue, bool after_event)
+static void process(struct completions *queue, bool after_event)
 {
     uint64_t now = clock_now();
     lock_take(&queue->lock);
@@ -312,8 +313,8 @@ static void tend(struct completions *queue, bool after_event)
         delegate(queue);
     for (unsigned i = 0; i < count; i++)
         wake(queue->late[i]);
-    if (next != NEVER && (!queue->patrol.at || next < queue->patrol.at))
-        timer_set(&queue->patrol, next);
+    if (next != NEVER && (!queue->poll_timer.at || next < queue->poll_timer.at))
+        timer_set(&queue->poll_timer, next);
 }
 
 static void event_came(struct watch *watch, uint32_t events)
@@ -321,44 +322,44 @@ static void event_came(struct watch *watch, uint32_t events)
     (void)events;
     struct completions *queue = CONTAINER_OF(watch, struct completions, watch);
     cq_events_take(queue->events);
-    tend(queue, true);
+    process(queue, true);
 }
 
-static void patrol(struct timer *timer)
+static void poll_timer(struct timer *timer)
 {
-    struct completions *queue = CONTAINER_OF(timer, struct completions, patrol);
+    struct completions *queue = CONTAINER_OF(timer, struct completions, poll_timer);
     if (queue == delegated && !atomic_exchange(&queue->was_answered, false))
         take_back(queue);
-    tend(queue, false);
+    process(queue, false);
 }
 
-static void relieve_sentry(struct errand *errand)
+static void end_delegation(struct errand *errand)
 {
     (void)errand;
     struct completions *queue = delegated;
     if (!queue)
         return;
     take_back(queue);
-    tend(queue, false);
+    process(queue, false);
 }
 
-static void tend_all(struct errand *errand)
+static void process_all(struct errand *errand)
 {
     (void)errand;
     list_for_each (queue, LIST_FIRST(&queues), link.le_next)
-        tend(queue, false);
+        process(queue, false);
 }
 
 static void destroy(struct completions *queue)
 {
     if (queue == delegated)
         take_back(queue);
-    timer_set(&queue->patrol, NEVER);
+    timer_set(&queue->poll_timer, NEVER);
     if (queue->cq)
         ibverbs.ibv_destroy_cq(queue->cq);
     cq_events_close(queue->events, &queue->watch);
     release_receives(queue->receives);
-    adapter_leave(&queue->tenant);
+    adapter_remove_user(&queue->user);
     LIST_REMOVE(queue, link);
     free(queue);
 }
@@ -372,17 +373,17 @@ static bool concerns(const struct ibv_async_event *event, const struct verbs_cha
     case IBV_EVENT_QP_LAST_WQE_REACHED:
         return event->element.qp == member->sender.qp;
     case IBV_EVENT_PORT_ERR:
-        return event->element.port_num == member->port->card.number;
+        return event->element.port_num == member->port->info.number;
     default:
         return false;
     }
 }
 
-static void adapter_changed(struct tenant *tenant, const struct ibv_async_event *event)
+static void adapter_changed(struct adapter_user *user, const struct ibv_async_event *event)
 {
-    struct completions *queue = CONTAINER_OF(tenant, struct completions, tenant);
+    struct completions *queue = CONTAINER_OF(user, struct completions, user);
     enum ibv_event_type type = event->event_type;
-    tend(queue, false);
+    process(queue, false);
     if (type == IBV_EVENT_SRQ_LIMIT_REACHED && queue->receives)
         watch_level(queue->receives);
     lock_take(&queue->lock);
@@ -403,13 +404,13 @@ static struct completions *create(struct adapter *adapter, size_t size, bool wit
     if (!queue)
         return NULL;
     queue->adapter = adapter;
-    queue->tenant.notify = adapter_changed;
+    queue->user.notify = adapter_changed;
     queue->watch.ready = event_came;
-    queue->patrol.due = patrol;
+    queue->poll_timer.due = poll_timer;
     queue->next_probe = NEVER;
     queue->receives = with_receives ? share_receives(adapter) : NULL;
     LIST_INSERT_HEAD(&queues, queue, link);
-    LIST_INSERT_HEAD(&adapter->tenants, &queue->tenant, link);
+    LIST_INSERT_HEAD(&adapter->users, &queue->user, link);
     /* An overrun is fatal, so every request that could complete has an entry: all the shared receives too. */
     unsigned shared = queue->receives ? queue->receives->depth : 0;
     queue->size = (unsigned)least(most(size + shared, FIRST_SIZE), least((size_t)adapter->limits.max_cqe, MAX_SIZE));
@@ -447,7 +448,7 @@ bool completions_join(struct verbs_channel *self, struct adapter *adapter)
     return true;
 }
 
-void completions_enrol(struct verbs_channel *self)
+void completions_attach(struct verbs_channel *self)
 {
     struct completions *queue = self->completions;
     lock_take(&queue->lock);
@@ -456,7 +457,7 @@ void completions_enrol(struct verbs_channel *self)
     lock_drop(&queue->lock);
 }
 
-void completions_withdraw(struct verbs_channel *self)
+void completions_detach(struct verbs_channel *self)
 {
     struct completions *queue = self->completions;
     lock_take(&queue->lock);

@@ -32,10 +32,10 @@ struct completions {
 
     /* Under the control lock. */
     struct adapter *adapter;
-    struct tenant tenant;
+    struct adapter_user user;
     struct ibv_comp_channel *events;
     struct watch watch;
-    struct timer patrol;
+    struct timer poll_timer;
     uint64_t next_probe, delegate_after;
     unsigned wakes_alone;
     unsigned members, size, room;
@@ -48,8 +48,8 @@ bool completions_join(struct verbs_channel *self, struct adapter *adapter);
 /* NULL if there is none. */
 struct ibv_srq *completions_shared_receives(struct completions *queue);
 /* From now on the completions of self->qpn are delivered. */
-void completions_enrol(struct verbs_channel *self);
-void completions_withdraw(struct verbs_channel *self);
+void completions_attach(struct verbs_channel *self);
+void completions_detach(struct verbs_channel *self);
 /* Once the queue pair is destroyed. */
 void completions_leave(struct verbs_channel *self);
 void completions_retire(void);
@@ -58,9 +58,9 @@ void completions_forked(void);
 /* From any thread: arms for one of FOR_*; FOR_WRITER waits for `credit`. */
 void completions_await(struct verbs_channel *self, unsigned who, int64_t credit);
 
-/* Sleeps until there is news of a loan. It may miss some, and the service thread may be waiting for a lock of the
- * caller's, so `longest` must be short. */
-void completions_nap(struct verbs_channel *self, uint64_t longest);
+/* Sleeps until a zero-copy transfer makes progress. It may miss some, and the service thread may be waiting for a lock
+ * of the caller's, so `longest` must be short. */
+void completions_sleep(struct verbs_channel *self, uint64_t longest);
 
 /* If another thread is polling, that one delivers for us too. */
 void completions_poll(struct verbs_channel *self); /* in data.c */
@@ -68,7 +68,7 @@ void completions_poll(struct verbs_channel *self); /* in data.c */
 /* Under the lock. */
 void completions_drain(struct completions *queue); /* in data.c */
 void completions_replace_receives(struct completions *queue);
-void completions_tell(struct verbs_channel *self, unsigned audience);
+void completions_notify(struct verbs_channel *self, unsigned wakes);
 void completions_disarm(struct verbs_channel *self, unsigned who);
 
 #endif

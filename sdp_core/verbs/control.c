@@ -42,7 +42,8 @@ static void post_notice(struct verbs_channel *self, uint32_t notice, unsigned fl
 }
 
 /* These need no receive at the peer, and so none of its CPU. */
-static void post_silently(struct verbs_channel *self, enum ibv_wr_opcode opcode, struct ibv_sge piece, unsigned flags)
+static void post_without_notice(struct verbs_channel *self, enum ibv_wr_opcode opcode, struct ibv_sge piece,
+                                unsigned flags)
 {
     struct ibv_send_wr request = {
         .wr_id = piece.addr == (uintptr_t)&self->control->read_back ? ID_READ_BACK : 0,
@@ -58,10 +59,10 @@ static void post_word(struct verbs_channel *self, enum word word)
 {
     struct control_block *control = self->control;
     if (word == WORD_AT) {
-        post_silently(self, IBV_WR_RDMA_WRITE,
-                      local_piece(self, &control->outbox.freeze, offsetof(struct freeze, sealed)), 0);
-        post_silently(self, IBV_WR_RDMA_READ, local_piece(self, &control->read_back, sizeof control->read_back),
-                      IBV_SEND_SIGNALED);
+        post_without_notice(self, IBV_WR_RDMA_WRITE,
+                            local_piece(self, &control->outbox.freeze, offsetof(struct freeze, sealed)), 0);
+        post_without_notice(self, IBV_WR_RDMA_READ, local_piece(self, &control->read_back, sizeof control->read_back),
+                            IBV_SEND_SIGNALED);
     }
     post_with(self, &control->outbox.start, word == WORD_START ? sizeof control->outbox.start : 0,
               notice_of(NOTICE_WORD, word), IBV_SEND_SOLICITED);
@@ -69,8 +70,8 @@ static void post_word(struct verbs_channel *self, enum word word)
 
 static void post_credit(struct verbs_channel *self)
 {
-    uint64_t taken = ACQUIRE(self->inbox.taken), fresh = taken - RELAXED(self->sender.told);
-    RELEASE(self->sender.told, taken);
+    uint64_t taken = ACQUIRE(self->inbox.taken), fresh = taken - RELAXED(self->sender.credit_sent);
+    RELEASE(self->sender.credit_sent, taken);
     post_notice(self, notice_of(NOTICE_CREDIT, fresh), 0);
 }
 
@@ -80,9 +81,9 @@ static void post_idle(struct verbs_channel *self)
     struct sender *sender = &self->sender;
     struct control_block *control = self->control;
     post_notice(self, notice_of(NOTICE_IDLE, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
-    if (self->port->card.fabric == FABRIC_IWARP)
-        post_silently(self, IBV_WR_RDMA_READ, local_piece(self, &control->discarded, sizeof control->discarded),
-                      IBV_SEND_SIGNALED);
+    if (self->port->info.fabric == FABRIC_IWARP)
+        post_without_notice(self, IBV_WR_RDMA_READ, local_piece(self, &control->discarded, sizeof control->discarded),
+                            IBV_SEND_SIGNALED);
     sender->said_idle = true;
     sender->idle_request = sender->posted;
     sender->idle_at = sender->sent;
@@ -93,8 +94,8 @@ void sender_post_due(struct verbs_channel *self, enum due due)
     struct sender *sender = &self->sender;
     const struct mailbox *outbox = &self->control->outbox;
     switch (due) {
-    case DUE_GREETING:
-        post_with(self, &outbox->greeting, sizeof outbox->greeting, notice_of(NOTICE_GREETING, 0), IBV_SEND_SOLICITED);
+    case DUE_HELLO:
+        post_with(self, &outbox->hello, sizeof outbox->hello, notice_of(NOTICE_HELLO, 0), IBV_SEND_SOLICITED);
         break;
     case DUE_VERDICT:
         post_notice(self, notice_of(NOTICE_VERDICT, sender->verdict), IBV_SEND_SOLICITED);
@@ -103,7 +104,7 @@ void sender_post_due(struct verbs_channel *self, enum due due)
         post_credit(self);
         break;
     case DUE_ANSWER:
-        post_with(self, &outbox->sink, sizeof outbox->sink, sender->answer, 0);
+        post_with(self, &outbox->target, sizeof outbox->target, sender->answer, 0);
         break;
     case DUE_OFFER:
         sender->offers++;
@@ -113,7 +114,7 @@ void sender_post_due(struct verbs_channel *self, enum due due)
         post_idle(self);
         break;
     case DUE_PROBE:
-        post_silently(self, IBV_WR_RDMA_WRITE, local_piece(self, NULL, 0), IBV_SEND_SIGNALED);
+        post_without_notice(self, IBV_WR_RDMA_WRITE, local_piece(self, NULL, 0), IBV_SEND_SIGNALED);
         break;
     case DUE_BYE:
         post_notice(self, notice_of(NOTICE_BYE, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);

@@ -19,11 +19,11 @@ static ALWAYS_INLINE void receive_notice(struct verbs_channel *self, uint32_t no
 {
     if (UNLIKELY(RELAXED(self->inbox.received) == RELAXED(self->stamp_offset)))
         stamp_arrival(self, notice);
-    unsigned audience = inbox_accept(&self->inbox, &self->control->mailbox, self->channel.in_ring.size, notice);
+    unsigned wakes = inbox_accept(&self->inbox, &self->control->mailbox, self->channel.in_ring.size, notice);
     if (!(notice & NOTICE_CONTROL))
         RELEASE(self->sender.burst, 0);
-    if (UNLIKELY(audience & (RELAXED(self->waiting) | FOR_CONTROL)))
-        completions_tell(self, audience);
+    if (UNLIKELY(wakes & (RELAXED(self->waiting) | FOR_CONTROL)))
+        completions_notify(self, wakes);
 }
 
 static void complete_other(struct verbs_channel *self, const struct ibv_wc *done)
@@ -192,8 +192,8 @@ ALWAYS_INLINE void verbs_consume(struct verbs_channel *self, size_t count)
     uint64_t taken = RELAXED(self->inbox.taken) + count;
     self->channel.in.consumed += count;
     RELEASE(self->inbox.taken, taken);
-    if (UNLIKELY(taken - RELAXED(self->sender.told) >= self->credit_step))
-        sender_owe(self, DUE_CREDIT);
+    if (UNLIKELY(taken - RELAXED(self->sender.credit_sent) >= self->credit_step))
+        sender_schedule(self, DUE_CREDIT);
 }
 
 size_t verbs_take(struct channel *channel, void *bytes, size_t count)
@@ -203,7 +203,7 @@ size_t verbs_take(struct channel *channel, void *bytes, size_t count)
         completions_poll(self);
     } else if (UNLIKELY(!count && !self->announced_start)) {
         self->announced_start = true;
-        sender_owe(self, DUE_CREDIT);
+        sender_schedule(self, DUE_CREDIT);
     }
     count = least(count, unread(self));
     if (count && bytes)

@@ -8,7 +8,7 @@ static struct host {
     union address address;
     uint64_t silent_until[MANAGER_COUNT];
     uint8_t doublings[MANAGER_COUNT];
-    bool complained;
+    bool mismatch_logged;
 } hosts[1 << HOST_BITS];
 
 static struct host *host_at(const union address *address)
@@ -48,10 +48,10 @@ unsigned host_silences(const union address *address)
     return silences;
 }
 
-bool host_first_complaint(const union address *address)
+bool host_first_mismatch(const union address *address)
 {
     struct host *host = host_at(address);
-    bool first = !host->complained;
-    host->complained = true;
+    bool first = !host->mismatch_logged;
+    host->mismatch_logged = true;
     return first;
 }

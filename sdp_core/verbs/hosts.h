@@ -12,6 +12,6 @@ void host_answered(const union address *host, enum manager manager);
 unsigned host_silences(const union address *host);
 
 /* True only the first time. */
-bool host_first_complaint(const union address *host);
+bool host_first_mismatch(const union address *host);
 
 #endif

@@ -53,14 +53,14 @@ void listener_end(struct verbs_channel *self)
             managers[id]->unlisten(self->listening.handles[id]);
 }
 
-/* The call must come from the TCP peer's address. */
-static struct verbs_channel *addressee(const struct call *call, const struct letter *offer)
+/* The CM connection must come from the TCP peer's address. */
+static struct verbs_channel *find_handshake(const struct cm_connection *cm, const struct cm_message *request)
 {
-    list_for_each (self, LIST_FIRST(bucket_of(offer->client_port)), listening.link.le_next) {
+    list_for_each (self, LIST_FIRST(bucket_of(request->client_port)), listening.link.le_next) {
         const struct meeting *meeting = &self->meeting;
-        if (self->phase <= PHASE_GREETING && address_port(&meeting->local) == offer->client_port &&
-            address_port(&meeting->peer) == offer->server_port && address_same_host(&meeting->peer, &call->peer) &&
-            (call->local.any.sa_family == AF_UNSPEC || address_same_host(&meeting->local, &call->local)))
+        if (self->phase <= PHASE_AUTHENTICATING && address_port(&meeting->local) == request->client_port &&
+            address_port(&meeting->peer) == request->server_port && address_same_host(&meeting->peer, &cm->peer) &&
+            (cm->local.any.sa_family == AF_UNSPEC || address_same_host(&meeting->local, &cm->local)))
             return self;
     }
     return NULL;
@@ -74,145 +74,146 @@ static unsigned open_managers(const struct verbs_channel *self)
     return mask & allowed_managers();
 }
 
-static void send_last(struct call *call, const struct letter *letter)
+static void send_last(struct cm_connection *cm, const struct cm_message *message)
 {
-    call->manager->send(call, letter);
-    call->manager->hang_up(call);
+    cm->manager->send(cm, message);
+    cm->manager->disconnect(cm);
 }
 
-static void refuse(struct verbs_channel *self, struct call *call, const struct letter *offer, enum refusal refusal)
+static void refuse(struct verbs_channel *self, struct cm_connection *cm, const struct cm_message *request,
+                   enum refusal refusal)
 {
-    struct letter reply = letter_reply(offer, LETTER_REFUSAL);
+    struct cm_message reply = cm_message_in_reply(request, CM_REFUSAL);
     reply.refusal = (uint8_t)refusal;
     if (refusal == REFUSAL_NOT_HERE) {
-        send_last(call, &reply);
+        send_last(cm, &reply);
         return;
     }
     struct port *ports[MAX_PORTS];
-    handshake_sign(self, &reply);
+    handshake_describe_self(self, &reply);
     handshake_list_ports(self, &reply, ports);
     reply.managers = (uint8_t)open_managers(self);
-    send_last(call, &reply);
-    handshake_refused(self, refusal, offer);
+    send_last(cm, &reply);
+    handshake_refused(self, refusal, request);
 }
 
-static void redirect(const struct verbs_channel *self, struct call *call, const struct letter *offer)
+static void redirect(const struct verbs_channel *self, struct cm_connection *cm, const struct cm_message *request)
 {
-    struct letter reply = letter_reply(offer, LETTER_REDIRECT);
-    handshake_sign(self, &reply);
+    struct cm_message reply = cm_message_in_reply(request, CM_REDIRECT);
+    handshake_describe_self(self, &reply);
     reply.managers = (uint8_t)open_managers(self);
     for (unsigned id = 0; id < MANAGER_COUNT; id++)
         if (reply.managers & 1U << id && managers[id]->describe)
-            managers[id]->describe(&call->peer, &reply);
-    send_last(call, &reply);
+            managers[id]->describe(&cm->peer, &reply);
+    send_last(cm, &reply);
 }
 
-/* Writes the choice, and what both ports can do, into the terms and the answer. */
-static struct port *choose_port(struct verbs_channel *self, const struct call *call, const struct letter *offer,
-                                struct letter *answer)
+/* Writes the choice, and what both ports can do, into the terms and the reply. */
+static struct port *choose_port(struct verbs_channel *self, const struct cm_connection *cm,
+                                const struct cm_message *request, struct cm_message *reply)
 {
     struct terms *terms = &self->terms;
-    struct port *ports[MAX_PORTS], *port = call->port;
+    struct port *ports[MAX_PORTS], *port = cm->port;
     struct pairing pairing;
-    terms->peer_port = (struct card){.mtu = offer->mtu, .lmc = offer->lmc};
+    terms->peer_port = (struct port_info){.mtu = request->mtu, .lmc = request->lmc};
     if (!port) {
-        unsigned count = handshake_list_ports(self, answer, ports);
-        if (!pairing_choose(offer->ports, offer->port_count, answer->ports, count, &pairing))
+        unsigned count = handshake_list_ports(self, reply, ports);
+        if (!pairing_choose(request->ports, request->port_count, reply->ports, count, &pairing))
             return NULL;
         port = ports[pairing.ours];
-        terms->peer_port = offer->ports[pairing.theirs];
-        answer->chosen = (uint8_t)pairing.theirs;
+        terms->peer_port = request->ports[pairing.theirs];
+        reply->chosen = (uint8_t)pairing.theirs;
     }
-    answer->port_count = 1;
-    answer->ports[0] = port->card;
-    answer->mtu = terms->mtu = (uint8_t)most(least(port->card.mtu, terms->peer_port.mtu), IBV_MTU_256);
+    reply->port_count = 1;
+    reply->ports[0] = port->info;
+    reply->mtu = terms->mtu = (uint8_t)most(least(port->info.mtu, terms->peer_port.mtu), IBV_MTU_256);
     return port;
 }
 
 static uint8_t choose_lid_offset(const struct verbs_channel *self)
 {
     unsigned users[1 << MAX_LMC] = {0};
-    if (self->port->card.lmc)
+    if (self->port->info.lmc)
         budget_count_routes(self, users);
-    return (uint8_t)pairing_lid_offset(self->port->card.lmc, self->terms.peer_port.lmc, users);
+    return (uint8_t)pairing_lid_offset(self->port->info.lmc, self->terms.peer_port.lmc, users);
 }
 
-static bool connect_to(struct verbs_channel *self, const struct letter *letter)
+static bool connect_to(struct verbs_channel *self, const struct cm_message *message)
 {
-    self->terms.peer_flags = letter->flags;
-    handshake_name_ends(self, letter->qpn);
+    self->terms.peer_flags = message->flags;
+    handshake_name_ends(self, message->qpn);
     return queue_pair_connect(self);
 }
 
-static enum refusal answer_offer(struct verbs_channel *self, const struct letter *offer)
+static enum refusal accept_request(struct verbs_channel *self, const struct cm_message *request)
 {
-    struct call *call = self->call;
+    struct cm_connection *cm = self->cm;
     struct terms *terms = &self->terms;
-    struct letter answer = letter_reply(offer, LETTER_ANSWER);
-    struct port *port = choose_port(self, call, offer, &answer);
+    struct cm_message reply = cm_message_in_reply(request, CM_REPLY);
+    struct port *port = choose_port(self, cm, request, &reply);
     if (!port)
         return REFUSAL_PORTS_DIFFER;
-    answer.ring_bits = (uint8_t)least(offer->ring_bits, (size_t)__builtin_ctz(conf_settings()->ring_size));
+    reply.ring_bits = (uint8_t)least(request->ring_bits, (size_t)__builtin_ctz(conf_settings()->ring_size));
     if (!budget_has_room())
         return self->expects_room ? REFUSAL_NOT_HERE : REFUSAL_RESOURCES;
     if (!queue_pair_create(self, port))
-        return call->port ? REFUSAL_NOT_HERE : REFUSAL_RESOURCES;
-    if (!handshake_nonce(terms->answer_nonce) || !queue_pair_add_memory(self, (size_t)1 << answer.ring_bits))
+        return cm->port ? REFUSAL_NOT_HERE : REFUSAL_RESOURCES;
+    if (!handshake_nonce(terms->reply_nonce) || !queue_pair_add_memory(self, (size_t)1 << reply.ring_bits))
         return REFUSAL_RESOURCES;
-    terms->manager = call->manager->id;
-    memcpy(terms->dial_nonce, offer->dial_nonce, NONCE_SIZE);
-    memcpy(answer.answer_nonce, terms->answer_nonce, NONCE_SIZE);
-    answer.lmc = terms->lid_offset = choose_lid_offset(self);
-    handshake_sign(self, &answer);
-    if ((call->port && !connect_to(self, offer)) || !call->manager->send(call, &answer))
+    terms->manager = cm->manager->id;
+    memcpy(terms->request_nonce, request->request_nonce, NONCE_SIZE);
+    memcpy(reply.reply_nonce, terms->reply_nonce, NONCE_SIZE);
+    reply.lmc = terms->lid_offset = choose_lid_offset(self);
+    handshake_describe_self(self, &reply);
+    if ((cm->port && !connect_to(self, request)) || !cm->manager->send(cm, &reply))
         return REFUSAL_NOT_HERE;
-    handshake_await(self, call->port ? PHASE_GREETING : PHASE_ANSWERED);
+    handshake_await(self, cm->port ? PHASE_AUTHENTICATING : PHASE_REPLIED);
     return REFUSAL_NONE;
 }
 
-static void consider(struct verbs_channel *self, struct call *call, const struct letter *offer)
+static void consider(struct verbs_channel *self, struct cm_connection *cm, const struct cm_message *request)
 {
-    unsigned common = open_managers(self) & offer->managers;
-    enum refusal refusal = common ? trust_compare(self->credential, offer->credential) : REFUSAL_NO_MANAGER;
-    if (!refusal && (!(common & 1U << call->manager->id) || common & offer->better)) {
-        redirect(self, call, offer);
+    unsigned common = open_managers(self) & request->managers;
+    enum refusal refusal = common ? trust_compare(self->credential, request->credential) : REFUSAL_NO_MANAGER;
+    if (!refusal && (!(common & 1U << cm->manager->id) || common & request->better)) {
+        redirect(self, cm, request);
         return;
     }
     if (!refusal) {
-        /* If an earlier call is still under way, the dialler has given it up. */
+        /* If an earlier CM connection is still under way, the connector has given it up. */
         handshake_reset(self);
-        self->call = call;
-        call->owner = self;
-        refusal = answer_offer(self, offer);
+        self->cm = cm;
+        cm->owner = self;
+        refusal = accept_request(self, request);
         if (!refusal)
             return;
-        self->call = NULL;
+        self->cm = NULL;
         handshake_reset(self);
     }
-    refuse(self, call, offer, refusal);
+    refuse(self, cm, request, refusal);
 }
 
-void listener_take_offer(struct call *call, const struct letter *offer, enum reason flaw)
+void listener_take_request(struct cm_connection *cm, const struct cm_message *request, enum reason flaw)
 {
-    struct verbs_channel *self = addressee(call, offer);
-    if (flaw == REASON_NO_PEER || offer->kind != LETTER_OFFER)
-        call->manager->hang_up(call);
+    struct verbs_channel *self = find_handshake(cm, request);
+    if (flaw == REASON_NO_PEER || request->kind != CM_REQUEST)
+        cm->manager->disconnect(cm);
     else if (!self)
-        refuse(NULL, call, offer, REFUSAL_NOT_HERE);
+        refuse(NULL, cm, request, REFUSAL_NOT_HERE);
     else if (flaw)
-        refuse(self, call, offer, REFUSAL_VERSION);
+        refuse(self, cm, request, REFUSAL_VERSION);
     else
-        consider(self, call, offer);
+        consider(self, cm, request);
 }
 
-void listener_receive(struct verbs_channel *self, const struct letter *letter)
+void listener_receive(struct verbs_channel *self, const struct cm_message *message)
 {
-    if (letter->kind != LETTER_CONFIRM || !connect_to(self, letter)) {
+    if (message->kind != CM_CONFIRM || !connect_to(self, message)) {
         handshake_reset(self);
         return;
     }
-    handshake_await(self, PHASE_GREETING);
-    handshake_greet(self, &letter->memory);
+    handshake_await(self, PHASE_AUTHENTICATING);
+    handshake_send_hello(self, &message->memory);
 }
 
 void listener_forked(void)

@@ -25,14 +25,14 @@ static bool accept_word(struct inbox *inbox, const struct mailbox *mailbox, size
     return true;
 }
 
-static bool accept_lent(struct inbox *inbox, uint32_t count)
+static bool accept_written(struct inbox *inbox, uint32_t count)
 {
-    if (count > RELAXED(inbox->sink_room))
+    if (count > RELAXED(inbox->target_room))
         return false;
     RELEASE(inbox->received, RELAXED(inbox->received) + count);
     RELEASE(inbox->offered, RELAXED(inbox->offered) - count);
     RELEASE(inbox->landed, RELAXED(inbox->landed) + count);
-    RELEASE(inbox->sink_room, RELAXED(inbox->sink_room) - count);
+    RELEASE(inbox->target_room, RELAXED(inbox->target_room) - count);
     return true;
 }
 
@@ -40,15 +40,15 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
 {
     uint32_t value = notice & MAX_VALUE;
     bool sound = true;
-    unsigned audience = FOR_CONTROL;
+    unsigned wakes = FOR_CONTROL;
     switch ((notice & ~NOTICE_CONTROL) >> VALUE_BITS) {
-    case NOTICE_GREETING:
-        sound = !inbox->greeted;
-        inbox->greeted = true;
+    case NOTICE_HELLO:
+        sound = !inbox->has_hello;
+        inbox->has_hello = true;
         break;
     case NOTICE_VERDICT:
-        sound = !inbox->judged && value < REFUSAL_COUNT;
-        inbox->judged = true;
+        sound = !inbox->has_verdict && value < REFUSAL_COUNT;
+        inbox->has_verdict = true;
         inbox->verdict = sound ? (uint8_t)value : REFUSAL_WRONG_KEY;
         break;
     case NOTICE_WORD:
@@ -57,24 +57,24 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
     case NOTICE_CREDIT:
         RELEASE(inbox->credited, RELAXED(inbox->credited) + value);
         RELEASE(inbox->peer_at_start, true);
-        audience = FOR_WRITER | FOR_LOAN;
+        wakes = FOR_WRITER | FOR_ZCOPY;
         break;
     case NOTICE_OFFER:
-        sound = inbox->capacity && !RELAXED(inbox->sink_room);
+        sound = inbox->capacity && !RELAXED(inbox->target_room);
         inbox->offers++;
         inbox->idle = false;
         if (sound)
             RELEASE(inbox->offered, value);
-        audience = FOR_READER;
+        wakes = FOR_READER;
         break;
-    case NOTICE_SINK:
+    case NOTICE_TARGET:
     case NOTICE_DECLINE:
         RELEASE(inbox->answer, notice);
-        audience = FOR_LOAN;
+        wakes = FOR_ZCOPY;
         break;
-    case NOTICE_LENT:
-        sound = accept_lent(inbox, value);
-        audience = FOR_LOAN;
+    case NOTICE_WRITTEN:
+        sound = accept_written(inbox, value);
+        wakes = FOR_ZCOPY;
         break;
     case NOTICE_BYE:
         inbox->left = true;
@@ -87,5 +87,5 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
         sound = false;
     }
     inbox->corrupt |= !sound;
-    return sound ? audience : FOR_CONTROL;
+    return sound ? wakes : FOR_CONTROL;
 }

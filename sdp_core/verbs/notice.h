@@ -9,30 +9,30 @@
 #include <stdbool.h>
 
 #include "sdp_core/base/sys.h"
-#include "sdp_core/cm/letter.h"
+#include "sdp_core/cm/message.h"
 #include "sdp_core/machine.h"
 
 /* Payload in the ring: 0, 14 bits of credit, 17 of length. Anything else: 1, 7 bits of kind, 24 of value. */
-enum { MAX_PIECE = 64 << 10, LENGTH_BITS = 17, MAX_RIDING_CREDIT = (1 << 14) - 1 };
+enum { MAX_PIECE = 64 << 10, LENGTH_BITS = 17, MAX_PIGGYBACK_CREDIT = (1 << 14) - 1 };
 enum { VALUE_BITS = 24, MAX_VALUE = (1 << VALUE_BITS) - 1, PROOF_SIZE = 32 };
 #define NOTICE_CONTROL (UINT32_C(1) << 31)
 
 enum notice_kind {
-    NOTICE_GREETING, /* see the mailbox */
-    NOTICE_VERDICT,  /* on the peer's proof: an enum refusal */
-    NOTICE_WORD,     /* an enum word; the offsets of START and AT are in the mailbox */
-    NOTICE_CREDIT,   /* so many more bytes are consumed; the reader has reached the start */
-    NOTICE_OFFER,    /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
-    NOTICE_SINK,     /* write them to the mailbox's sink; the value counts the offers */
-    NOTICE_DECLINE,  /* use the ring; the same value */
-    NOTICE_LENT,     /* so many went to the sink */
+    NOTICE_HELLO,   /* see the mailbox */
+    NOTICE_VERDICT, /* on the peer's proof: an enum refusal */
+    NOTICE_WORD,    /* an enum word; the offsets of START and AT are in the mailbox */
+    NOTICE_CREDIT,  /* so many more bytes are consumed; the reader has reached the start */
+    NOTICE_OFFER,   /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
+    NOTICE_TARGET,  /* write them to the mailbox's target; the value counts the offers */
+    NOTICE_DECLINE, /* use the ring; the same value */
+    NOTICE_WRITTEN, /* so many went to the target */
     NOTICE_BYE,
     NOTICE_IDLE, /* the writer has accepted no byte beyond those that came before this */
 };
 
-struct greeting {
+struct hello {
     struct region memory;
-    struct card port;
+    struct port_info port;
     uint8_t proof[PROOF_SIZE];
 };
 
@@ -43,13 +43,13 @@ struct freeze {
 };
 
 struct mailbox {
-    struct greeting greeting;
+    struct hello hello;
     uint64_t start;
     struct freeze freeze;
-    struct region sink;
+    struct region target;
 };
 
-_Static_assert(sizeof(struct greeting) == 104 && sizeof(struct mailbox) == 152, "the wire format has changed");
+_Static_assert(sizeof(struct hello) == 104 && sizeof(struct mailbox) == 152, "the wire format has changed");
 
 /* Written under the completion queue's lock, but for `taken`. Counts begin at the direction's start. */
 struct inbox {
@@ -59,22 +59,22 @@ struct inbox {
     atomic_bool peer_at_start;
     size_t capacity; /* the ring's size once START is heard, else 0 */
 
-    _Atomic uint32_t offered;   /* what is left of the peer's offer */
-    uint32_t offers;            /* how many there have been */
-    _Atomic uint32_t sink_room; /* what our reader still expects in its buffer */
-    _Atomic uint32_t landed;    /* and what has come */
-    _Atomic uint32_t answer;    /* the peer's last SINK or DECLINE */
+    _Atomic uint32_t offered;     /* what is left of the peer's offer */
+    uint32_t offers;              /* how many there have been */
+    _Atomic uint32_t target_room; /* what our reader still expects in its buffer */
+    _Atomic uint32_t landed;      /* and what has come */
+    _Atomic uint32_t answer;      /* the peer's last TARGET or DECLINE */
 
     unsigned heard;
     uint64_t start, at;
     uint64_t idle_at; /* `received` when the last IDLE came */
     bool idle;        /* one has come, and no offer since */
-    bool greeted, judged, left, corrupt;
+    bool has_hello, has_verdict, left, corrupt;
     uint8_t verdict;
 };
 
 /* Who should know of a completion. */
-enum { FOR_READER = 1, FOR_WRITER = 2, FOR_SENDER = 4, FOR_READ_BACK = 8, FOR_LOAN = 16, FOR_CONTROL = 32 };
+enum { FOR_READER = 1, FOR_WRITER = 2, FOR_SENDER = 4, FOR_READ_BACK = 8, FOR_ZCOPY = 16, FOR_CONTROL = 32 };
 
 #define RELAXED(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define ACQUIRE(variable) atomic_load_explicit(&(variable), memory_order_acquire)
@@ -116,8 +116,8 @@ static inline unsigned inbox_accept(struct inbox *inbox, const struct mailbox *m
     RELEASE(inbox->credited, RELAXED(inbox->credited) + credit);
     RELEASE(inbox->received, received);
     RELEASE(inbox->offered, 0);
-    RELEASE(inbox->sink_room, 0);
-    return FOR_READER | FOR_WRITER | FOR_LOAN;
+    RELEASE(inbox->target_room, 0);
+    return FOR_READER | FOR_WRITER | FOR_ZCOPY;
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* The verbs path: the life of a channel, and its words. docs/fabrics.md describes the whole. */
+/* The verbs path: the life of a channel, and its control messages. docs/fabrics.md describes the whole. */
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/budget.h"
@@ -55,7 +55,7 @@ static void destroy(struct verbs_channel *self)
 {
     handshake_end(self);
     if (self->broken && self->port && !self->inbox.left && !(self->inbox.heard & WORD_DONE))
-        port_note_trouble(self->port);
+        port_note_failure(self->port);
     handshake_reset(self);
     self->phase = PHASE_FREE;
     LIST_REMOVE(self, link);
@@ -82,7 +82,7 @@ static void say_bye(struct verbs_channel *self)
     self->phase = PHASE_DRAINING;
     self->drain_began = clock_now();
     if (self->sender.live && !self->broken)
-        sender_owe(self, DUE_BYE);
+        sender_schedule(self, DUE_BYE);
 }
 
 static void finish_closing(struct verbs_channel *self)
@@ -96,13 +96,13 @@ static void finish_closing(struct verbs_channel *self)
         timer_set(&self->timer, now + (now - self->drain_began) + MILLISECOND);
 }
 
-static void attend(struct errand *errand)
+static void process(struct errand *errand)
 {
     struct verbs_channel *self = CONTAINER_OF(errand, struct verbs_channel, errand);
     if (self->phase >= PHASE_CLOSED)
         finish_closing(self);
     else
-        handshake_attend(self);
+        handshake_process(self);
 }
 
 /* An end that waits for READY or START has nothing in flight, so it would never learn that the peer has fenced. */
@@ -113,7 +113,7 @@ static void probe_unfinished_move(struct verbs_channel *self)
     lock_drop(&self->completions->lock);
     if (!waits)
         return;
-    sender_owe(self, DUE_PROBE);
+    sender_schedule(self, DUE_PROBE);
     uint64_t now = clock_now();
     timer_set(&self->timer, now + (now - self->attempt_began));
 }
@@ -159,7 +159,7 @@ static struct channel *meet(const struct meeting *meeting, enum reason *why_not)
     self->meeting = *meeting;
     self->expects_room = !has_room;
     self->timer.due = time_is_up;
-    self->errand.run = attend;
+    self->errand.run = process;
     LIST_INSERT_HEAD(&channels, self, link);
     *why_not = handshake_begin(self);
     if (!*why_not)
@@ -174,7 +174,7 @@ static void close_channel(struct channel *channel)
     if (self->completions) {
         lock_take(&self->completions->lock);
         self->open = false;
-        completions_disarm(self, FOR_READER | FOR_WRITER | FOR_LOAN);
+        completions_disarm(self, FOR_READER | FOR_WRITER | FOR_ZCOPY);
         lock_drop(&self->completions->lock);
     }
     self->phase = PHASE_CLOSED;
@@ -200,7 +200,7 @@ static void forked(void)
     forbidden = false;
     for (unsigned id = 0; id < MANAGER_COUNT; id++)
         managers[id]->forked();
-    dialler_forked();
+    connector_forked();
     listener_forked();
     budget_forked();
     completions_forked();
@@ -224,7 +224,7 @@ static void say(struct channel *channel, enum word word, uint64_t offset)
     lock_drop(&self->sender.lock);
     if (word == WORD_AT)
         completions_await(self, FOR_READ_BACK, 0);
-    sender_owe(self, DUE_FIRST_WORD * word);
+    sender_schedule(self, DUE_FIRST_WORD * word);
 }
 
 static void hear(struct channel *channel, struct news *news)
@@ -267,7 +267,7 @@ static void fence(struct channel *channel)
 /* A receive answers an offer before it sleeps. One that is left has met poll or epoll, which need bytes in the ring. */
 static void arm_reader(struct channel *channel)
 {
-    verbs_receive_offer(channel, NULL, 0);
+    zcopy_receive(channel, NULL, 0);
     completions_await(verbs_of(channel), FOR_READER, 0);
 }
 
@@ -303,13 +303,13 @@ const struct path verbs_path = {
     .fence = fence,
     .publish = verbs_publish,
     .collect_credit = verbs_collect_credit,
-    .lend = verbs_lend,
+    .lend = zcopy_send,
     .confirm_delivery = verbs_confirm_delivery,
     .arm_writer = arm_writer,
     .readable = verbs_readable,
     .take = verbs_take,
     .peek = verbs_peek,
-    .receive_offer = verbs_receive_offer,
+    .receive_offer = zcopy_receive,
     .arm_reader = arm_reader,
     .request_stamp = request_stamp,
     .stamp = stamp,

@@ -9,7 +9,7 @@ enum { RNR_WAIT_640_US = 12, RETRY_FOR_EVER = 7, MAX_CREDIT_STEP = 64 << 10 };
 
 bool port_wants_sends(const struct port *port)
 {
-    return port->card.fabric == FABRIC_IWARP || port->adapter->limits.max_srq_wr < REPOST_BATCH ||
+    return port->info.fabric == FABRIC_IWARP || port->adapter->limits.max_srq_wr < REPOST_BATCH ||
            !port->adapter->limits.max_srq || !conf_settings()->write_with_immediate;
 }
 
@@ -23,11 +23,11 @@ static int own_attributes(const struct verbs_channel *self, struct ibv_qp_attr *
 {
     const struct terms *terms = &self->terms;
     uint32_t first_packet = 0;
-    memcpy(&first_packet, terms->answer_nonce, 3);
+    memcpy(&first_packet, terms->reply_nonce, 3);
     switch (attributes->qp_state) {
     case IBV_QPS_INIT:
         attributes->pkey_index = self->port->partition_index;
-        attributes->port_num = self->port->card.number;
+        attributes->port_num = self->port->info.number;
         return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
     case IBV_QPS_RTR:
         attributes->ah_attr = port_address_of(self->port, &terms->peer_port);
@@ -48,9 +48,9 @@ static bool enter_state(struct verbs_channel *self, enum ibv_qp_state state)
 {
     struct ibv_qp_attr attributes = {.qp_state = state};
     int mask = 0;
-    if (!self->call->manager->route)
+    if (!self->cm->manager->route)
         mask = own_attributes(self, &attributes);
-    else if (!self->call->manager->route(self->call, &attributes, &mask))
+    else if (!self->cm->manager->route(self->cm, &attributes, &mask))
         return failed(self, "routing");
     attributes.qp_access_flags = REMOTE_ACCESS;
     attributes.path_mtu = (enum ibv_mtu)least(attributes.path_mtu, self->terms.mtu);
@@ -70,18 +70,18 @@ static bool enter_state(struct verbs_channel *self, enum ibv_qp_state state)
 /* An adapter tells its inline limit only by refusing. The port remembers it until the next scan. */
 static struct ibv_qp *create_with_most_inline(struct verbs_channel *self)
 {
-    struct card *card = &self->port->card;
-    for (uint32_t size = card->inline_size;; size /= 2) {
+    struct port_info *info = &self->port->info;
+    for (uint32_t size = info->inline_size;; size /= 2) {
         struct ibv_qp_init_attr shape = {
             .send_cq = self->completions->cq,
             .recv_cq = self->completions->cq,
             .srq = completions_shared_receives(self->completions),
-            .cap = {card->queue_depth, self->owns_receives ? NOTICE_SLOTS : 0, 1, self->owns_receives, size},
+            .cap = {info->queue_depth, self->owns_receives ? NOTICE_SLOTS : 0, 1, self->owns_receives, size},
             .qp_type = IBV_QPT_RC,
         };
         struct ibv_qp *qp = ibverbs.ibv_create_qp(self->domain, &shape);
         if (qp)
-            card->inline_size = (uint16_t)size;
+            info->inline_size = (uint16_t)size;
         if (qp || !size)
             return qp;
     }
@@ -90,9 +90,9 @@ static struct ibv_qp *create_with_most_inline(struct verbs_channel *self)
 bool queue_pair_create(struct verbs_channel *self, struct port *port)
 {
     struct sender *sender = &self->sender;
-    memcpy(self->device, port->card.device, sizeof self->device);
+    memcpy(self->device, port->info.device, sizeof self->device);
     self->owns_receives = port_wants_sends(port);
-    self->reserved_completions = port->card.queue_depth + (self->owns_receives ? NOTICE_SLOTS : 0U);
+    self->reserved_completions = port->info.queue_depth + (self->owns_receives ? NOTICE_SLOTS : 0U);
     if (!completions_join(self, port->adapter))
         return failed(self, "creating a completion queue");
     self->port = port;
@@ -102,8 +102,8 @@ bool queue_pair_create(struct verbs_channel *self, struct port *port)
     if (!sender->qp)
         return failed(self, "creating a queue pair");
     self->qpn = sender->qp->qp_num;
-    sender->depth = port->card.queue_depth;
-    sender->inline_size = port->card.inline_size;
+    sender->depth = port->info.queue_depth;
+    sender->inline_size = port->info.inline_size;
     return enter_state(self, IBV_QPS_INIT);
 }
 
@@ -142,12 +142,12 @@ bool queue_pair_connect(struct verbs_channel *self)
     sender->by_sends = self->terms.peer_flags & WANTS_SENDS;
     if (sender->by_sends)
         sender->depth = (uint32_t)least(sender->depth, NOTICE_SLOTS);
-    completions_enrol(self);
+    completions_attach(self);
     for (unsigned slot = 0; self->owns_receives && slot < NOTICE_SLOTS; slot++)
         if (!queue_pair_post_receive(self, slot))
             return failed(self, "posting a receive");
-    /* On iWARP the kernel has brought the dialler's queue pair up already. */
-    bool is_up = self->port->card.fabric == FABRIC_IWARP && self->meeting.role == ROLE_SERVER;
+    /* On iWARP the kernel has brought the connector's queue pair up already. */
+    bool is_up = self->port->info.fabric == FABRIC_IWARP && self->meeting.role == ROLE_SERVER;
     return is_up || (enter_state(self, IBV_QPS_RTR) && enter_state(self, IBV_QPS_RTS));
 }
 
@@ -168,7 +168,7 @@ void queue_pair_destroy(struct verbs_channel *self)
         return;
     if (self->sender.live) /* or it could use up a shared receive after the last count of them */
         queue_pair_stop(self);
-    completions_withdraw(self);
+    completions_detach(self);
     if (self->sender.qp)
         ibverbs.ibv_destroy_qp(self->sender.qp);
     if (self->memory) {

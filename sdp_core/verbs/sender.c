@@ -126,8 +126,8 @@ void sender_complete(struct verbs_channel *self, uint64_t id)
     if (!RELAXED(sender->stalled))
         completions_disarm(self, FOR_SENDER);
     lock_drop(&sender->lock);
-    if (RELAXED(self->waiting) & FOR_LOAN)
-        completions_tell(self, FOR_LOAN);
+    if (RELAXED(self->waiting) & FOR_ZCOPY)
+        completions_notify(self, FOR_ZCOPY);
     if (id & ID_READ_BACK)
         completions_disarm(self, FOR_READ_BACK);
     if (confirms) {
@@ -148,7 +148,7 @@ void sender_flush_and_unlock(struct verbs_channel *self)
         completions_await(self, FOR_SENDER, 0);
 }
 
-void sender_owe(struct verbs_channel *self, unsigned due)
+void sender_schedule(struct verbs_channel *self, unsigned due)
 {
     lock_take(&self->sender.lock);
     self->sender.due |= due;
@@ -172,6 +172,6 @@ bool verbs_confirm_delivery(struct channel *channel)
     bool asks = !pending && !confirmed && sender->published == channel->out.end;
     lock_drop(&sender->lock);
     if (asks)
-        sender_owe(self, DUE_IDLE);
+        sender_schedule(self, DUE_IDLE);
     return confirmed;
 }

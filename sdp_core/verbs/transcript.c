@@ -43,8 +43,8 @@ struct transcript transcript_of(const struct meeting *meeting, const struct term
                                 const struct region *memory)
 {
     struct transcript transcript = {WIRE_MAGIC, WIRE_VERSION, (uint16_t)prover, .memory = *memory};
-    memcpy(transcript.dial_nonce, terms->dial_nonce, NONCE_SIZE);
-    memcpy(transcript.answer_nonce, terms->answer_nonce, NONCE_SIZE);
+    memcpy(transcript.request_nonce, terms->request_nonce, NONCE_SIZE);
+    memcpy(transcript.reply_nonce, terms->reply_nonce, NONCE_SIZE);
     transcript.ends[meeting->role] = describe_end(&meeting->local, &terms->names[meeting->role]);
     transcript.ends[!meeting->role] = describe_end(&meeting->peer, &terms->names[!meeting->role]);
     return transcript;

@@ -9,7 +9,7 @@ struct transcript {
     uint32_t magic;
     uint16_t version;
     uint16_t prover; /* enum role, so that a proof cannot be sent back */
-    uint8_t dial_nonce[NONCE_SIZE], answer_nonce[NONCE_SIZE];
+    uint8_t request_nonce[NONCE_SIZE], reply_nonce[NONCE_SIZE];
     struct transcript_end {
         uint8_t address[16];
         uint16_t family, port;

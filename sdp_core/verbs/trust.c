@@ -41,17 +41,17 @@ enum refusal trust_compare(enum credential ours, enum credential theirs)
     return ours == CREDENTIAL_MISSING || theirs == CREDENTIAL_MISSING ? REFUSAL_NO_KEY : REFUSAL_NONE;
 }
 
-void trust_prove(const struct verbs_channel *self, struct greeting *greeting)
+void trust_prove(const struct verbs_channel *self, struct hello *hello)
 {
-    struct transcript transcript = transcript_of(&self->meeting, &self->terms, self->meeting.role, &greeting->memory);
+    struct transcript transcript = transcript_of(&self->meeting, &self->terms, self->meeting.role, &hello->memory);
     if (self->credential == CREDENTIAL_KEY && keys.count)
-        transcript_prove(&keys, &transcript, greeting->proof);
+        transcript_prove(&keys, &transcript, hello->proof);
 }
 
-bool trust_believes(const struct verbs_channel *self, const struct greeting *greeting)
+bool trust_verify(const struct verbs_channel *self, const struct hello *hello)
 {
-    struct transcript transcript = transcript_of(&self->meeting, &self->terms, !self->meeting.role, &greeting->memory);
-    return self->credential == CREDENTIAL_HOST || transcript_is_proven(&keys, &transcript, greeting->proof);
+    struct transcript transcript = transcript_of(&self->meeting, &self->terms, !self->meeting.role, &hello->memory);
+    return self->credential == CREDENTIAL_HOST || transcript_is_proven(&keys, &transcript, hello->proof);
 }
 
 void trust_log_remedy(const struct verbs_channel *self, enum reason reason)

@@ -160,7 +160,7 @@ behaviour_by() {
 	finish client
 }
 
-@test "fabric: iWARP's way of sending carries small, large and lent messages" {
+@test "fabric: iWARP's way of sending carries small, large and zero-copy messages" {
 	SDP+=(LIBSDP_WRITE_WITH_IMMEDIATE=false)
 	copy 8 20000
 	assert_logged client "write and send"

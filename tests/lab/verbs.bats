@@ -122,7 +122,7 @@ stop_in_zero_copy() {
 }
 
 # The sink checks every byte. With the cut towards the writer, the reader has more than the writer knows of.
-cut_under_lent_sends() {
+cut_under_zero_copy() {
 	CUT=$1
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
 	start_server sink $((4 * MIB)) 40 read
@@ -137,10 +137,10 @@ cut_under_lent_sends() {
 }
 
 # bats test_tags=guests
-@test "verbs: lent bytes arrive exact when the link fails towards the writer" { cut_under_lent_sends b; }
+@test "verbs: zero-copy bytes arrive exact when the link fails towards the writer" { cut_under_zero_copy b; }
 
 # bats test_tags=guests,full
-@test "verbs: and when it fails towards the reader" { cut_under_lent_sends a; }
+@test "verbs: and when it fails towards the reader" { cut_under_zero_copy a; }
 
 # hand_over_under_cut SIDE   Nobody has noticed the cut, and the server has nothing to send.
 hand_over_under_cut() {
@@ -165,7 +165,7 @@ hand_over_under_cut() {
 # bats test_tags=guests,full
 @test "verbs: and while it loses the requests" { hand_over_under_cut a; }
 
-# The greeting and the verdict get out, and scm has no call left that could tell the client.
+# The hello and the verdict get out, and scm has no connection left that could tell the client.
 @test "verbs: a move that the peer silently gives up is made again" {
 	SDP+=(LIBSDP_CM=scm)
 	SERVER=(STRICT_FAIL_AFTER=2)

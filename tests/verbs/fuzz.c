@@ -1,4 +1,4 @@
-/* Feeds the decoders of letters and notices, and checks what their users rely on. */
+/* Feeds the decoders of CM messages and notices, and checks what their users rely on. */
 #include <assert.h>
 #include <string.h>
 
@@ -7,22 +7,22 @@
 
 enum { RING = 1 << MIN_RING_BITS };
 
-static void try_letter(const uint8_t *bytes, size_t size)
+static void try_message(const uint8_t *bytes, size_t size)
 {
-    struct letter letter;
-    if (letter_decode(&letter, bytes, size))
+    struct cm_message message;
+    if (cm_message_decode(&message, bytes, size))
         return;
-    assert(strlen(letter.host) < sizeof letter.host && !strchr(letter.host, '\n'));
-    if (letter.kind == LETTER_REFUSAL)
-        assert(reason_of_refusal(letter.refusal) != REASON_NONE);
-    if (letter.kind == LETTER_OFFER || letter.kind == LETTER_ANSWER)
-        assert(1UL << letter.ring_bits >= RING && letter.ports[letter.chosen].fabric < FABRIC_COUNT);
+    assert(strlen(message.host) < sizeof message.host && !strchr(message.host, '\n'));
+    if (message.kind == CM_REFUSAL)
+        assert(reason_of_refusal(message.refusal) != REASON_NONE);
+    if (message.kind == CM_REQUEST || message.kind == CM_REPLY)
+        assert(1UL << message.ring_bits >= RING && message.ports[message.chosen].fabric < FABRIC_COUNT);
     struct pairing pairing;
-    unsigned half = letter.port_count / 2U, users[1 << MAX_LMC] = {0};
-    if (!pairing_choose(letter.ports, half, letter.ports + half, letter.port_count - half, &pairing))
+    unsigned half = message.port_count / 2U, users[1 << MAX_LMC] = {0};
+    if (!pairing_choose(message.ports, half, message.ports + half, message.port_count - half, &pairing))
         return;
-    const struct card *theirs = &letter.ports[pairing.theirs], *ours = &letter.ports[half + pairing.ours];
-    assert(pairing.theirs < half && half + pairing.ours < letter.port_count && !pairing_obstacle(theirs, ours));
+    const struct port_info *theirs = &message.ports[pairing.theirs], *ours = &message.ports[half + pairing.ours];
+    assert(pairing.theirs < half && half + pairing.ours < message.port_count && !pairing_obstacle(theirs, ours));
     assert(!pairing_lid_offset(theirs->lmc, ours->lmc, users));
 }
 
@@ -31,7 +31,7 @@ static void try_notices(const uint8_t *bytes, size_t size)
 {
     struct mailbox mailbox;
     struct inbox inbox = {0};
-    uint32_t notice, sink_size = 0;
+    uint32_t notice, target_size = 0;
     if (size < sizeof mailbox)
         return;
     memcpy(&mailbox, bytes, sizeof mailbox);
@@ -42,21 +42,21 @@ static void try_notices(const uint8_t *bytes, size_t size)
         inbox_accept(&inbox, &mailbox, RING, notice);
         inbox.taken += inbox.landed - landed;
         assert(inbox.received - inbox.taken <= RING && inbox.credited >= credited && (inbox.heard & heard) == heard);
-        assert(inbox.landed + inbox.sink_room <= sink_size && inbox.sink_room <= inbox.offered);
+        assert(inbox.landed + inbox.target_room <= target_size && inbox.target_room <= inbox.offered);
         assert(inbox.verdict < REFUSAL_COUNT && (!inbox.received || inbox.heard & WORD_START));
         uint8_t action = bytes[at + sizeof notice];
         if (action & 1)
             inbox.taken = inbox.received;
-        if (action & 2 && inbox.taken == inbox.received && !inbox.sink_room) {
+        if (action & 2 && inbox.taken == inbox.received && !inbox.target_room) {
             inbox.landed = 0;
-            inbox.sink_room = sink_size = (uint32_t)least(inbox.offered, (size_t)action << 10);
+            inbox.target_room = target_size = (uint32_t)least(inbox.offered, (size_t)action << 10);
         }
     }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
-    try_letter(bytes, size);
+    try_message(bytes, size);
     try_notices(bytes, size);
     return 0;
 }

@@ -6,45 +6,46 @@
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/transcript.h"
 
-static struct card card(enum fabric fabric, const char *gid, uint16_t partition)
+static struct port_info info(enum fabric fabric, const char *gid, uint16_t partition)
 {
-    struct card card = {.fabric = (uint8_t)fabric, .partition = partition, .lid = 8};
-    assert(inet_pton(AF_INET6, gid, card.gid) == 1);
-    return card;
+    struct port_info info = {.fabric = (uint8_t)fabric, .partition = partition, .lid = 8};
+    assert(inet_pton(AF_INET6, gid, info.gid) == 1);
+    return info;
 }
 
-static struct card infiniband(const char *gid)
+static struct port_info infiniband(const char *gid)
 {
-    return card(FABRIC_INFINIBAND, gid, 0xffff);
+    return info(FABRIC_INFINIBAND, gid, 0xffff);
 }
 
-static struct card roce(const char *gid)
+static struct port_info roce(const char *gid)
 {
-    return card(FABRIC_ROCE_V2, gid, 0xffff);
+    return info(FABRIC_ROCE_V2, gid, 0xffff);
 }
 
-static bool differ_in(struct card a, struct card b, const char *cause)
+static bool differ_in(struct port_info a, struct port_info b, const char *cause)
 {
     return strstr(pairing_obstacle(&a, &b) ?: "nothing", cause) && strstr(pairing_obstacle(&b, &a) ?: "nothing", cause);
 }
 
 static void obstacles(void)
 {
-    struct card fabric = infiniband("fe80::1"), ethernet = roce("::ffff:10.0.0.1");
+    struct port_info fabric = infiniband("fe80::1"), ethernet = roce("::ffff:10.0.0.1");
     assert(differ_in(fabric, infiniband("fe80::2"), "nothing"));
     assert(differ_in(fabric, infiniband("fe80:0:0:1::2"), "subnets")); /* although the LIDs are the same */
     assert(differ_in(fabric, ethernet, "transports"));
-    assert(differ_in(ethernet, card(FABRIC_IWARP, "::", 0), "transports"));
-    assert(differ_in(card(FABRIC_IWARP, "::", 0), card(FABRIC_IWARP, "::", 0), "cma"));
-    assert(differ_in(ethernet, card(FABRIC_ROCE_V1, "::ffff:10.0.0.2", 0xffff), "versions"));
+    assert(differ_in(ethernet, info(FABRIC_IWARP, "::", 0), "transports"));
+    assert(differ_in(info(FABRIC_IWARP, "::", 0), info(FABRIC_IWARP, "::", 0), "cma"));
+    assert(differ_in(ethernet, info(FABRIC_ROCE_V1, "::ffff:10.0.0.2", 0xffff), "versions"));
     assert(differ_in(ethernet, roce("fd00::1"), "kinds of IP"));
     assert(differ_in(ethernet, roce("::ffff:192.0.2.1"), "nothing")); /* RoCE v2 is routed */
-    assert(differ_in(fabric, card(FABRIC_INFINIBAND, "fe80::2", 0x8001), "partitions"));
-    struct card limited = card(FABRIC_INFINIBAND, "fe80::2", 0x7fff);
+    assert(differ_in(fabric, info(FABRIC_INFINIBAND, "fe80::2", 0x8001), "partitions"));
+    struct port_info limited = info(FABRIC_INFINIBAND, "fe80::2", 0x7fff);
     assert(differ_in(fabric, limited, "nothing") && differ_in(limited, limited, "limited"));
 }
 
-static bool chooses(const struct card theirs[2], const struct card *ours, unsigned count, unsigned their, unsigned our)
+static bool chooses(const struct port_info theirs[2], const struct port_info *ours, unsigned count, unsigned their,
+                    unsigned our)
 {
     struct pairing pairing;
     return pairing_choose(theirs, 2, ours, count, &pairing) && pairing.theirs == their && pairing.ours == our;
@@ -52,13 +53,13 @@ static bool chooses(const struct card theirs[2], const struct card *ours, unsign
 
 static void rails(void)
 {
-    struct card theirs[] = {roce("::ffff:10.0.1.1"), roce("::ffff:10.0.0.1")};
-    struct card ours[] = {roce("::ffff:10.0.0.2"), roce("::ffff:10.0.1.2")};
+    struct port_info theirs[] = {roce("::ffff:10.0.1.1"), roce("::ffff:10.0.0.1")};
+    struct port_info ours[] = {roce("::ffff:10.0.0.2"), roce("::ffff:10.0.1.2")};
     assert(chooses(theirs, ours, 2, 0, 1));
     assert(chooses(theirs, ours, 1, 1, 0)); /* their first port has no partner here */
-    struct card mixed[] = {infiniband("fe80::1"), roce("::ffff:10.0.0.1")};
+    struct port_info mixed[] = {infiniband("fe80::1"), roce("::ffff:10.0.0.1")};
     assert(chooses(mixed, ours, 2, 1, 0));
-    struct card subnets[] = {infiniband("fe80:0:0:1::2"), infiniband("fe80::2"), infiniband("fe80::3")};
+    struct port_info subnets[] = {infiniband("fe80:0:0:1::2"), infiniband("fe80::2"), infiniband("fe80::3")};
     assert(chooses(mixed, subnets, 3, 0, 1));
     assert(!pairing_choose(theirs, 2, subnets, 3, &(struct pairing){0}));
 
@@ -97,18 +98,18 @@ static void ports(void)
     assert(!pairing_list_names(list, "mlx5_2", 2) && !pairing_list_names(list, "mlx5_10", 1));
 }
 
-static void letters(void)
+static void messages(void)
 {
-    struct letter sent = letter_reply(&(struct letter){.client_port = 7}, LETTER_OFFER), got;
+    struct cm_message sent = cm_message_in_reply(&(struct cm_message){.client_port = 7}, CM_REQUEST), got;
     sent.ring_bits = MIN_RING_BITS;
     strcpy(sent.host, "a\nb");
-    assert(!letter_decode(&got, &sent, sizeof sent) && got.client_port == 7 && !strcmp(got.host, "a?b"));
-    assert(!letter_decode(&got, &sent, 56) && !got.host[0]);
-    assert(letter_decode(&got, &sent, 55) == REASON_NO_PEER);
+    assert(!cm_message_decode(&got, &sent, sizeof sent) && got.client_port == 7 && !strcmp(got.host, "a?b"));
+    assert(!cm_message_decode(&got, &sent, 56) && !got.host[0]);
+    assert(cm_message_decode(&got, &sent, 55) == REASON_NO_PEER);
     sent.ring_bits = MAX_RING_BITS + 1;
-    assert(letter_decode(&got, &sent, sizeof sent) == REASON_NO_PEER);
+    assert(cm_message_decode(&got, &sent, sizeof sent) == REASON_NO_PEER);
     sent.version++;
-    assert(letter_decode(&got, &sent, 12) == REASON_VERSION && got.client_port == 7);
+    assert(cm_message_decode(&got, &sent, 12) == REASON_VERSION && got.client_port == 7);
 }
 
 static bool is_complete_after(struct inbox *inbox, uint32_t notice)
@@ -136,8 +137,8 @@ static struct meeting meeting_of(enum role role)
     return (struct meeting){.role = role, .local = ends[role], .peer = ends[!role]};
 }
 
-static bool client_believes(const struct keys *keys, const struct meeting *meeting, const struct terms *terms,
-                            const uint8_t *proof)
+static bool client_accepts(const struct keys *keys, const struct meeting *meeting, const struct terms *terms,
+                           const uint8_t *proof)
 {
     struct transcript transcript = transcript_of(meeting, terms, ROLE_SERVER, &(struct region){0});
     return transcript_is_proven(keys, &transcript, proof);
@@ -152,8 +153,8 @@ static void proofs(void)
     assert(!transcript_load_hmac());
     struct transcript transcript = transcript_of(&server, &terms, ROLE_SERVER, &(struct region){0});
     transcript_prove(&old, &transcript, proof);
-    assert(client_believes(&old, &client, &terms, proof) && client_believes(&both, &client, &terms, proof));
-    assert(!client_believes(&new, &client, &terms, proof));
+    assert(client_accepts(&old, &client, &terms, proof) && client_accepts(&both, &client, &terms, proof));
+    assert(!client_accepts(&new, &client, &terms, proof));
 
     /* Sent back to its maker. */
     transcript = transcript_of(&server, &terms, ROLE_CLIENT, &(struct region){0});
@@ -162,7 +163,7 @@ static void proofs(void)
     for (size_t byte = 0; byte < offsetof(struct terms, peer_port); byte++) {
         struct terms other = terms;
         ((uint8_t *)&other)[byte] ^= 1;
-        assert(!client_believes(&old, &client, &other, proof));
+        assert(!client_accepts(&old, &client, &other, proof));
     }
     /* Replayed for another connection. */
     struct meeting others[] = {client, client, client, client};
@@ -171,7 +172,7 @@ static void proofs(void)
     others[2].local.v4.sin_addr.s_addr++;
     others[3].peer.v4.sin_addr.s_addr++;
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        assert(!client_believes(&old, &others[i], &terms, proof));
+        assert(!client_accepts(&old, &others[i], &terms, proof));
 }
 
 int main(int argc, char **argv)
@@ -180,7 +181,7 @@ int main(int argc, char **argv)
         const char *name;
         void (*run)(void);
     } tests[] = {{"obstacles", obstacles}, {"rails", rails},   {"lids", lids}, {"ports", ports},
-                 {"letters", letters},     {"proofs", proofs}, {"idle", idle}};
+                 {"messages", messages},   {"proofs", proofs}, {"idle", idle}};
     for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
         if (!strcmp(argv[1], tests[i].name)) {
             tests[i].run();

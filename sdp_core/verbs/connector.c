@@ -1,0 +1,302 @@
+/* The TCP server's end of the handshake. It goes through the managers in rounds, with a growing pause between them,
+ * since the client's end may grow busy later. Until someone has answered, a round always includes scm: even where that
+ * manager is not allowed, its listener tells which ones are. */
+#include "sdp_core/base/clock.h"
+#include "sdp_core/cm/pairing.h"
+#include "sdp_core/verbs/budget.h"
+#include "sdp_core/verbs/handshake.h"
+#include "sdp_core/verbs/hosts.h"
+
+/* More at once would only time out in the peer's queue. */
+enum { MAX_ACTIVE = 16 };
+
+#define FIRST_PAUSE (2 * MILLISECOND)
+#define LAST_PAUSE (250 * MILLISECOND)
+/* Peers without the library refuse for ever, so the more are refusing, the slower each is retried. */
+#define PAUSE_PER_REFUSER (10 * MILLISECOND)
+#define MAX_PAUSE (1500 * MILLISECOND)
+
+static void start_queued(struct errand *errand);
+
+static TAILQ_HEAD(, verbs_channel) backlog = TAILQ_HEAD_INITIALIZER(backlog);
+static unsigned active, refusers;
+static struct errand starting = {.run = start_queued};
+
+static void end_active(struct verbs_channel *self)
+{
+    if (self->connecting.is_active) {
+        active--;
+        errand_request(&starting);
+    }
+    self->connecting.is_active = false;
+}
+
+static unsigned usable_managers(const struct verbs_channel *self)
+{
+    return self->connecting.viable & ~host_silences(&self->meeting.peer);
+}
+
+/* The first of a mask in the order of the setting; MANAGER_COUNT if there is none. */
+static enum manager first_of(unsigned mask)
+{
+    const struct preference *preference = &conf_settings()->cm;
+    for (unsigned i = 0; i < preference->count; i++)
+        if (mask & 1U << preference->items[i])
+            return preference->items[i];
+    return MANAGER_COUNT;
+}
+
+static enum manager next_manager(const struct verbs_channel *self)
+{
+    const struct connecting *connecting = &self->connecting;
+    unsigned untried = usable_managers(self) & ~connecting->tried;
+    if (untried)
+        return first_of(untried & ~connecting->put_last ?: untried);
+    bool inquired = (connecting->tried | host_silences(&self->meeting.peer)) & 1U << MANAGER_SCM;
+    return connecting->peer_listens || inquired ? MANAGER_COUNT : MANAGER_SCM;
+}
+
+static void end_round(struct verbs_channel *self)
+{
+    struct connecting *connecting = &self->connecting;
+    end_active(self);
+    if (connecting->peer_listens && !connecting->viable) {
+        handshake_fail(self, REASON_NO_PEER);
+        return;
+    }
+    refusers += !connecting->was_refused;
+    connecting->was_refused = true;
+    connecting->pause = least(most(2 * connecting->pause, FIRST_PAUSE), LAST_PAUSE);
+    timer_set(&self->timer, clock_now() + least(connecting->pause + (refusers - 1) * PAUSE_PER_REFUSER, MAX_PAUSE));
+}
+
+static void try_next_manager(struct verbs_channel *self)
+{
+    struct connecting *connecting = &self->connecting;
+    for (enum manager id; (id = next_manager(self)) != MANAGER_COUNT;) {
+        connecting->tried |= (uint8_t)(1U << id);
+        self->cm = managers[id]->connect(&self->meeting.local, &self->meeting.peer);
+        if (self->cm) {
+            self->cm->owner = self;
+            self->terms.manager = id;
+            handshake_await(self, PHASE_CONNECTING);
+            return;
+        }
+        connecting->viable &= (uint8_t) ~(1U << id);
+    }
+    end_round(self);
+}
+
+static void begin_round(struct verbs_channel *self)
+{
+    self->connecting.tried = 0;
+    if (budget_has_room())
+        try_next_manager(self);
+    else if (self->expects_room)
+        end_round(self);
+    else
+        handshake_fail(self, REASON_RESOURCES);
+}
+
+static void leave_backlog(struct verbs_channel *self)
+{
+    if (self->connecting.queued)
+        TAILQ_REMOVE(&backlog, self, connecting.link);
+    self->connecting.queued = false;
+}
+
+static void start_queued(struct errand *errand)
+{
+    (void)errand;
+    for (struct verbs_channel *self; active < MAX_ACTIVE && (self = TAILQ_FIRST(&backlog));) {
+        leave_backlog(self);
+        if (self->phase != PHASE_WAITING)
+            continue;
+        active++;
+        self->connecting.is_active = true;
+        begin_round(self);
+    }
+}
+
+void connector_resume(struct verbs_channel *self)
+{
+    self->connecting.queued = true;
+    TAILQ_INSERT_TAIL(&backlog, self, connecting.link);
+    errand_request(&starting);
+}
+
+void connector_begin(struct verbs_channel *self)
+{
+    struct port *ports[MAX_PORTS];
+    for (unsigned count = ports_by_preference(ports, 0); count--;)
+        for (unsigned id = 0; id < MANAGER_COUNT; id++)
+            self->connecting.viable |= (uint8_t)(managers[id]->serves(&ports[count]->info) << id);
+    self->connecting.viable &= (uint8_t)allowed_managers();
+    connector_resume(self);
+}
+
+void connector_end(struct verbs_channel *self)
+{
+    leave_backlog(self);
+    end_active(self);
+    refusers -= self->connecting.was_refused;
+    self->connecting.was_refused = false;
+}
+
+void connector_cm_ended(struct verbs_channel *self, enum ending ending)
+{
+    struct connecting *connecting = &self->connecting;
+    enum manager id = self->terms.manager;
+    uint8_t bit = (uint8_t)(1U << id);
+    if (self->phase == PHASE_AUTHENTICATING) {
+        connecting->tried = UINT8_MAX; /* the rail failed, not the manager */
+    } else if (ending == ENDING_SILENT) {
+        host_was_silent(&self->meeting.peer, id);
+    } else if (ending == ENDING_UNABLE || connecting->refused_once & bit) {
+        connecting->viable &= (uint8_t)~bit;
+    } else if (connecting->peer_listens) {
+        connecting->refused_once |=
+            bit; /* twice refused where the peer says that it listens: something is in between */
+    }
+    handshake_reset(self);
+    try_next_manager(self);
+}
+
+/* A manager that routes is bound to one rail. If it is another rail's turn, the others go first. */
+static bool yields_to_other_rail(struct verbs_channel *self, const struct port *best)
+{
+    struct connecting *connecting = &self->connecting;
+    uint8_t bit = (uint8_t)(1U << self->terms.manager);
+    enum manager other = first_of(usable_managers(self) & ~connecting->tried);
+    if (best == self->cm->port || connecting->put_last & bit || other == MANAGER_COUNT ||
+        !managers[other]->serves(&best->info))
+        return false;
+    connecting->put_last |= bit;
+    connecting->tried &= (uint8_t)~bit;
+    handshake_reset(self);
+    try_next_manager(self);
+    return true;
+}
+
+static struct cm_message new_message(const struct verbs_channel *self, enum cm_message_kind kind)
+{
+    struct cm_message subject = {.client_port = address_port(&self->meeting.peer),
+                                 .server_port = address_port(&self->meeting.local)};
+    memcpy(subject.request_nonce, self->terms.request_nonce, NONCE_SIZE);
+    return cm_message_in_reply(&subject, kind);
+}
+
+static uint8_t own_ring_bits(void)
+{
+    return (uint8_t)__builtin_ctz(conf_settings()->ring_size);
+}
+
+void connector_send_request(struct verbs_channel *self)
+{
+    struct cm_connection *cm = self->cm;
+    struct port *ports[MAX_PORTS];
+    if (!handshake_nonce(self->terms.request_nonce)) {
+        handshake_fail(self, REASON_FORBIDDEN);
+        return;
+    }
+    struct cm_message request = new_message(self, CM_REQUEST);
+    if (!handshake_list_ports(self, &request, ports)) {
+        handshake_fail(self, REASON_NO_DEVICE);
+        return;
+    }
+    if (cm->port && yields_to_other_rail(self, ports[0]))
+        return;
+    memcpy(self->connecting.offered, request.ports, sizeof request.ports);
+    unsigned own_bit = 1U << self->terms.manager;
+    request.managers = (uint8_t)allowed_managers();
+    request.better = (uint8_t)(usable_managers(self) & self->connecting.tried & ~own_bit);
+    request.ring_bits = own_ring_bits();
+    if (cm->port) {
+        request.mtu = cm->port->info.mtu;
+        request.lmc = cm->port->info.lmc;
+    }
+    bool prepared = !cm->port || queue_pair_create(self, cm->port);
+    handshake_describe_self(self, &request);
+    if (prepared && cm->manager->send(cm, &request))
+        handshake_await(self, PHASE_REQUESTED);
+    else
+        connector_cm_ended(self, ENDING_UNABLE);
+}
+
+static void follow_redirect(struct verbs_channel *self, const struct cm_message *redirect)
+{
+    struct connecting *connecting = &self->connecting;
+    connecting->viable &= redirect->managers;
+    if (!connecting->viable) {
+        handshake_refused(self, REFUSAL_NO_MANAGER, redirect);
+        return;
+    }
+    for (unsigned id = 0; id < MANAGER_COUNT; id++)
+        if (connecting->viable & 1U << id && managers[id]->learn)
+            managers[id]->learn(&self->meeting.peer, redirect);
+    connecting->tried = connecting->peer_listens ? UINT8_MAX : 0;
+    connecting->peer_listens = true;
+    connecting->pause = 0;
+    handshake_reset(self);
+    try_next_manager(self);
+}
+
+/* The port that the listener chose among those offered, if it is still there and the choice makes sense. */
+static struct port *chosen_port(const struct verbs_channel *self, const struct cm_message *reply)
+{
+    const struct port_info *info = &self->connecting.offered[reply->chosen];
+    struct port *port = self->cm->port ?: port_named(info->device, info->number);
+    if (!port || (!self->cm->port && pairing_obstacle(&port->info, &reply->ports[0])))
+        return NULL;
+    bool fits = reply->mtu <= port->info.mtu && reply->lmc < 1U << port->info.lmc;
+    return fits && reply->ring_bits <= own_ring_bits() ? port : NULL;
+}
+
+static void take_reply(struct verbs_channel *self, const struct cm_message *reply)
+{
+    struct cm_connection *cm = self->cm;
+    struct terms *terms = &self->terms;
+    struct port *port = chosen_port(self, reply);
+    if (!port || trust_compare(self->credential, reply->credential)) {
+        connector_cm_ended(self, ENDING_UNABLE);
+        return;
+    }
+    memcpy(terms->reply_nonce, reply->reply_nonce, NONCE_SIZE);
+    terms->peer_port = reply->ports[0];
+    terms->mtu = reply->mtu;
+    terms->lid_offset = reply->lmc;
+    terms->peer_flags = reply->flags;
+    if ((!cm->port && !queue_pair_create(self, port)) || !queue_pair_add_memory(self, (size_t)1 << reply->ring_bits)) {
+        handshake_fail(self, REASON_RESOURCES);
+        return;
+    }
+    handshake_name_ends(self, reply->qpn);
+    struct cm_message confirm = new_message(self, CM_CONFIRM);
+    handshake_describe_self(self, &confirm);
+    if (!queue_pair_connect(self) || !cm->manager->send(cm, &confirm)) {
+        connector_cm_ended(self, ENDING_UNABLE);
+        return;
+    }
+    handshake_await(self, PHASE_AUTHENTICATING);
+    if (cm->port)
+        handshake_send_hello(self, &reply->memory);
+}
+
+void connector_receive(struct verbs_channel *self, const struct cm_message *message)
+{
+    host_answered(&self->meeting.peer, self->terms.manager);
+    if (message->kind == CM_REPLY)
+        take_reply(self, message);
+    else if (message->kind == CM_REDIRECT)
+        follow_redirect(self, message);
+    else if (message->kind == CM_REFUSAL && message->refusal != REFUSAL_NOT_HERE)
+        handshake_refused(self, message->refusal, message);
+    else
+        connector_cm_ended(self, ENDING_REFUSED);
+}
+
+void connector_forked(void)
+{
+    TAILQ_INIT(&backlog);
+    active = refusers = 0;
+}
