@@ -208,7 +208,7 @@ static void deliver(struct cma_connection *self, const struct rdma_conn_param *t
 {
     if (!is_iwarp(&self->cm))
         message->qpn = terms->qp_num;
-    cm_received(&self->cm, message, terms->private_data_len);
+    cm_handlers.received(&self->cm, message, terms->private_data_len);
 }
 
 static void take_request(const struct rdma_cm_event *event, struct cm_message *message)
@@ -238,13 +238,13 @@ static void follow_connection(struct cma_connection *self, const struct rdma_cm_
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (!port_of(self->id) || rdmacm.rdma_resolve_route(self->id, (int)conf_settings()->cm_timeout_ms))
-            cm_ended(cm, ENDING_UNABLE);
+            cm_handlers.ended(cm, ENDING_UNABLE);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         if (note_route(self))
-            cm_ready(cm);
+            cm_handlers.ready(cm);
         else
-            cm_ended(cm, ENDING_UNABLE);
+            cm_handlers.ended(cm, ENDING_UNABLE);
         break;
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED: /* on iWARP, this brings the reply */
@@ -253,20 +253,20 @@ static void follow_connection(struct cma_connection *self, const struct rdma_cm_
         break;
     case RDMA_CM_EVENT_REJECTED:
         if (awaited && message->magic == WIRE_MAGIC && message->kind != CM_REPLY)
-            cm_received(cm, message, event->param.conn.private_data_len);
+            cm_handlers.received(cm, message, event->param.conn.private_data_len);
         else
-            cm_ended(cm, ENDING_REFUSED);
+            cm_handlers.ended(cm, ENDING_REFUSED);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
-        cm_ended(cm, ENDING_REFUSED);
+        cm_handlers.ended(cm, ENDING_REFUSED);
         break;
     case RDMA_CM_EVENT_UNREACHABLE:
-        cm_ended(cm, ENDING_SILENT);
+        cm_handlers.ended(cm, ENDING_SILENT);
         break;
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         break;
     default: /* an error of address, route or connection; a bond's failover; the device's removal */
-        cm_ended(cm, ENDING_UNABLE);
+        cm_handlers.ended(cm, ENDING_UNABLE);
     }
 }
 

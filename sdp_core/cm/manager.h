@@ -25,7 +25,7 @@ struct connection_manager {
     /* Awaits CM connections for the TCP client whose own end is `local`. A handle, or NULL if it cannot. */
     void *(*listen)(const union address *local, int socket);
     void (*unlisten)(void *handle);
-    /* Connects to the TCP client at `peer`; cm_ready or cm_ended follows. NULL if it cannot. */
+    /* Connects to the TCP client at `peer`; the handler `ready` or `ended` follows. NULL if it cannot. */
     struct cm_connection *(*connect)(const union address *local, const union address *peer);
     bool (*send)(struct cm_connection *, const struct cm_message *);
     /* Frees the CM connection, after what was sent. Nothing more is heard of it. */
@@ -51,10 +51,13 @@ enum ending {
     ENDING_UNABLE,  /* this manager cannot reach that host */
 };
 
-/* The handshake's side. Each may disconnect; cm_ended always does. */
-void cm_ready(struct cm_connection *cm);
-void cm_received(struct cm_connection *cm, const void *bytes, size_t size);
-void cm_ended(struct cm_connection *cm, enum ending ending);
+/* How a manager reports to the handshake, which fills this in before it listens or connects. Each may disconnect;
+ * `ended` always does. */
+extern struct cm_handlers {
+    void (*ready)(struct cm_connection *);
+    void (*received)(struct cm_connection *, const void *bytes, size_t size);
+    void (*ended)(struct cm_connection *, enum ending);
+} cm_handlers;
 
 /* For managers that join ports by their port info. */
 static inline bool is_not_iwarp(const struct port_info *port)

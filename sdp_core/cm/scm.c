@@ -67,7 +67,8 @@ static void readable(struct watch *watch, uint32_t events)
     if (count == -EAGAIN)
         return;
     if (count <= 0) {
-        cm_ended(&self->cm, !count || count == -ECONNREFUSED || count == -ECONNRESET ? ENDING_REFUSED : ENDING_SILENT);
+        cm_handlers.ended(&self->cm,
+                          !count || count == -ECONNREFUSED || count == -ECONNRESET ? ENDING_REFUSED : ENDING_SILENT);
         return;
     }
     self->filled += (size_t)count;
@@ -79,12 +80,12 @@ static void readable(struct watch *watch, uint32_t events)
     self->filled = 0;
     if (!self->awaits_banner) {
         mark_claimed(self);
-        cm_received(&self->cm, &self->arriving, size);
+        cm_handlers.received(&self->cm, &self->arriving, size);
     } else if (self->arriving.magic == banner) {
         self->awaits_banner = false;
-        cm_ready(&self->cm);
+        cm_handlers.ready(&self->cm);
     } else {
-        cm_ended(&self->cm, ENDING_UNABLE);
+        cm_handlers.ended(&self->cm, ENDING_UNABLE);
     }
 }
 

@@ -88,7 +88,7 @@ static void reply_is_late(struct timer *timer)
         /* Those processes have ended, most likely. */
         for (unsigned i = 0; i < self->asked_count; i++)
             self->asked[i]->host.any.sa_family = AF_UNSPEC;
-        cm_ended(&self->cm, ENDING_REFUSED);
+        cm_handlers.ended(&self->cm, ENDING_REFUSED);
     } else if (self->repeats++ < conf_settings()->cm_retries) {
         transmit(self);
         await_reply(self);
@@ -132,9 +132,9 @@ static void report_new_connections(struct errand *errand)
         LIST_REMOVE(self, link);
         LIST_INSERT_HEAD(&connections, self, link);
         if (self->asked_count)
-            cm_ready(&self->cm);
+            cm_handlers.ready(&self->cm);
         else
-            cm_ended(&self->cm, ENDING_REFUSED);
+            cm_handlers.ended(&self->cm, ENDING_REFUSED);
     }
 }
 
@@ -169,7 +169,7 @@ static void take_request(const struct cm_message *message, const struct ud_addre
     self->heard = CM_REQUEST;
     memcpy(self->nonce, message->request_nonce, NONCE_SIZE);
     LIST_INSERT_HEAD(&connections, self, link);
-    cm_received(&self->cm, bytes, size);
+    cm_handlers.received(&self->cm, bytes, size);
 }
 
 /* Whether this is the reply that the search was for: one from the process that has the connection, or the last. */
@@ -207,7 +207,7 @@ static void receive(const void *bytes, size_t size)
     } else if (self->found ? same_address(&self->peer, &from) : ends_search(self, &message, &from)) {
         self->heard = message.kind;
         timer_set(&self->timer, NEVER);
-        cm_received(&self->cm, bytes, size);
+        cm_handlers.received(&self->cm, bytes, size);
     }
 }
 

@@ -47,21 +47,21 @@ bool budget_make_room(void)
     if (now < next_eviction)
         return false;
     struct verbs_channel *idlest = NULL;
-    list_for_each (other, LIST_FIRST(&charged), budget_link.le_next) {
+    list_for_each (other, LIST_FIRST(&charged), budget.link.le_next) {
         lock_take(&other->sender.lock);
-        uint64_t traffic = other->sender.published + other->inbox.received + other->inbox.taken;
+        uint64_t traffic = other->sender.published + other->receiver.inbox.received + other->receiver.inbox.taken;
         lock_drop(&other->sender.lock);
-        if (traffic != other->traffic_seen) {
-            other->traffic_seen = traffic;
-            other->idle_since = now;
+        if (traffic != other->budget.traffic_seen) {
+            other->budget.traffic_seen = traffic;
+            other->budget.idle_since = now;
         }
-        if (other->phase == PHASE_OPEN && !other->giving_way && now - other->idle_since >= IDLE_TIME &&
-            (!idlest || other->idle_since < idlest->idle_since))
+        if (other->state == CHANNEL_OPEN && !other->budget.giving_way && now - other->budget.idle_since >= IDLE_TIME &&
+            (!idlest || other->budget.idle_since < idlest->budget.idle_since))
             idlest = other;
     }
     if (idlest) {
         next_eviction = now + EVICTION_INTERVAL;
-        idlest->giving_way = true;
+        idlest->budget.giving_way = true;
         channel_give_way(&idlest->channel);
     }
     return idlest;
@@ -69,16 +69,16 @@ bool budget_make_room(void)
 
 void budget_charge(struct verbs_channel *self)
 {
-    LIST_INSERT_HEAD(&charged, self, budget_link);
-    self->idle_since = clock_now();
-    pinned += self->memory->length;
+    LIST_INSERT_HEAD(&charged, self, budget.link);
+    self->budget.idle_since = clock_now();
+    pinned += self->queue_pair.memory->length;
     count++;
 }
 
 void budget_refund(struct verbs_channel *self)
 {
-    LIST_REMOVE(self, budget_link);
-    pinned -= self->memory->length;
+    LIST_REMOVE(self, budget.link);
+    pinned -= self->queue_pair.memory->length;
     count--;
 }
 
@@ -90,7 +90,8 @@ void budget_forked(void)
 
 void budget_count_routes(const struct verbs_channel *self, unsigned users[1 << MAX_LMC])
 {
-    list_for_each (other, LIST_FIRST(&charged), budget_link.le_next)
-        if (other != self && other->port == self->port && address_same_host(&other->meeting.peer, &self->meeting.peer))
-            users[other->terms.lid_offset]++;
+    list_for_each (other, LIST_FIRST(&charged), budget.link.le_next)
+        if (other != self && other->queue_pair.port == self->queue_pair.port &&
+            address_same_host(&other->queue_pair.peer, &self->queue_pair.peer))
+            users[other->queue_pair.lid_offset]++;
 }

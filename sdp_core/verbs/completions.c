@@ -9,6 +9,8 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/sentry.h"
+#include "sdp_core/verbs/report.h"
+#include "sdp_core/verbs/sender.h"
 
 #define POLL_INTERVAL (100 * MILLISECOND)
 /* While one thread spins on the queue it also wakes the sleepers. This is how late they are if it stops. */
@@ -47,6 +49,15 @@ void completions_replace_receives(struct completions *queue)
 {
     queue->receives_used = 0;
     post_batch(queue->receives);
+}
+
+bool completions_post_own_receive(struct receiver *receiver, unsigned slot)
+{
+    struct verbs_channel *self = verbs_of_receiver(receiver);
+    struct ibv_sge piece = {(uintptr_t)&self->queue_pair.control->notices_in[slot], sizeof(uint32_t),
+                            self->sender.local_key};
+    struct ibv_recv_wr request = {.wr_id = ID_OWN_RECEIVE | slot, .sg_list = &piece, .num_sge = 1}, *refused;
+    return !ibv_post_recv(self->sender.qp, &request, &refused);
 }
 
 /* Asks for an event when half are used. On an adapter that has none, the poll timer replaces them. */
@@ -102,50 +113,51 @@ struct ibv_srq *completions_shared_receives(struct completions *queue)
     return queue->receives ? queue->receives->srq : NULL;
 }
 
-static void set_waiting(struct verbs_channel *self, unsigned who)
+static void set_waiting(struct receiver *receiver, unsigned who)
 {
-    struct completions *queue = self->completions;
-    unsigned before = RELAXED(self->waiting);
-    RELEASE(self->waiting, who);
+    struct completions *queue = receiver->completions;
+    unsigned before = RELAXED(receiver->waiting);
+    RELEASE(receiver->waiting, who);
     queue->waiters += (unsigned)(!!who - !!before);
     queue->unattended += (unsigned)(!!(who & UNATTENDED) - !!(before & UNATTENDED));
 }
 
-void completions_disarm(struct verbs_channel *self, unsigned who)
+void completions_disarm(struct receiver *receiver, unsigned who)
 {
-    set_waiting(self, RELAXED(self->waiting) & ~who);
+    set_waiting(receiver, RELAXED(receiver->waiting) & ~who);
 }
 
-static bool has_wanted_credit(const struct verbs_channel *self)
+static bool has_wanted_credit(const struct receiver *receiver)
 {
-    uint64_t credited = RELAXED(self->inbox.credited);
-    return (credited || RELAXED(self->inbox.peer_at_start)) && (int64_t)credited >= self->wanted_credit;
+    uint64_t credited = RELAXED(receiver->inbox.credited);
+    return (credited || RELAXED(receiver->inbox.peer_at_start)) && (int64_t)credited >= receiver->wanted_credit;
 }
 
-static void wake(struct verbs_channel *self)
+static void wake(struct receiver *receiver)
 {
-    if (UNLIKELY(self->sleeping) && atomic_exchange(&self->sleeping, false))
-        SYS(futex, &self->sleeping, FUTEX_WAKE_PRIVATE, INT32_MAX);
-    channel_wake(&self->channel);
+    if (UNLIKELY(receiver->sleeping) && atomic_exchange(&receiver->sleeping, false))
+        SYS(futex, &receiver->sleeping, FUTEX_WAKE_PRIVATE, INT32_MAX);
+    channel_wake(&verbs_of_receiver(receiver)->channel);
 }
 
-void completions_notify(struct verbs_channel *self, unsigned wakes)
+void completions_notify(struct receiver *receiver, unsigned wakes)
 {
-    struct completions *queue = self->completions;
-    if (self->inbox.left || self->inbox.corrupt)
+    struct verbs_channel *self = verbs_of_receiver(receiver);
+    struct completions *queue = receiver->completions;
+    if (receiver->inbox.left || receiver->inbox.corrupt)
         verbs_break(self);
     else if (wakes & FOR_CONTROL)
         verbs_report(self);
-    unsigned woken = wakes & RELAXED(self->waiting);
-    if (woken & FOR_WRITER && !has_wanted_credit(self))
+    unsigned woken = wakes & RELAXED(receiver->waiting);
+    if (woken & FOR_WRITER && !has_wanted_credit(receiver))
         woken &= ~(unsigned)FOR_WRITER;
-    if (!woken || !self->open)
+    if (!woken || !receiver->open)
         return;
-    completions_disarm(self, woken);
+    completions_disarm(receiver, woken);
     if (queue->wakes_late && queue->late_count < MAX_LATE_WAKES)
-        queue->late[queue->late_count++] = self;
+        queue->late[queue->late_count++] = receiver;
     else
-        wake(self);
+        wake(receiver);
 }
 
 #define for_each_member(member, queue)                    \
@@ -156,7 +168,7 @@ static void break_all(struct completions *queue)
 {
     queue->failed = true;
     for_each_member (member, queue)
-        verbs_break(member);
+        verbs_break(verbs_of_receiver(member));
 }
 
 static void read_event(struct completions *queue)
@@ -178,15 +190,15 @@ static void arm(struct completions *queue, enum arming wanted)
     completions_drain(queue);
 }
 
-void completions_await(struct verbs_channel *self, unsigned who, int64_t credit)
+void completions_await(struct receiver *receiver, unsigned who, int64_t credit)
 {
-    struct completions *queue = self->completions;
+    struct completions *queue = receiver->completions;
     lock_take(&queue->lock);
-    unsigned before = RELAXED(self->waiting);
-    if (!self->broken && (who != FOR_SENDER || self->sender.stalled)) {
-        if (who == FOR_WRITER && (!(before & who) || credit < self->wanted_credit))
-            self->wanted_credit = credit;
-        set_waiting(self, before | who);
+    unsigned before = RELAXED(receiver->waiting);
+    if (!receiver->broken && (who != FOR_SENDER || verbs_of_receiver(receiver)->sender.stalled)) {
+        if (who == FOR_WRITER && (!(before & who) || credit < receiver->wanted_credit))
+            receiver->wanted_credit = credit;
+        set_waiting(receiver, before | who);
         queue->has_new_waiter = true;
         arm(queue, ARMED_FOR_ALL);
         if (queue->delegated && queue->unattended)
@@ -199,12 +211,12 @@ void completions_await(struct verbs_channel *self, unsigned who, int64_t credit)
     lock_drop(&queue->lock);
 }
 
-void completions_sleep(struct verbs_channel *self, uint64_t longest)
+void completions_sleep(struct receiver *receiver, uint64_t longest)
 {
     struct timespec span = clock_timespec(longest);
-    self->sleeping = true;
-    completions_await(self, FOR_ZCOPY, 0);
-    SYS(futex, &self->sleeping, FUTEX_WAIT_PRIVATE, true, &span);
+    receiver->sleeping = true;
+    completions_await(receiver, FOR_ZCOPY, 0);
+    SYS(futex, &receiver->sleeping, FUTEX_WAIT_PRIVATE, true, &span);
 }
 
 /* A writer that waits for credit has nothing in flight that could show a dead link. */
@@ -214,12 +226,12 @@ static void probe(struct completions *queue)
     for_each_member (member, queue) {
         if (!(RELAXED(member->waiting) & FOR_WRITER) || has_wanted_credit(member) || member->broken)
             continue;
-        struct sender *sender = &member->sender;
+        struct sender *sender = &verbs_of_receiver(member)->sender;
         queue->probing = true;
         lock_take(&sender->lock);
         if (sender->signalled == sender->completed) {
             sender->due |= DUE_PROBE;
-            sender_flush(member);
+            sender_flush(sender);
         }
         lock_drop(&sender->lock);
     }
@@ -364,16 +376,16 @@ static void destroy(struct completions *queue)
     free(queue);
 }
 
-static bool concerns(const struct ibv_async_event *event, const struct verbs_channel *member)
+static bool concerns(const struct ibv_async_event *event, const struct receiver *member)
 {
     switch (event->event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-        return event->element.qp == member->sender.qp;
+        return event->element.qp == verbs_of_receiver(member)->sender.qp;
     case IBV_EVENT_PORT_ERR:
-        return event->element.port_num == member->port->info.number;
+        return event->element.port_num == verbs_of_receiver(member)->queue_pair.port->info.number;
     default:
         return false;
     }
@@ -392,7 +404,7 @@ static void adapter_changed(struct adapter_user *user, const struct ibv_async_ev
         break_all(queue);
     for_each_member (member, queue)
         if (concerns(event, member))
-            verbs_break(member);
+            verbs_break(verbs_of_receiver(member));
     lock_drop(&queue->lock);
     if (queue->failed && !queue->members)
         destroy(queue);
@@ -426,61 +438,61 @@ static struct completions *create(struct adapter *adapter, size_t size, bool wit
     return queue;
 }
 
-bool completions_join(struct verbs_channel *self, struct adapter *adapter)
+bool completions_join(struct receiver *receiver, struct adapter *adapter, unsigned entries, bool owns_receives)
 {
     struct completions *found = NULL;
     size_t total = 0;
     list_for_each (queue, LIST_FIRST(&queues), link.le_next) {
-        if (queue->adapter != adapter || queue->failed || !queue->receives != self->owns_receives)
+        if (queue->adapter != adapter || queue->failed || !queue->receives != owns_receives)
             continue;
         total += queue->size;
-        if (queue->room >= self->reserved_completions)
+        if (queue->room >= entries)
             found = queue;
     }
     /* Their memory is pinned, so they grow with the need. */
     if (!found)
-        found = create(adapter, most(2 * total, self->reserved_completions), !self->owns_receives);
-    if (!found || found->room < self->reserved_completions)
+        found = create(adapter, most(2 * total, entries), !owns_receives);
+    if (!found || found->room < entries)
         return false;
-    found->room -= self->reserved_completions;
+    found->room -= entries;
     found->members++;
-    self->completions = found;
+    receiver->completions = found;
     return true;
 }
 
-void completions_attach(struct verbs_channel *self)
+void completions_attach(struct receiver *receiver)
 {
-    struct completions *queue = self->completions;
+    struct completions *queue = receiver->completions;
     lock_take(&queue->lock);
-    self->next_in_bucket = queue->buckets[self->qpn % BUCKETS];
-    queue->buckets[self->qpn % BUCKETS] = self;
+    receiver->next_in_bucket = queue->buckets[receiver->qpn % BUCKETS];
+    queue->buckets[receiver->qpn % BUCKETS] = receiver;
     lock_drop(&queue->lock);
 }
 
-void completions_detach(struct verbs_channel *self)
+void completions_detach(struct receiver *receiver)
 {
-    struct completions *queue = self->completions;
+    struct completions *queue = receiver->completions;
     lock_take(&queue->lock);
-    completions_disarm(self, ~0U);
-    struct verbs_channel **place = &queue->buckets[self->qpn % BUCKETS];
-    while (*place && *place != self)
+    completions_disarm(receiver, ~0U);
+    struct receiver **place = &queue->buckets[receiver->qpn % BUCKETS];
+    while (*place && *place != receiver)
         place = &(*place)->next_in_bucket;
     if (*place)
-        *place = self->next_in_bucket;
+        *place = receiver->next_in_bucket;
     /* Some providers drop a destroyed queue pair's completions, and its shared receives would never be replaced. */
     completions_drain(queue);
     lock_drop(&queue->lock);
 }
 
-void completions_leave(struct verbs_channel *self)
+void completions_leave(struct receiver *receiver, unsigned entries)
 {
-    struct completions *queue = self->completions;
+    struct completions *queue = receiver->completions;
     /* Others leave them, for the next queue pair with that number to find. */
     lock_take(&queue->lock);
     completions_drain(queue);
     lock_drop(&queue->lock);
-    self->completions = NULL;
-    queue->room += self->reserved_completions;
+    receiver->completions = NULL;
+    queue->room += entries;
     if (!--queue->members && queue->failed)
         destroy(queue);
 }

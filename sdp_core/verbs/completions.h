@@ -16,7 +16,7 @@ struct completions {
     struct ibv_cq *cq;
     struct receives *receives; /* NULL if the adapter has no shared queue */
     struct ibv_wc batch[POLL_BATCH];
-    struct verbs_channel *buckets[BUCKETS];
+    struct receiver *buckets[BUCKETS];
 
     enum arming armed;
     unsigned waiters;    /* channels */
@@ -28,7 +28,7 @@ struct completions {
     /* The service thread wakes after it has let go of the lock, which those that it wakes need at once. */
     bool wakes_late;
     unsigned late_count;
-    struct verbs_channel *late[MAX_LATE_WAKES];
+    struct receiver *late[MAX_LATE_WAKES];
 
     /* Under the control lock. */
     struct adapter *adapter;
@@ -43,32 +43,35 @@ struct completions {
     LIST_ENTRY(completions) link;
 };
 
-/* On the service thread. Reserves self->reserved_completions entries, and sets self->completions. */
-bool completions_join(struct verbs_channel *self, struct adapter *adapter);
+/* On the service thread. Reserves that many entries, and sets the receiver's queue. */
+bool completions_join(struct receiver *receiver, struct adapter *adapter, unsigned entries, bool owns_receives);
 /* NULL if there is none. */
 struct ibv_srq *completions_shared_receives(struct completions *queue);
-/* From now on the completions of self->qpn are delivered. */
-void completions_attach(struct verbs_channel *self);
-void completions_detach(struct verbs_channel *self);
+/* From now on the completions of its queue pair are delivered. */
+void completions_attach(struct receiver *receiver);
+void completions_detach(struct receiver *receiver);
 /* Once the queue pair is destroyed. */
-void completions_leave(struct verbs_channel *self);
+void completions_leave(struct receiver *receiver, unsigned entries);
 void completions_retire(void);
 void completions_forked(void);
 
+/* For a queue pair with receives of its own, whose notices come as sends. */
+bool completions_post_own_receive(struct receiver *receiver, unsigned slot);
+
 /* From any thread: arms for one of FOR_*; FOR_WRITER waits for `credit`. */
-void completions_await(struct verbs_channel *self, unsigned who, int64_t credit);
+void completions_await(struct receiver *receiver, unsigned who, int64_t credit);
 
 /* Sleeps until a zero-copy transfer makes progress. It may miss some, and the service thread may be waiting for a lock
  * of the caller's, so `longest` must be short. */
-void completions_sleep(struct verbs_channel *self, uint64_t longest);
+void completions_sleep(struct receiver *receiver, uint64_t longest);
 
 /* If another thread is polling, that one delivers for us too. */
-void completions_poll(struct verbs_channel *self); /* in data.c */
+void completions_poll(struct receiver *receiver); /* in data.c */
 
 /* Under the lock. */
 void completions_drain(struct completions *queue); /* in data.c */
 void completions_replace_receives(struct completions *queue);
-void completions_notify(struct verbs_channel *self, unsigned wakes);
-void completions_disarm(struct verbs_channel *self, unsigned who);
+void completions_notify(struct receiver *receiver, unsigned wakes);
+void completions_disarm(struct receiver *receiver, unsigned who);
 
 #endif

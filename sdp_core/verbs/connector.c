@@ -18,11 +18,11 @@ enum { MAX_ACTIVE = 16 };
 
 static void start_queued(struct errand *errand);
 
-static TAILQ_HEAD(, verbs_channel) backlog = TAILQ_HEAD_INITIALIZER(backlog);
+static TAILQ_HEAD(, handshake) backlog = TAILQ_HEAD_INITIALIZER(backlog);
 static unsigned active, refusers;
 static struct errand starting = {.run = start_queued};
 
-static void end_active(struct verbs_channel *self)
+static void end_active(struct handshake *self)
 {
     if (self->connecting.is_active) {
         active--;
@@ -31,7 +31,7 @@ static void end_active(struct verbs_channel *self)
     self->connecting.is_active = false;
 }
 
-static unsigned usable_managers(const struct verbs_channel *self)
+static unsigned usable_managers(const struct handshake *self)
 {
     return self->connecting.viable & ~host_silences(&self->meeting.peer);
 }
@@ -46,7 +46,7 @@ static enum manager first_of(unsigned mask)
     return MANAGER_COUNT;
 }
 
-static enum manager next_manager(const struct verbs_channel *self)
+static enum manager next_manager(const struct handshake *self)
 {
     const struct connecting *connecting = &self->connecting;
     unsigned untried = usable_managers(self) & ~connecting->tried;
@@ -56,7 +56,7 @@ static enum manager next_manager(const struct verbs_channel *self)
     return connecting->peer_listens || inquired ? MANAGER_COUNT : MANAGER_SCM;
 }
 
-static void end_round(struct verbs_channel *self)
+static void end_round(struct handshake *self)
 {
     struct connecting *connecting = &self->connecting;
     end_active(self);
@@ -70,14 +70,14 @@ static void end_round(struct verbs_channel *self)
     timer_set(&self->timer, clock_now() + least(connecting->pause + (refusers - 1) * PAUSE_PER_REFUSER, MAX_PAUSE));
 }
 
-static void try_next_manager(struct verbs_channel *self)
+static void try_next_manager(struct handshake *self)
 {
     struct connecting *connecting = &self->connecting;
     for (enum manager id; (id = next_manager(self)) != MANAGER_COUNT;) {
         connecting->tried |= (uint8_t)(1U << id);
-        self->cm = managers[id]->connect(&self->meeting.local, &self->meeting.peer);
-        if (self->cm) {
-            self->cm->owner = self;
+        self->queue_pair->cm = managers[id]->connect(&self->meeting.local, &self->meeting.peer);
+        if (self->queue_pair->cm) {
+            self->queue_pair->cm->owner = self->verbs;
             self->terms.manager = id;
             handshake_await(self, PHASE_CONNECTING);
             return;
@@ -87,7 +87,7 @@ static void try_next_manager(struct verbs_channel *self)
     end_round(self);
 }
 
-static void begin_round(struct verbs_channel *self)
+static void begin_round(struct handshake *self)
 {
     self->connecting.tried = 0;
     if (budget_has_room())
@@ -98,7 +98,7 @@ static void begin_round(struct verbs_channel *self)
         handshake_fail(self, REASON_RESOURCES);
 }
 
-static void leave_backlog(struct verbs_channel *self)
+static void leave_backlog(struct handshake *self)
 {
     if (self->connecting.queued)
         TAILQ_REMOVE(&backlog, self, connecting.link);
@@ -108,7 +108,7 @@ static void leave_backlog(struct verbs_channel *self)
 static void start_queued(struct errand *errand)
 {
     (void)errand;
-    for (struct verbs_channel *self; active < MAX_ACTIVE && (self = TAILQ_FIRST(&backlog));) {
+    for (struct handshake *self; active < MAX_ACTIVE && (self = TAILQ_FIRST(&backlog));) {
         leave_backlog(self);
         if (self->phase != PHASE_WAITING)
             continue;
@@ -118,14 +118,14 @@ static void start_queued(struct errand *errand)
     }
 }
 
-void connector_resume(struct verbs_channel *self)
+void connector_resume(struct handshake *self)
 {
     self->connecting.queued = true;
     TAILQ_INSERT_TAIL(&backlog, self, connecting.link);
     errand_request(&starting);
 }
 
-void connector_begin(struct verbs_channel *self)
+void connector_begin(struct handshake *self)
 {
     struct port *ports[MAX_PORTS];
     for (unsigned count = ports_by_preference(ports, 0); count--;)
@@ -135,7 +135,7 @@ void connector_begin(struct verbs_channel *self)
     connector_resume(self);
 }
 
-void connector_end(struct verbs_channel *self)
+void connector_end(struct handshake *self)
 {
     leave_backlog(self);
     end_active(self);
@@ -143,7 +143,7 @@ void connector_end(struct verbs_channel *self)
     self->connecting.was_refused = false;
 }
 
-void connector_cm_ended(struct verbs_channel *self, enum ending ending)
+void connector_cm_ended(struct handshake *self, enum ending ending)
 {
     struct connecting *connecting = &self->connecting;
     enum manager id = self->terms.manager;
@@ -163,12 +163,12 @@ void connector_cm_ended(struct verbs_channel *self, enum ending ending)
 }
 
 /* A manager that routes is bound to one rail. If it is another rail's turn, the others go first. */
-static bool yields_to_other_rail(struct verbs_channel *self, const struct port *best)
+static bool yields_to_other_rail(struct handshake *self, const struct port *best)
 {
     struct connecting *connecting = &self->connecting;
     uint8_t bit = (uint8_t)(1U << self->terms.manager);
     enum manager other = first_of(usable_managers(self) & ~connecting->tried);
-    if (best == self->cm->port || connecting->put_last & bit || other == MANAGER_COUNT ||
+    if (best == self->queue_pair->cm->port || connecting->put_last & bit || other == MANAGER_COUNT ||
         !managers[other]->serves(&best->info))
         return false;
     connecting->put_last |= bit;
@@ -178,7 +178,7 @@ static bool yields_to_other_rail(struct verbs_channel *self, const struct port *
     return true;
 }
 
-static struct cm_message new_message(const struct verbs_channel *self, enum cm_message_kind kind)
+static struct cm_message new_message(const struct handshake *self, enum cm_message_kind kind)
 {
     struct cm_message subject = {.client_port = address_port(&self->meeting.peer),
                                  .server_port = address_port(&self->meeting.local)};
@@ -191,9 +191,9 @@ static uint8_t own_ring_bits(void)
     return (uint8_t)__builtin_ctz(conf_settings()->ring_size);
 }
 
-void connector_send_request(struct verbs_channel *self)
+void connector_send_request(struct handshake *self)
 {
-    struct cm_connection *cm = self->cm;
+    struct cm_connection *cm = self->queue_pair->cm;
     struct port *ports[MAX_PORTS];
     if (!handshake_nonce(self->terms.request_nonce)) {
         handshake_fail(self, REASON_FORBIDDEN);
@@ -215,7 +215,7 @@ void connector_send_request(struct verbs_channel *self)
         request.mtu = cm->port->info.mtu;
         request.lmc = cm->port->info.lmc;
     }
-    bool prepared = !cm->port || queue_pair_create(self, cm->port);
+    bool prepared = !cm->port || queue_pair_create(self->queue_pair, cm->port, &self->terms);
     handshake_describe_self(self, &request);
     if (prepared && cm->manager->send(cm, &request))
         handshake_await(self, PHASE_REQUESTED);
@@ -223,7 +223,7 @@ void connector_send_request(struct verbs_channel *self)
         connector_cm_ended(self, ENDING_UNABLE);
 }
 
-static void follow_redirect(struct verbs_channel *self, const struct cm_message *redirect)
+static void follow_redirect(struct handshake *self, const struct cm_message *redirect)
 {
     struct connecting *connecting = &self->connecting;
     connecting->viable &= redirect->managers;
@@ -242,19 +242,19 @@ static void follow_redirect(struct verbs_channel *self, const struct cm_message 
 }
 
 /* The port that the listener chose among those offered, if it is still there and the choice makes sense. */
-static struct port *chosen_port(const struct verbs_channel *self, const struct cm_message *reply)
+static struct port *chosen_port(const struct handshake *self, const struct cm_message *reply)
 {
     const struct port_info *info = &self->connecting.offered[reply->chosen];
-    struct port *port = self->cm->port ?: port_named(info->device, info->number);
-    if (!port || (!self->cm->port && pairing_obstacle(&port->info, &reply->ports[0])))
+    struct port *port = self->queue_pair->cm->port ?: port_named(info->device, info->number);
+    if (!port || (!self->queue_pair->cm->port && pairing_obstacle(&port->info, &reply->ports[0])))
         return NULL;
     bool fits = reply->mtu <= port->info.mtu && reply->lmc < 1U << port->info.lmc;
     return fits && reply->ring_bits <= own_ring_bits() ? port : NULL;
 }
 
-static void take_reply(struct verbs_channel *self, const struct cm_message *reply)
+static void take_reply(struct handshake *self, const struct cm_message *reply)
 {
-    struct cm_connection *cm = self->cm;
+    struct cm_connection *cm = self->queue_pair->cm;
     struct terms *terms = &self->terms;
     struct port *port = chosen_port(self, reply);
     if (!port || trust_compare(self->credential, reply->credential)) {
@@ -264,16 +264,17 @@ static void take_reply(struct verbs_channel *self, const struct cm_message *repl
     memcpy(terms->reply_nonce, reply->reply_nonce, NONCE_SIZE);
     terms->peer_port = reply->ports[0];
     terms->mtu = reply->mtu;
-    terms->lid_offset = reply->lmc;
+    self->queue_pair->lid_offset = reply->lmc;
     terms->peer_flags = reply->flags;
-    if ((!cm->port && !queue_pair_create(self, port)) || !queue_pair_add_memory(self, (size_t)1 << reply->ring_bits)) {
+    if ((!cm->port && !queue_pair_create(self->queue_pair, port, &self->terms)) ||
+        !queue_pair_add_memory(self->queue_pair, (size_t)1 << reply->ring_bits)) {
         handshake_fail(self, REASON_RESOURCES);
         return;
     }
     handshake_name_ends(self, reply->qpn);
     struct cm_message confirm = new_message(self, CM_CONFIRM);
     handshake_describe_self(self, &confirm);
-    if (!queue_pair_connect(self) || !cm->manager->send(cm, &confirm)) {
+    if (!queue_pair_connect(self->queue_pair, &self->terms) || !cm->manager->send(cm, &confirm)) {
         connector_cm_ended(self, ENDING_UNABLE);
         return;
     }
@@ -282,7 +283,7 @@ static void take_reply(struct verbs_channel *self, const struct cm_message *repl
         handshake_send_hello(self, &reply->memory);
 }
 
-void connector_receive(struct verbs_channel *self, const struct cm_message *message)
+void connector_receive(struct handshake *self, const struct cm_message *message)
 {
     host_answered(&self->meeting.peer, self->terms.manager);
     if (message->kind == CM_REPLY)

@@ -1,7 +1,11 @@
 /* The hot path. A message is one RDMA write into the peer's ring, whose notice also carries our credit. */
+#include "sdp_core/verbs/data.h"
+
 #include "sdp_core/base/clock.h"
 #include "sdp_core/quick.h"
 #include "sdp_core/verbs/completions.h"
+#include "sdp_core/verbs/report.h"
+#include "sdp_core/verbs/sender.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define NEVER_INLINE __attribute__((noinline))
@@ -9,21 +13,34 @@
 /* The completion queue keeps the order of arrival, so the times at which it is polled do too. */
 static NEVER_INLINE void stamp_arrival(struct verbs_channel *self, uint32_t notice)
 {
-    if (notice & NOTICE_CONTROL && (notice & ~(uint32_t)MAX_VALUE) != notice_of(NOTICE_OFFER, 0))
+    if (notice & NOTICE_CONTROL)
         return;
-    RELEASE(self->stamp_offset, UINT64_MAX);
-    RELEASE(self->stamp, clock_now());
+    RELEASE(self->receiver.stamp_offset, UINT64_MAX);
+    RELEASE(self->receiver.stamp, clock_now());
+}
+
+/* The hot path passes only the channel to its rare cases. A pointer to a part would have to be kept across calls. */
+
+static NEVER_INLINE void notify(struct verbs_channel *self, unsigned wakes)
+{
+    completions_notify(&self->receiver, wakes);
+}
+
+static NEVER_INLINE void fail_to_post(struct verbs_channel *self, int error)
+{
+    sender_fail(&self->sender, error);
 }
 
 static ALWAYS_INLINE void receive_notice(struct verbs_channel *self, uint32_t notice)
 {
-    if (UNLIKELY(RELAXED(self->inbox.received) == RELAXED(self->stamp_offset)))
+    if (UNLIKELY(RELAXED(self->receiver.inbox.received) == RELAXED(self->receiver.stamp_offset)))
         stamp_arrival(self, notice);
-    unsigned wakes = inbox_accept(&self->inbox, &self->control->mailbox, self->channel.in_ring.size, notice);
+    unsigned wakes =
+        inbox_accept(&self->receiver.inbox, &self->queue_pair.control->mailbox, self->channel.in_ring.size, notice);
     if (!(notice & NOTICE_CONTROL))
         RELEASE(self->sender.burst, 0);
-    if (UNLIKELY(wakes & (RELAXED(self->waiting) | FOR_CONTROL)))
-        completions_notify(self, wakes);
+    if (UNLIKELY(wakes & (RELAXED(self->receiver.waiting) | FOR_CONTROL)))
+        notify(self, wakes);
 }
 
 static void complete_other(struct verbs_channel *self, const struct ibv_wc *done)
@@ -32,11 +49,11 @@ static void complete_other(struct verbs_channel *self, const struct ibv_wc *done
         verbs_break(self);
     } else if (done->wr_id & ID_OWN_RECEIVE) {
         unsigned slot = done->wr_id % NOTICE_SLOTS;
-        receive_notice(self, self->control->notices_in[slot]);
-        if (!queue_pair_post_receive(self, slot))
+        receive_notice(self, self->queue_pair.control->notices_in[slot]);
+        if (!completions_post_own_receive(&self->receiver, slot))
             verbs_break(self);
     } else {
-        sender_complete(self, done->wr_id);
+        sender_complete(&self->sender, done->wr_id);
     }
 }
 
@@ -57,11 +74,12 @@ static void deliver(struct completions *queue, const struct ibv_wc *done)
     queue->had_traffic = true;
     if (done->wr_id == ID_SHARED_RECEIVE)
         count_shared_receive(queue);
-    struct verbs_channel *self = queue->buckets[done->qp_num % BUCKETS];
-    while (self && self->qpn != done->qp_num)
-        self = self->next_in_bucket;
-    if (!self || RELAXED(self->broken))
+    struct receiver *found = queue->buckets[done->qp_num % BUCKETS];
+    while (found && found->qpn != done->qp_num)
+        found = found->next_in_bucket;
+    if (!found || RELAXED(found->broken))
         return;
+    struct verbs_channel *self = verbs_of_receiver(found);
     if (is_immediate(done))
         receive_notice(self, done->imm_data);
     else
@@ -84,15 +102,15 @@ void completions_drain(struct completions *queue)
     deliver_batches(queue, ibv_poll_cq(queue->cq, POLL_BATCH, queue->batch));
 }
 
-ALWAYS_INLINE void completions_poll(struct verbs_channel *self)
+static ALWAYS_INLINE void poll_queue(struct verbs_channel *self)
 {
-    struct completions *queue = self->completions;
+    struct completions *queue = self->receiver.completions;
     if (UNLIKELY(!lock_try(&queue->lock)))
         return;
     queue->polled = true;
     int count = ibv_poll_cq(queue->cq, POLL_BATCH, queue->batch);
-    if (LIKELY(count == 1 && queue->batch->qp_num == self->qpn && is_immediate(queue->batch) &&
-               !RELAXED(self->broken) && !(queue->batch->imm_data & NOTICE_CONTROL))) {
+    if (LIKELY(count == 1 && queue->batch->qp_num == self->receiver.qpn && is_immediate(queue->batch) &&
+               !RELAXED(self->receiver.broken) && !(queue->batch->imm_data & NOTICE_CONTROL))) {
         uint32_t notice = queue->batch->imm_data;
         queue->had_traffic = true;
         receive_notice(self, notice);
@@ -101,6 +119,11 @@ ALWAYS_INLINE void completions_poll(struct verbs_channel *self)
         deliver_batches(queue, count);
     }
     lock_drop(&queue->lock);
+}
+
+void completions_poll(struct receiver *receiver)
+{
+    poll_queue(verbs_of_receiver(receiver));
 }
 
 /* Whether these bytes of the ring can go as the prepared request. */
@@ -117,7 +140,7 @@ static ALWAYS_INLINE void post_quickly(struct verbs_channel *self, size_t index,
     uint64_t end = sender->published = self->channel.out.end;
     unsigned burst = RELAXED(sender->burst) + 1;
     if (UNLIKELY((int32_t)(sender->quick_until - sender->posted) <= 0 || burst >= BURST)) {
-        sender_flush_and_unlock(self);
+        sender_flush_and_unlock(&self->sender);
         return;
     }
     RELEASE(sender->burst, burst);
@@ -126,10 +149,10 @@ static ALWAYS_INLINE void post_quickly(struct verbs_channel *self, size_t index,
     sender->quick_piece.length = (uint32_t)length;
     sender->quick.wr_id = ++sender->posted;
     sender->quick.wr.rdma.remote_addr = sender->peer.address + index;
-    sender->quick.imm_data = sender_notice_with_credit(self, length);
+    sender->quick.imm_data = sender_notice_with_credit(&self->sender, length);
     int error = ibv_post_send(sender->qp, &sender->quick, &sender->refused);
     if (UNLIKELY(error))
-        sender_fail(self, error);
+        fail_to_post(self, error);
     lock_drop(&sender->lock);
 }
 
@@ -143,7 +166,7 @@ void verbs_publish(struct channel *channel, uint64_t from)
     }
     lock_take(&self->sender.lock);
     self->sender.published = channel->out.end;
-    sender_flush_and_unlock(self);
+    sender_flush_and_unlock(&self->sender);
 }
 
 ssize_t verbs_send_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
@@ -153,7 +176,7 @@ ssize_t verbs_send_tiny(int fd, void *bytes, size_t count, int flags, struct con
         return quick_send(fd, bytes, count, flags, c, slow);
     struct verbs_channel *self = verbs_of(channel);
     size_t index = ring_index(&channel->out_ring, channel->out.end);
-    if (UNLIKELY(channel->path != &verbs_path || !fits_quick_request(self, index, count) ||
+    if (UNLIKELY(channel->path->transport != TRANSPORT_VERBS || !fits_quick_request(self, index, count) ||
                  !quick_may_send(channel, count))) {
         quick_give_up(&c->out);
         return quick_send(fd, bytes, count, flags, c, slow);
@@ -167,43 +190,43 @@ ssize_t verbs_send_tiny(int fd, void *bytes, size_t count, int flags, struct con
 void verbs_collect_credit(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
-    completions_poll(self);
-    uint64_t credited = ACQUIRE(self->inbox.credited);
+    poll_queue(self);
+    uint64_t credited = ACQUIRE(self->receiver.inbox.credited);
     if (UNLIKELY(credited > channel->out.end - channel->out.start))
         verbs_break(self);
-    else if (credited || ACQUIRE(self->inbox.peer_at_start))
+    else if (credited || ACQUIRE(self->receiver.inbox.peer_at_start))
         channel->out.acked = channel->out.start + credited;
 }
 
 static ALWAYS_INLINE size_t unread(const struct verbs_channel *self)
 {
-    return ACQUIRE(self->inbox.received) - RELAXED(self->inbox.taken);
+    return ACQUIRE(self->receiver.inbox.received) - RELAXED(self->receiver.inbox.taken);
 }
 
 size_t verbs_readable(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
-    completions_poll(self);
+    poll_queue(self);
     return unread(self);
 }
 
 ALWAYS_INLINE void verbs_consume(struct verbs_channel *self, size_t count)
 {
-    uint64_t taken = RELAXED(self->inbox.taken) + count;
+    uint64_t taken = RELAXED(self->receiver.inbox.taken) + count;
     self->channel.in.consumed += count;
-    RELEASE(self->inbox.taken, taken);
+    RELEASE(self->receiver.inbox.taken, taken);
     if (UNLIKELY(taken - RELAXED(self->sender.credit_sent) >= self->credit_step))
-        sender_schedule(self, DUE_CREDIT);
+        sender_schedule(&self->sender, DUE_CREDIT);
 }
 
 size_t verbs_take(struct channel *channel, void *bytes, size_t count)
 {
     struct verbs_channel *self = verbs_of(channel);
     if (unread(self) < count) {
-        completions_poll(self);
+        poll_queue(self);
     } else if (UNLIKELY(!count && !self->announced_start)) {
         self->announced_start = true;
-        sender_schedule(self, DUE_CREDIT);
+        sender_schedule(&self->sender, DUE_CREDIT);
     }
     count = least(count, unread(self));
     if (count && bytes)
@@ -222,9 +245,9 @@ ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct 
     volatile int kept_fd = fd, kept_flags = flags;
     slow_call *volatile kept_slow = slow;
     struct verbs_channel *self = verbs_of(channel);
-    if (LIKELY(channel->path == &verbs_path)) {
+    if (LIKELY(channel->path->transport == TRANSPORT_VERBS)) {
         if (unread(self) < count)
-            completions_poll(self);
+            poll_queue(self);
         size_t length = least(count, unread(self)), index = ring_index(&channel->in_ring, channel->in.consumed);
         if (LIKELY(length && index + length <= channel->in_ring.size)) {
             memcpy(bytes, channel->in_ring.bytes + index, length);
@@ -239,7 +262,7 @@ ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct 
 size_t verbs_peek(struct channel *channel, void *bytes, size_t count, size_t skip)
 {
     struct verbs_channel *self = verbs_of(channel);
-    completions_poll(self);
+    poll_queue(self);
     size_t ready = unread(self);
     count = least(count, ready - least(skip, ready));
     if (count && bytes)

@@ -1,6 +1,7 @@
 #include "sdp_core/verbs/handshake.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/random.h>
 #include <sys/utsname.h>
 
@@ -9,14 +10,17 @@
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/hosts.h"
+#include "sdp_core/verbs/report.h"
+#include "sdp_core/verbs/sender.h"
 #include "sdp_core/verbs/tunnel.h"
+#include "sdp_core/verbs/zcopy.h"
 
 #define LONGEST_ATTEMPT (600 * SECOND)
 enum { MAX_EXTENSIONS = 4 };
 
 static uint64_t last_opening;
 
-static bool is_connector(const struct verbs_channel *self)
+static bool is_connector(const struct handshake *self)
 {
     return self->meeting.role == ROLE_SERVER;
 }
@@ -35,25 +39,26 @@ bool handshake_nonce(uint8_t nonce[NONCE_SIZE])
     return SYS(getrandom, nonce, NONCE_SIZE, GRND_NONBLOCK) == NONCE_SIZE;
 }
 
-struct region handshake_memory(const struct verbs_channel *self)
+struct region handshake_memory(const struct handshake *self)
 {
-    return (struct region){(uintptr_t)self->memory->addr, self->memory->rkey, (uint32_t)self->memory->length};
+    return (struct region){(uintptr_t)self->queue_pair->memory->addr, self->queue_pair->memory->rkey,
+                           (uint32_t)self->queue_pair->memory->length};
 }
 
-void handshake_describe_self(const struct verbs_channel *self, struct cm_message *message)
+void handshake_describe_self(const struct handshake *self, struct cm_message *message)
 {
     struct utsname names = {0};
     SYS(uname, &names);
     memcpy(message->host, names.nodename, sizeof message->host - 1);
     message->credential = (uint8_t)self->credential;
-    message->flags = (uint8_t)((self->owns_receives ? WANTS_SENDS : 0) | (zcopy_is_on() ? ACCEPTS_ZCOPY : 0));
-    message->qpn = self->port ? self->qpn : 0;
-    if (self->memory)
+    message->flags =
+        (uint8_t)((self->queue_pair->owns_receives ? WANTS_SENDS : 0) | (zcopy_is_on() ? ACCEPTS_ZCOPY : 0));
+    message->qpn = self->queue_pair->port ? self->verbs->receiver.qpn : 0;
+    if (self->queue_pair->memory)
         message->memory = handshake_memory(self);
 }
 
-unsigned handshake_list_ports(const struct verbs_channel *self, struct cm_message *message,
-                              struct port *ports[MAX_PORTS])
+unsigned handshake_list_ports(const struct handshake *self, struct cm_message *message, struct port *ports[MAX_PORTS])
 {
     message->port_count = (uint8_t)ports_by_preference(ports, handshake_seed(self));
     for (unsigned i = 0; i < message->port_count; i++)
@@ -61,14 +66,15 @@ unsigned handshake_list_ports(const struct verbs_channel *self, struct cm_messag
     return message->port_count;
 }
 
-void handshake_name_ends(struct verbs_channel *self, uint32_t peer_qpn)
+void handshake_name_ends(struct handshake *self, uint32_t peer_qpn)
 {
-    const struct cm_connection *cm = self->cm;
+    const struct cm_connection *cm = self->queue_pair->cm;
     struct queue_pair_name *ours = &self->terms.names[self->meeting.role];
     struct queue_pair_name *theirs = &self->terms.names[!self->meeting.role];
-    *ours = (struct queue_pair_name){.qpn = self->qpn, .lid = cm->port ? 0 : self->port->info.lid};
+    *ours = (struct queue_pair_name){.qpn = self->verbs->receiver.qpn,
+                                     .lid = cm->port ? 0 : self->queue_pair->port->info.lid};
     *theirs = (struct queue_pair_name){.qpn = peer_qpn, .lid = cm->port ? 0 : self->terms.peer_port.lid};
-    memcpy(ours->gid, cm->port ? cm->local_gid : self->port->info.gid, sizeof ours->gid);
+    memcpy(ours->gid, cm->port ? cm->local_gid : self->queue_pair->port->info.gid, sizeof ours->gid);
     memcpy(theirs->gid, cm->port ? cm->peer_gid : self->terms.peer_port.gid, sizeof theirs->gid);
 }
 
@@ -83,46 +89,47 @@ static bool others_get_through(uint64_t now)
     return now - last_opening < 3 * reply_time();
 }
 
-void handshake_await(struct verbs_channel *self, enum phase phase)
+void handshake_await(struct handshake *self, enum phase phase)
 {
     self->phase = phase;
     self->extensions = 0;
     timer_set(&self->timer, clock_now() + reply_time());
 }
 
-static void disconnect(struct verbs_channel *self)
-{
-    if (self->cm)
-        self->cm->manager->disconnect(self->cm);
-    self->cm = NULL;
-}
-
-void handshake_reset(struct verbs_channel *self)
+void handshake_reset(struct handshake *self)
 {
     timer_set(&self->timer, NEVER);
-    disconnect(self);
-    queue_pair_destroy(self);
+    queue_pair_destroy(self->queue_pair);
     self->terms = (struct terms){0};
     self->phase = PHASE_WAITING;
 }
 
-void handshake_end(struct verbs_channel *self)
+static void stop(struct handshake *self)
 {
     timer_set(&self->timer, NEVER);
     if (is_connector(self))
         connector_end(self);
     else
         listener_end(self);
-    if (self->cm && !self->cm->manager->route)
-        disconnect(self);
+    if (self->queue_pair->cm && !self->queue_pair->cm->manager->route)
+        queue_pair_release_cm(self->queue_pair);
 }
 
-void handshake_fail(struct verbs_channel *self, enum reason reason)
+void handshake_destroy(struct verbs_channel *verbs)
 {
-    handshake_end(self);
-    self->phase = PHASE_FAILED;
+    if (!verbs->handshake)
+        return;
+    stop(verbs->handshake);
+    free(verbs->handshake);
+    verbs->handshake = NULL;
+}
+
+void handshake_fail(struct handshake *self, enum reason reason)
+{
+    stop(self);
+    self->phase = PHASE_ENDED;
     trust_log_remedy(self, reason);
-    channel_failed(&self->channel, reason);
+    channel_failed(&self->verbs->channel, reason);
 }
 
 static const char *list_managers(unsigned mask, char text[32])
@@ -134,7 +141,7 @@ static const char *list_managers(unsigned mask, char text[32])
     return length ? text : "none";
 }
 
-static void log_mismatch(const struct verbs_channel *self, enum refusal refusal, const struct cm_message *peer)
+static void log_mismatch(const struct handshake *self, enum refusal refusal, const struct cm_message *peer)
 {
     struct cm_message own = {0};
     struct port *ports[MAX_PORTS];
@@ -154,7 +161,7 @@ static void log_mismatch(const struct verbs_channel *self, enum refusal refusal,
                  pairing_obstacle(ours, theirs) ?: "a port has gone");
 }
 
-void handshake_refused(struct verbs_channel *self, enum refusal refusal, const struct cm_message *peer)
+void handshake_refused(struct handshake *self, enum refusal refusal, const struct cm_message *peer)
 {
     if ((refusal == REFUSAL_NO_MANAGER || refusal == REFUSAL_PORTS_DIFFER) && host_first_mismatch(&self->meeting.peer))
         log_mismatch(self, refusal, peer);
@@ -162,91 +169,96 @@ void handshake_refused(struct verbs_channel *self, enum refusal refusal, const s
 }
 
 /* The CM connection or the queue pair has failed: both ends start over. */
-static void start_over(struct verbs_channel *self, enum ending ending)
+static void start_over(struct handshake *self, enum ending ending)
 {
     if (self->phase == PHASE_AUTHENTICATING)
-        port_note_failure(self->port);
+        port_note_failure(self->queue_pair->port);
     if (is_connector(self))
         connector_cm_ended(self, ending);
     else
         handshake_reset(self);
 }
 
-void handshake_send_hello(struct verbs_channel *self, const struct region *peer_memory)
+void handshake_send_hello(struct handshake *self, const struct region *peer_memory)
 {
-    struct hello *hello = &self->control->outbox.hello;
-    *hello = (struct hello){.memory = handshake_memory(self), .port = self->port->info};
+    struct hello *hello = &self->queue_pair->control->outbox.hello;
+    *hello = (struct hello){.memory = handshake_memory(self), .port = self->queue_pair->port->info};
     trust_prove(self, hello);
     self->terms.has_hello = true;
-    lock_take(&self->sender.lock);
-    sender_start(&self->sender, peer_memory);
-    lock_drop(&self->sender.lock);
-    sender_schedule(self, DUE_HELLO);
+    lock_take(&self->verbs->sender.lock);
+    sender_start(&self->verbs->sender, peer_memory);
+    lock_drop(&self->verbs->sender.lock);
+    sender_schedule(&self->verbs->sender, DUE_HELLO);
 }
 
-static void verify_hello(struct verbs_channel *self)
+static void verify_hello(struct handshake *self)
 {
-    struct hello hello = self->control->mailbox.hello;
+    struct hello hello = self->queue_pair->control->mailbox.hello;
     if (!self->terms.has_hello)
         handshake_send_hello(self, &hello.memory);
-    bool valid = trust_verify(self, &hello) && hello.memory.size == self->memory->length &&
-                 !memcmp(&hello.memory, &self->sender.peer, sizeof hello.memory) && port_info_check(&hello.port);
+    bool valid = trust_verify(self, &hello) && hello.memory.size == self->queue_pair->memory->length &&
+                 !memcmp(&hello.memory, &self->verbs->sender.peer, sizeof hello.memory) && port_info_check(&hello.port);
     if (valid)
         self->terms.peer_port = hello.port;
     self->terms.has_verdict = true;
-    self->sender.verdict = valid ? REFUSAL_NONE : REFUSAL_WRONG_KEY;
-    sender_schedule(self, DUE_VERDICT);
+    self->verbs->sender.verdict = valid ? REFUSAL_NONE : REFUSAL_WRONG_KEY;
+    sender_schedule(&self->verbs->sender, DUE_VERDICT);
 }
 
-static void log_route(const struct verbs_channel *self, enum manager manager)
+static void log_route(const struct handshake *self, enum manager manager)
 {
-    const struct port_info *ours = &self->port->info, *theirs = &self->terms.peer_port;
+    const struct port_info *ours = &self->queue_pair->port->info, *theirs = &self->terms.peer_port;
     log_line(LOG_AT_CONNECTION,
              "connected to %s by %s: %s port %u (vendor 0x%x part %u) to %s port %u (vendor 0x%x part %u), mtu %u, "
-             "inline %u, "
-             "queue %u, %s",
+             "inline %u, queue %u, %s",
              address_text(&self->meeting.peer).text, manager_names[manager], ours->device, ours->number, ours->vendor,
              ours->part, theirs->device, theirs->number, theirs->vendor, theirs->part, 128U << self->terms.mtu,
-             self->sender.inline_size, self->sender.depth, self->sender.by_sends ? "write and send" : "immediate data");
+             self->verbs->sender.inline_size, self->verbs->sender.depth,
+             self->verbs->sender.by_sends ? "write and send" : "immediate data");
 }
 
-static void open_channel(struct verbs_channel *self)
+/* Frees the handshake. */
+static void open_channel(struct handshake *self)
 {
+    struct verbs_channel *verbs = self->verbs;
     log_route(self, self->terms.manager);
-    handshake_end(self);
     for (unsigned i = 0; i < SECRET_SIZE; i++)
-        self->channel.secret[i] = self->terms.request_nonce[i] ^ self->terms.reply_nonce[i];
-    memcpy(self->channel.secret, SECRET_LEAD, sizeof SECRET_LEAD - 1);
-    handshake_await(self, PHASE_OPEN);
+        verbs->channel.secret[i] = self->terms.request_nonce[i] ^ self->terms.reply_nonce[i];
+    memcpy(verbs->channel.secret, SECRET_LEAD, sizeof SECRET_LEAD - 1);
+    verbs->zcopy.peer_accepts = self->terms.peer_flags & ACCEPTS_ZCOPY;
+    handshake_destroy(verbs);
+    verbs->state = CHANNEL_OPEN;
     last_opening = clock_now();
-    channel_opened(&self->channel);
-    if (self->phase != PHASE_OPEN)
+    timer_set(&verbs->timer, last_opening + reply_time());
+    channel_opened(&verbs->channel);
+    if (verbs->state != CHANNEL_OPEN)
         return;
     /* Control messages may have arrived since the stream last looked. */
-    lock_take(&self->completions->lock);
-    self->open = true;
-    lock_drop(&self->completions->lock);
-    channel_has_news(&self->channel);
-    channel_wake(&self->channel);
+    lock_take(&verbs->receiver.completions->lock);
+    verbs->receiver.open = true;
+    lock_drop(&verbs->receiver.completions->lock);
+    channel_has_news(&verbs->channel);
+    channel_wake(&verbs->channel);
 }
 
-void handshake_process(struct verbs_channel *self)
+void handshake_process(struct handshake *self)
 {
     if (self->phase == PHASE_REQUESTED || self->phase == PHASE_REPLIED) {
-        if (self->broken)
+        if (self->verbs->receiver.broken)
             start_over(self, ENDING_UNABLE);
         return;
     }
     if (self->phase != PHASE_AUTHENTICATING)
         return;
-    lock_take(&self->completions->lock);
-    completions_drain(self->completions);
-    bool has_hello = self->inbox.has_hello, has_verdict = self->inbox.has_verdict, broken = self->broken;
-    enum refusal verdict = self->inbox.verdict;
-    lock_drop(&self->completions->lock);
+    lock_take(&self->verbs->receiver.completions->lock);
+    completions_drain(self->verbs->receiver.completions);
+    bool has_hello = self->verbs->receiver.inbox.has_hello, has_verdict = self->verbs->receiver.inbox.has_verdict,
+         broken = self->verbs->receiver.broken;
+    enum refusal verdict = self->verbs->receiver.inbox.verdict;
+    lock_drop(&self->verbs->receiver.completions->lock);
     if (has_hello && !self->terms.has_verdict)
         verify_hello(self);
-    if (verdict || self->sender.verdict)
+    if (verdict || self->verbs->sender.verdict)
         handshake_fail(self, REASON_WRONG_KEY);
     else if (has_verdict && self->terms.has_verdict)
         open_channel(self);
@@ -254,11 +266,13 @@ void handshake_process(struct verbs_channel *self)
         start_over(self, ENDING_SILENT);
 }
 
-void handshake_timed_out(struct verbs_channel *self)
+static void timed_out(struct timer *timer)
 {
+    struct handshake *self = CONTAINER_OF(timer, struct handshake, timer);
+    const struct verbs_channel *verbs = self->verbs;
     enum phase phase = self->phase;
     handshake_process(self);
-    if (self->phase != phase || self->timer.at)
+    if (!verbs->handshake || phase == PHASE_ENDED || self->phase != phase || self->timer.at)
         return;
     uint64_t now = clock_now();
     if (phase == PHASE_WAITING)
@@ -269,46 +283,41 @@ void handshake_timed_out(struct verbs_channel *self)
         start_over(self, ENDING_SILENT);
 }
 
-enum reason handshake_begin(struct verbs_channel *self)
-{
-    self->phase = PHASE_WAITING;
-    self->attempt_began = clock_now();
-    /* An end that neither connects nor listens cannot be moved, whatever the other end allows. */
-    enum reason obstacle = tunnel_obstacle(&self->meeting);
-    if (obstacle)
-        return obstacle;
-    self->credential = trust_credential(self->meeting.trust);
-    if (is_connector(self))
-        connector_begin(self);
-    return is_connector(self) || listener_begin(self) ? REASON_NONE : REASON_RESOURCES;
-}
-
 /* Among many handshakes, beginning again would cost more than finishing. A connector that was refused has no place to
  * lose. */
 bool handshake_needs_longer(struct channel *channel)
 {
-    const struct verbs_channel *self = verbs_of(channel);
+    const struct handshake *self = verbs_of(channel)->handshake;
+    if (!self)
+        return false;
     uint64_t now = clock_now();
     bool has_place = !self->connecting.was_refused || self->phase != PHASE_WAITING;
-    return now - self->attempt_began < LONGEST_ATTEMPT &&
+    return now - self->verbs->attempt_began < LONGEST_ATTEMPT &&
            (self->phase == PHASE_AUTHENTICATING || (has_place && others_get_through(now)));
 }
 
-void cm_ready(struct cm_connection *cm)
+/* NULL if the CM connection has no channel yet, or has outlasted its handshake. */
+static struct handshake *handshake_of(const struct cm_connection *cm)
 {
-    struct verbs_channel *self = cm->owner;
-    if (self->phase == PHASE_CONNECTING)
+    const struct verbs_channel *verbs = cm->owner;
+    return verbs ? verbs->handshake : NULL;
+}
+
+static void cm_ready(struct cm_connection *cm)
+{
+    struct handshake *self = handshake_of(cm);
+    if (self && self->phase == PHASE_CONNECTING)
         connector_send_request(self);
 }
 
-void cm_received(struct cm_connection *cm, const void *bytes, size_t size)
+static void cm_received(struct cm_connection *cm, const void *bytes, size_t size)
 {
-    struct verbs_channel *self = cm->owner;
+    struct handshake *self = handshake_of(cm);
     struct cm_message message;
     enum reason flaw = cm_message_decode(&message, bytes, size);
-    if (!self)
+    if (!cm->owner)
         listener_take_request(cm, &message, flaw);
-    else if (self->phase != PHASE_REQUESTED && self->phase != PHASE_REPLIED)
+    else if (!self || (self->phase != PHASE_REQUESTED && self->phase != PHASE_REPLIED))
         return;
     else if (flaw == REASON_VERSION)
         handshake_fail(self, flaw);
@@ -320,21 +329,43 @@ void cm_received(struct cm_connection *cm, const void *bytes, size_t size)
         listener_receive(self, &message);
 }
 
-void cm_ended(struct cm_connection *cm, enum ending ending)
+static void cm_ended(struct cm_connection *cm, enum ending ending)
 {
-    struct verbs_channel *self = cm->owner;
-    if (!self) {
+    struct verbs_channel *verbs = cm->owner;
+    if (!verbs) {
         cm->manager->disconnect(cm);
-    } else if (self->phase < PHASE_AUTHENTICATING) {
-        start_over(self, ending);
+    } else if (verbs->handshake && verbs->handshake->phase < PHASE_AUTHENTICATING) {
+        start_over(verbs->handshake, ending);
     } else {
         /* A routed CM connection is the link itself, and what came over it still counts. Any other has done its job. */
-        if (cm->manager->route && self->completions) {
-            lock_take(&self->completions->lock);
-            completions_drain(self->completions);
-            verbs_break(self);
-            lock_drop(&self->completions->lock);
+        struct completions *queue = verbs->receiver.completions;
+        if (cm->manager->route && queue) {
+            lock_take(&queue->lock);
+            completions_drain(queue);
+            verbs_break(verbs);
+            lock_drop(&queue->lock);
         }
-        disconnect(self);
+        queue_pair_release_cm(&verbs->queue_pair);
     }
+}
+
+enum reason handshake_begin(struct verbs_channel *verbs, const struct meeting *meeting, bool expects_room)
+{
+    /* An end that neither connects nor listens cannot be moved, whatever the other end allows. */
+    enum reason obstacle = tunnel_obstacle(meeting);
+    if (obstacle)
+        return obstacle;
+    struct handshake *self = verbs->handshake = calloc(1, sizeof *self);
+    if (!self)
+        return REASON_RESOURCES;
+    cm_handlers = (struct cm_handlers){cm_ready, cm_received, cm_ended};
+    self->verbs = verbs;
+    self->queue_pair = &verbs->queue_pair;
+    self->meeting = *meeting;
+    self->expects_room = expects_room;
+    self->timer.due = timed_out;
+    self->credential = trust_credential(meeting->trust);
+    if (is_connector(self))
+        connector_begin(self);
+    return is_connector(self) || listener_begin(self) ? REASON_NONE : REASON_RESOURCES;
 }

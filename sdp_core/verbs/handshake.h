@@ -3,69 +3,108 @@
 #ifndef SDP_VERBS_HANDSHAKE_H
 #define SDP_VERBS_HANDSHAKE_H
 
-#include "sdp_core/verbs/channel.h"
+#include "sdp_core/verbs/queue_pair.h"
+
+enum phase {
+    PHASE_WAITING,        /* the listener awaits a REQUEST; the connector, its next round */
+    PHASE_CONNECTING,     /* the connector awaits its CM connection */
+    PHASE_REQUESTED,      /* and then the REPLY */
+    PHASE_REPLIED,        /* the listener awaits the CONFIRM */
+    PHASE_AUTHENTICATING, /* the queue pair is connected, and the proofs are on their way */
+    PHASE_ENDED,          /* it has failed, or the channel was closed */
+};
+
+/* Masks have a bit for each manager. */
+struct connecting {
+    uint8_t viable, tried, put_last, refused_once;
+    bool peer_listens, is_active, queued, was_refused;
+    struct port_info offered[MAX_PORTS];
+    uint64_t pause;
+    TAILQ_ENTRY(handshake) link;
+};
+
+struct listening {
+    void *handles[MANAGER_COUNT];
+    bool listed;
+    LIST_ENTRY(handshake) link;
+};
+
+/* Under the control lock. */
+struct handshake {
+    struct verbs_channel *verbs;
+    struct queue_pair *queue_pair; /* that channel's */
+    struct meeting meeting;
+    enum phase phase;
+    struct timer timer;
+    unsigned extensions; /* of this phase's time */
+    bool expects_room;   /* an idle channel is giving up its locked memory */
+    enum credential credential;
+    struct terms terms;
+    struct connecting connecting;
+    struct listening listening;
+};
 
 /* handshake.c: what both ends do. */
 
-enum reason handshake_begin(struct verbs_channel *self);
-void handshake_process(struct verbs_channel *self); /* the inbox has changed */
-void handshake_timed_out(struct verbs_channel *self);
-void handshake_end(struct verbs_channel *self); /* stops connecting or listening */
-
+/* Sets verbs->handshake. */
+enum reason handshake_begin(struct verbs_channel *verbs, const struct meeting *meeting, bool expects_room);
+/* Stops connecting or listening, and frees the handshake, if the channel has one. */
+void handshake_destroy(struct verbs_channel *verbs);
+/* The inbox has changed. If that opens the channel, the handshake is freed. */
+void handshake_process(struct handshake *self);
 bool handshake_needs_longer(struct channel *channel);
 
 /* Enters a phase that must be over within cm_timeout_ms. */
-void handshake_await(struct verbs_channel *self, enum phase phase);
+void handshake_await(struct handshake *self, enum phase phase);
 /* Disconnects, and destroys the queue pair. */
-void handshake_reset(struct verbs_channel *self);
-void handshake_fail(struct verbs_channel *self, enum reason reason);
+void handshake_reset(struct handshake *self);
+void handshake_fail(struct handshake *self, enum reason reason);
 /* For a refusal, sent or received: logs the remedy. `peer` is the other end's last CM message. */
-void handshake_refused(struct verbs_channel *self, enum refusal refusal, const struct cm_message *peer);
+void handshake_refused(struct handshake *self, enum refusal refusal, const struct cm_message *peer);
 /* By the end that connected last, which is the connector on iWARP. */
-void handshake_send_hello(struct verbs_channel *self, const struct region *peer_memory);
+void handshake_send_hello(struct handshake *self, const struct region *peer_memory);
 
 /* Adds what every CM message says of this end. */
-void handshake_describe_self(const struct verbs_channel *self, struct cm_message *message);
+void handshake_describe_self(const struct handshake *self, struct cm_message *message);
 /* Fills in terms.names, once the ports are known. */
-void handshake_name_ends(struct verbs_channel *self, uint32_t peer_qpn);
+void handshake_name_ends(struct handshake *self, uint32_t peer_qpn);
 /* Returns how many of this host's ports it wrote, best first. */
-unsigned handshake_list_ports(const struct verbs_channel *self, struct cm_message *message,
-                              struct port *ports[MAX_PORTS]);
-struct region handshake_memory(const struct verbs_channel *self);
+unsigned handshake_list_ports(const struct handshake *self, struct cm_message *message, struct port *ports[MAX_PORTS]);
+struct region handshake_memory(const struct handshake *self);
 bool handshake_nonce(uint8_t nonce[NONCE_SIZE]);
 unsigned allowed_managers(void);
 
-static inline unsigned handshake_seed(const struct verbs_channel *self)
+static inline unsigned handshake_seed(const struct handshake *self)
 {
     return address_port(&self->meeting.local) ^ address_port(&self->meeting.peer);
 }
 
 /* connector.c: the TCP server's end. */
 
-void connector_begin(struct verbs_channel *self);
-void connector_resume(struct verbs_channel *self);
-void connector_send_request(struct verbs_channel *self);
-void connector_receive(struct verbs_channel *self, const struct cm_message *message);
-void connector_cm_ended(struct verbs_channel *self, enum ending ending);
-void connector_end(struct verbs_channel *self);
+void connector_begin(struct handshake *self);
+void connector_resume(struct handshake *self);
+void connector_send_request(struct handshake *self);
+void connector_receive(struct handshake *self, const struct cm_message *message);
+void connector_cm_ended(struct handshake *self, enum ending ending);
+void connector_end(struct handshake *self);
 void connector_forked(void);
 
 /* listener.c: the TCP client's end. */
 
-bool listener_begin(struct verbs_channel *self);
+bool listener_begin(struct handshake *self);
 /* For a CM connection that has no owner yet. `flaw` is cm_message_decode's. */
 void listener_take_request(struct cm_connection *cm, const struct cm_message *request, enum reason flaw);
-void listener_receive(struct verbs_channel *self, const struct cm_message *message);
-void listener_end(struct verbs_channel *self);
+void listener_receive(struct handshake *self, const struct cm_message *message);
+void listener_end(struct handshake *self);
 void listener_forked(void);
 
 /* trust.c */
 
 enum credential trust_credential(enum trust trust);
 enum refusal trust_compare(enum credential ours, enum credential theirs);
-void trust_prove(const struct verbs_channel *self, struct hello *hello);
-bool trust_verify(const struct verbs_channel *self, const struct hello *hello);
+void trust_prove(const struct handshake *self, struct hello *hello);
+bool trust_verify(const struct handshake *self, const struct hello *hello);
 /* Once a process, if the reason has to do with keys. */
-void trust_log_remedy(const struct verbs_channel *self, enum reason reason);
+void trust_log_remedy(const struct handshake *self, enum reason reason);
 
 #endif

@@ -6,14 +6,14 @@
 
 enum { PORT_BUCKETS = 509 };
 
-static LIST_HEAD(bucket, verbs_channel) by_port[PORT_BUCKETS];
+static LIST_HEAD(bucket, handshake) by_port[PORT_BUCKETS];
 
 static struct bucket *bucket_of(unsigned port)
 {
     return &by_port[port % PORT_BUCKETS];
 }
 
-static struct verbs_channel *sibling_of(const struct verbs_channel *self)
+static struct handshake *sibling_of(const struct handshake *self)
 {
     const union address *local = &self->meeting.local;
     list_for_each (other, LIST_FIRST(bucket_of(address_port(local))), listening.link.le_next)
@@ -23,10 +23,10 @@ static struct verbs_channel *sibling_of(const struct verbs_channel *self)
     return NULL;
 }
 
-bool listener_begin(struct verbs_channel *self)
+bool listener_begin(struct handshake *self)
 {
     struct listening *listening = &self->listening;
-    const struct verbs_channel *sibling = sibling_of(self);
+    const struct handshake *sibling = sibling_of(self);
     unsigned wanted = allowed_managers() | 1U << MANAGER_SCM;
     for (unsigned id = 0; id < MANAGER_COUNT; id++) {
         if (sibling)
@@ -40,7 +40,7 @@ bool listener_begin(struct verbs_channel *self)
     return listening->listed;
 }
 
-void listener_end(struct verbs_channel *self)
+void listener_end(struct handshake *self)
 {
     if (!self->listening.listed)
         return;
@@ -54,7 +54,7 @@ void listener_end(struct verbs_channel *self)
 }
 
 /* The CM connection must come from the TCP peer's address. */
-static struct verbs_channel *find_handshake(const struct cm_connection *cm, const struct cm_message *request)
+static struct handshake *find_handshake(const struct cm_connection *cm, const struct cm_message *request)
 {
     list_for_each (self, LIST_FIRST(bucket_of(request->client_port)), listening.link.le_next) {
         const struct meeting *meeting = &self->meeting;
@@ -66,7 +66,7 @@ static struct verbs_channel *find_handshake(const struct cm_connection *cm, cons
     return NULL;
 }
 
-static unsigned open_managers(const struct verbs_channel *self)
+static unsigned open_managers(const struct handshake *self)
 {
     unsigned mask = 0;
     for (unsigned id = 0; id < MANAGER_COUNT; id++)
@@ -80,7 +80,7 @@ static void send_last(struct cm_connection *cm, const struct cm_message *message
     cm->manager->disconnect(cm);
 }
 
-static void refuse(struct verbs_channel *self, struct cm_connection *cm, const struct cm_message *request,
+static void refuse(struct handshake *self, struct cm_connection *cm, const struct cm_message *request,
                    enum refusal refusal)
 {
     struct cm_message reply = cm_message_in_reply(request, CM_REFUSAL);
@@ -97,7 +97,7 @@ static void refuse(struct verbs_channel *self, struct cm_connection *cm, const s
     handshake_refused(self, refusal, request);
 }
 
-static void redirect(const struct verbs_channel *self, struct cm_connection *cm, const struct cm_message *request)
+static void redirect(const struct handshake *self, struct cm_connection *cm, const struct cm_message *request)
 {
     struct cm_message reply = cm_message_in_reply(request, CM_REDIRECT);
     handshake_describe_self(self, &reply);
@@ -109,7 +109,7 @@ static void redirect(const struct verbs_channel *self, struct cm_connection *cm,
 }
 
 /* Writes the choice, and what both ports can do, into the terms and the reply. */
-static struct port *choose_port(struct verbs_channel *self, const struct cm_connection *cm,
+static struct port *choose_port(struct handshake *self, const struct cm_connection *cm,
                                 const struct cm_message *request, struct cm_message *reply)
 {
     struct terms *terms = &self->terms;
@@ -130,24 +130,24 @@ static struct port *choose_port(struct verbs_channel *self, const struct cm_conn
     return port;
 }
 
-static uint8_t choose_lid_offset(const struct verbs_channel *self)
+static uint8_t choose_lid_offset(const struct handshake *self)
 {
     unsigned users[1 << MAX_LMC] = {0};
-    if (self->port->info.lmc)
-        budget_count_routes(self, users);
-    return (uint8_t)pairing_lid_offset(self->port->info.lmc, self->terms.peer_port.lmc, users);
+    if (self->queue_pair->port->info.lmc)
+        budget_count_routes(self->verbs, users);
+    return (uint8_t)pairing_lid_offset(self->queue_pair->port->info.lmc, self->terms.peer_port.lmc, users);
 }
 
-static bool connect_to(struct verbs_channel *self, const struct cm_message *message)
+static bool connect_to(struct handshake *self, const struct cm_message *message)
 {
     self->terms.peer_flags = message->flags;
     handshake_name_ends(self, message->qpn);
-    return queue_pair_connect(self);
+    return queue_pair_connect(self->queue_pair, &self->terms);
 }
 
-static enum refusal accept_request(struct verbs_channel *self, const struct cm_message *request)
+static enum refusal accept_request(struct handshake *self, const struct cm_message *request)
 {
-    struct cm_connection *cm = self->cm;
+    struct cm_connection *cm = self->queue_pair->cm;
     struct terms *terms = &self->terms;
     struct cm_message reply = cm_message_in_reply(request, CM_REPLY);
     struct port *port = choose_port(self, cm, request, &reply);
@@ -156,14 +156,14 @@ static enum refusal accept_request(struct verbs_channel *self, const struct cm_m
     reply.ring_bits = (uint8_t)least(request->ring_bits, (size_t)__builtin_ctz(conf_settings()->ring_size));
     if (!budget_has_room())
         return self->expects_room ? REFUSAL_NOT_HERE : REFUSAL_RESOURCES;
-    if (!queue_pair_create(self, port))
+    if (!queue_pair_create(self->queue_pair, port, &self->terms))
         return cm->port ? REFUSAL_NOT_HERE : REFUSAL_RESOURCES;
-    if (!handshake_nonce(terms->reply_nonce) || !queue_pair_add_memory(self, (size_t)1 << reply.ring_bits))
+    if (!handshake_nonce(terms->reply_nonce) || !queue_pair_add_memory(self->queue_pair, (size_t)1 << reply.ring_bits))
         return REFUSAL_RESOURCES;
     terms->manager = cm->manager->id;
     memcpy(terms->request_nonce, request->request_nonce, NONCE_SIZE);
     memcpy(reply.reply_nonce, terms->reply_nonce, NONCE_SIZE);
-    reply.lmc = terms->lid_offset = choose_lid_offset(self);
+    reply.lmc = self->queue_pair->lid_offset = choose_lid_offset(self);
     handshake_describe_self(self, &reply);
     if ((cm->port && !connect_to(self, request)) || !cm->manager->send(cm, &reply))
         return REFUSAL_NOT_HERE;
@@ -171,7 +171,7 @@ static enum refusal accept_request(struct verbs_channel *self, const struct cm_m
     return REFUSAL_NONE;
 }
 
-static void consider(struct verbs_channel *self, struct cm_connection *cm, const struct cm_message *request)
+static void consider(struct handshake *self, struct cm_connection *cm, const struct cm_message *request)
 {
     unsigned common = open_managers(self) & request->managers;
     enum refusal refusal = common ? trust_compare(self->credential, request->credential) : REFUSAL_NO_MANAGER;
@@ -182,12 +182,12 @@ static void consider(struct verbs_channel *self, struct cm_connection *cm, const
     if (!refusal) {
         /* If an earlier CM connection is still under way, the connector has given it up. */
         handshake_reset(self);
-        self->cm = cm;
-        cm->owner = self;
+        self->queue_pair->cm = cm;
+        cm->owner = self->verbs;
         refusal = accept_request(self, request);
         if (!refusal)
             return;
-        self->cm = NULL;
+        self->queue_pair->cm = NULL;
         handshake_reset(self);
     }
     refuse(self, cm, request, refusal);
@@ -195,7 +195,7 @@ static void consider(struct verbs_channel *self, struct cm_connection *cm, const
 
 void listener_take_request(struct cm_connection *cm, const struct cm_message *request, enum reason flaw)
 {
-    struct verbs_channel *self = find_handshake(cm, request);
+    struct handshake *self = find_handshake(cm, request);
     if (flaw == REASON_NO_PEER || request->kind != CM_REQUEST)
         cm->manager->disconnect(cm);
     else if (!self)
@@ -206,7 +206,7 @@ void listener_take_request(struct cm_connection *cm, const struct cm_message *re
         consider(self, cm, request);
 }
 
-void listener_receive(struct verbs_channel *self, const struct cm_message *message)
+void listener_receive(struct handshake *self, const struct cm_message *message)
 {
     if (message->kind != CM_CONFIRM || !connect_to(self, message)) {
         handshake_reset(self);

@@ -3,7 +3,11 @@
 #include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/budget.h"
 #include "sdp_core/verbs/completions.h"
+#include "sdp_core/verbs/data.h"
 #include "sdp_core/verbs/handshake.h"
+#include "sdp_core/verbs/report.h"
+#include "sdp_core/verbs/sender.h"
+#include "sdp_core/verbs/zcopy.h"
 
 #define DRAIN_TIME SECOND
 /* Adapters stay open this long after the last channel. */
@@ -11,29 +15,11 @@
 
 static void linger_ended(struct timer *timer);
 
+extern const struct path verbs_path;
+
 static struct pool pool = {.size = sizeof(struct verbs_channel)};
 static LIST_HEAD(, verbs_channel) channels;
 static struct timer linger = {.due = linger_ended};
-static atomic_bool forbidden;
-
-void verbs_forbid(void)
-{
-    forbidden = true;
-}
-
-void verbs_report(struct verbs_channel *self)
-{
-    if (self->open)
-        channel_has_news(&self->channel);
-    else
-        errand_request(&self->errand);
-}
-
-void verbs_break(struct verbs_channel *self)
-{
-    if (!atomic_exchange(&self->broken, true))
-        verbs_report(self);
-}
 
 static void release_all(bool for_good)
 {
@@ -53,11 +39,13 @@ static void linger_ended(struct timer *timer)
 
 static void destroy(struct verbs_channel *self)
 {
-    handshake_end(self);
-    if (self->broken && self->port && !self->inbox.left && !(self->inbox.heard & WORD_DONE))
-        port_note_failure(self->port);
-    handshake_reset(self);
-    self->phase = PHASE_FREE;
+    handshake_destroy(self);
+    timer_set(&self->timer, NEVER);
+    if (self->receiver.broken && self->queue_pair.port && !self->receiver.inbox.left &&
+        !(self->receiver.inbox.heard & WORD_DONE))
+        port_note_failure(self->queue_pair.port);
+    queue_pair_destroy(&self->queue_pair);
+    self->state = CHANNEL_FREE;
     LIST_REMOVE(self, link);
     pool_give(&pool, self);
     if (LIST_EMPTY(&channels))
@@ -67,27 +55,27 @@ static void destroy(struct verbs_channel *self)
 static bool is_drained(struct verbs_channel *self)
 {
     struct sender *sender = &self->sender;
-    if (!self->completions)
+    if (!self->receiver.completions)
         return true;
-    lock_take(&self->completions->lock);
-    completions_drain(self->completions);
-    bool drained = self->broken || !sender->live || (!sender->due && sender->completed == sender->posted);
-    lock_drop(&self->completions->lock);
+    lock_take(&self->receiver.completions->lock);
+    completions_drain(self->receiver.completions);
+    bool drained = self->receiver.broken || !sender->live || (!sender->due && sender->completed == sender->posted);
+    lock_drop(&self->receiver.completions->lock);
     return drained || clock_now() - self->drain_began >= DRAIN_TIME;
 }
 
 static void say_bye(struct verbs_channel *self)
 {
-    handshake_end(self);
-    self->phase = PHASE_DRAINING;
+    handshake_destroy(self);
+    self->state = CHANNEL_DRAINING;
     self->drain_began = clock_now();
-    if (self->sender.live && !self->broken)
-        sender_schedule(self, DUE_BYE);
+    if (self->sender.live && !self->receiver.broken)
+        sender_schedule(&self->sender, DUE_BYE);
 }
 
 static void finish_closing(struct verbs_channel *self)
 {
-    if (self->phase == PHASE_CLOSED)
+    if (self->state == CHANNEL_CLOSED)
         say_bye(self);
     uint64_t now = clock_now();
     if (is_drained(self))
@@ -99,21 +87,21 @@ static void finish_closing(struct verbs_channel *self)
 static void process(struct errand *errand)
 {
     struct verbs_channel *self = CONTAINER_OF(errand, struct verbs_channel, errand);
-    if (self->phase >= PHASE_CLOSED)
+    if (self->state >= CHANNEL_CLOSED)
         finish_closing(self);
-    else
-        handshake_process(self);
+    else if (self->handshake)
+        handshake_process(self->handshake);
 }
 
 /* An end that waits for READY or START has nothing in flight, so it would never learn that the peer has fenced. */
 static void probe_unfinished_move(struct verbs_channel *self)
 {
-    lock_take(&self->completions->lock);
-    bool waits = ~self->inbox.heard & (WORD_READY | WORD_START) && !self->broken;
-    lock_drop(&self->completions->lock);
+    lock_take(&self->receiver.completions->lock);
+    bool waits = ~self->receiver.inbox.heard & (WORD_READY | WORD_START) && !self->receiver.broken;
+    lock_drop(&self->receiver.completions->lock);
     if (!waits)
         return;
-    sender_schedule(self, DUE_PROBE);
+    sender_schedule(&self->sender, DUE_PROBE);
     uint64_t now = clock_now();
     timer_set(&self->timer, now + (now - self->attempt_began));
 }
@@ -121,19 +109,17 @@ static void probe_unfinished_move(struct verbs_channel *self)
 static void time_is_up(struct timer *timer)
 {
     struct verbs_channel *self = CONTAINER_OF(timer, struct verbs_channel, timer);
-    if (self->phase >= PHASE_CLOSED)
+    if (self->state >= CHANNEL_CLOSED)
         finish_closing(self);
-    else if (self->phase == PHASE_OPEN)
-        probe_unfinished_move(self);
     else
-        handshake_timed_out(self);
+        probe_unfinished_move(self);
 }
 
 static enum reason obstacle(const struct meeting *meeting)
 {
     if (address_is_loopback(&meeting->peer) || address_same_host(&meeting->local, &meeting->peer))
         return REASON_NO_PATH;
-    if (forbidden)
+    if (verbs_forbidden)
         return REASON_FORBIDDEN;
     if (LIST_EMPTY(&channels))
         timer_set(&linger, clock_now() + LINGER_TIME);
@@ -154,14 +140,16 @@ static struct channel *meet(const struct meeting *meeting, enum reason *why_not)
     memset(self, 0, offsetof(struct verbs_channel, errand));
     self->channel.path = &verbs_path;
     self->channel.signals = &self->signals;
-    self->channel.device = self->device;
+    self->channel.device = self->queue_pair.device;
     self->channel.connection = meeting->connection;
-    self->meeting = *meeting;
-    self->expects_room = !has_room;
+    self->queue_pair.peer = meeting->peer;
+    self->queue_pair.role = meeting->role;
+    self->state = CHANNEL_HANDSHAKING;
+    self->attempt_began = clock_now();
     self->timer.due = time_is_up;
     self->errand.run = process;
     LIST_INSERT_HEAD(&channels, self, link);
-    *why_not = handshake_begin(self);
+    *why_not = handshake_begin(self, meeting, !has_room);
     if (!*why_not)
         return &self->channel;
     destroy(self);
@@ -171,20 +159,22 @@ static struct channel *meet(const struct meeting *meeting, enum reason *why_not)
 static void close_channel(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
-    if (self->completions) {
-        lock_take(&self->completions->lock);
-        self->open = false;
-        completions_disarm(self, FOR_READER | FOR_WRITER | FOR_ZCOPY);
-        lock_drop(&self->completions->lock);
+    if (self->receiver.completions) {
+        lock_take(&self->receiver.completions->lock);
+        self->receiver.open = false;
+        completions_disarm(&self->receiver, FOR_READER | FOR_WRITER | FOR_ZCOPY);
+        lock_drop(&self->receiver.completions->lock);
     }
-    self->phase = PHASE_CLOSED;
+    if (self->handshake)
+        self->handshake->phase = PHASE_ENDED;
+    self->state = CHANNEL_CLOSED;
     errand_request(&self->errand);
 }
 
 static void retire(void)
 {
     list_for_each (self, LIST_FIRST(&channels), link.le_next)
-        if (self->phase == PHASE_CLOSED)
+        if (self->state == CHANNEL_CLOSED)
             say_bye(self);
     list_for_each (self, LIST_FIRST(&channels), link.le_next) {
         while (!is_drained(self))
@@ -197,7 +187,7 @@ static void retire(void)
 static void forked(void)
 {
     LIST_INIT(&channels);
-    forbidden = false;
+    verbs_forbidden = false;
     for (unsigned id = 0; id < MANAGER_COUNT; id++)
         managers[id]->forked();
     connector_forked();
@@ -210,81 +200,81 @@ static void forked(void)
 static void say(struct channel *channel, enum word word, uint64_t offset)
 {
     struct verbs_channel *self = verbs_of(channel);
-    struct mailbox *outbox = &self->control->outbox;
-    if (self->sealed)
+    struct mailbox *outbox = &self->queue_pair.control->outbox;
+    if (self->receiver.sealed)
         return;
     lock_take(&self->sender.lock);
     if (word == WORD_START) {
         outbox->start = self->sender.sent = self->sender.published = offset;
-        self->started_at = clock_now();
+        self->zcopy.started_at = clock_now();
     } else if (word == WORD_AT) {
         outbox->freeze.at = self->sender.frozen_at = offset;
         outbox->freeze.check = ~offset;
     }
     lock_drop(&self->sender.lock);
     if (word == WORD_AT)
-        completions_await(self, FOR_READ_BACK, 0);
-    sender_schedule(self, DUE_FIRST_WORD * word);
+        completions_await(&self->receiver, FOR_READ_BACK, 0);
+    sender_schedule(&self->sender, DUE_FIRST_WORD * word);
 }
 
 static void hear(struct channel *channel, struct news *news)
 {
     struct verbs_channel *self = verbs_of(channel);
-    const struct inbox *inbox = &self->inbox;
+    const struct inbox *inbox = &self->receiver.inbox;
     atomic_fetch_and(&self->signals, ~(uint32_t)SIGNAL_NEWS);
-    lock_take(&self->completions->lock);
-    completions_drain(self->completions);
-    if (!self->sealed)
-        inbox_look_for_at(&self->inbox, &self->control->mailbox);
+    lock_take(&self->receiver.completions->lock);
+    completions_drain(self->receiver.completions);
+    if (!self->receiver.sealed)
+        inbox_look_for_at(&self->receiver.inbox, &self->queue_pair.control->mailbox);
     *news = (struct news){.heard = inbox->heard,
                           .start = inbox->start,
                           .at = inbox->at,
                           .arrived = inbox->received ? inbox->start + inbox->received : 0,
-                          .frozen = self->frozen,
+                          .frozen = self->receiver.frozen,
                           .complete = inbox_is_complete(inbox),
-                          .broken = self->broken,
+                          .broken = self->receiver.broken,
                           .corrupt = inbox->corrupt || inbox->credited > channel->out.end - channel->out.start};
-    lock_drop(&self->completions->lock);
-    if (news->heard & WORD_GO && !self->round_trip)
-        self->round_trip = clock_now() - self->started_at;
+    lock_drop(&self->receiver.completions->lock);
+    if (news->heard & WORD_GO && !self->zcopy.round_trip)
+        self->zcopy.round_trip = clock_now() - self->zcopy.started_at;
 }
 
 /* The seal makes this safe even where the adapter cannot be told to stop. */
 static void fence(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
-    lock_take(&self->completions->lock);
-    completions_drain(self->completions);
-    self->broken = self->sealed = true;
-    self->control->mailbox.freeze.sealed = 1;
+    lock_take(&self->receiver.completions->lock);
+    completions_drain(self->receiver.completions);
+    self->receiver.broken = self->receiver.sealed = true;
+    self->queue_pair.control->mailbox.freeze.sealed = 1;
     atomic_thread_fence(memory_order_seq_cst);
-    inbox_look_for_at(&self->inbox, &self->control->mailbox);
-    completions_disarm(self, ~0U);
-    lock_drop(&self->completions->lock);
-    queue_pair_stop(self);
+    inbox_look_for_at(&self->receiver.inbox, &self->queue_pair.control->mailbox);
+    completions_disarm(&self->receiver, ~0U);
+    lock_drop(&self->receiver.completions->lock);
+    queue_pair_stop(&self->queue_pair);
 }
 
 /* A receive answers an offer before it sleeps. One that is left has met poll or epoll, which need bytes in the ring. */
 static void arm_reader(struct channel *channel)
 {
     zcopy_receive(channel, NULL, 0);
-    completions_await(verbs_of(channel), FOR_READER, 0);
+    completions_await(&verbs_of(channel)->receiver, FOR_READER, 0);
 }
 
 static void request_stamp(struct channel *channel, size_t unread)
 {
     struct verbs_channel *self = verbs_of(channel);
-    RELEASE(self->stamp_offset, RELAXED(self->inbox.taken) + unread);
+    RELEASE(self->receiver.stamp_offset, RELAXED(self->receiver.inbox.taken) + unread);
 }
 
 static uint64_t stamp(struct channel *channel)
 {
-    return RELAXED(verbs_of(channel)->stamp);
+    return RELAXED(verbs_of(channel)->receiver.stamp);
 }
 
 static void arm_writer(struct channel *channel, uint64_t acked)
 {
-    completions_await(verbs_of(channel), FOR_WRITER, (int64_t)(acked - channel->out.start));
+    completions_await(&verbs_of(channel)->receiver, FOR_WRITER, (int64_t)(acked - channel->out.start));
 }
 
 const struct path verbs_path = {

@@ -1,7 +1,13 @@
 /* The send queue: what goes out when, and what is signalled. Only data.c's short cut posts without it. */
+#include "sdp_core/verbs/sender.h"
+
 #include "sdp_core/verbs/completions.h"
+#include "sdp_core/verbs/report.h"
 
 enum { MERGE_SIZE = 16 << 10, MOST_REQUESTS_AT_ONCE = 3 };
+
+/* Nothing limits notices that travel as sends, so now and then one has the peer's service thread replace receives. */
+enum { SOLICIT_EVERY = NOTICE_SLOTS / 4 };
 
 bool sender_has_room(const struct sender *sender)
 {
@@ -27,17 +33,16 @@ void sender_stop(struct sender *sender)
     sender->quick_until = sender->posted;
 }
 
-void sender_fail(struct verbs_channel *self, int error)
+void sender_fail(struct sender *sender, int error)
 {
     if (error == EACCES)
-        verbs_forbid();
-    sender_stop(&self->sender);
-    verbs_break(self);
+        verbs_forbidden = true;
+    sender_stop(sender);
+    verbs_break(verbs_of_sender(sender));
 }
 
-void sender_submit(struct verbs_channel *self, struct ibv_send_wr *request, unsigned flags)
+static void submit(struct sender *sender, struct ibv_send_wr *request, unsigned flags)
 {
-    struct sender *sender = &self->sender;
     uint32_t number = ++sender->posted;
     /* Adapters free send slots only when a later completion is polled. */
     if (UNLIKELY(flags & IBV_SEND_SIGNALED || number - sender->signalled >= sender->depth / 2)) {
@@ -48,13 +53,25 @@ void sender_submit(struct verbs_channel *self, struct ibv_send_wr *request, unsi
     request->send_flags = flags;
     int error = ibv_post_send(sender->qp, request, &sender->refused);
     if (UNLIKELY(error))
-        sender_fail(self, error);
+        sender_fail(sender, error);
 }
 
-void sender_write(struct verbs_channel *self, struct ibv_sge from, uint64_t to, uint32_t key, uint32_t notice,
+static void post_as_send(struct sender *sender, uint32_t notice, unsigned flags)
+{
+    uint32_t *slot = &verbs_of_sender(sender)->queue_pair.control->notices_out[sender->posted % NOTICE_SLOTS];
+    *slot = notice;
+    struct ibv_sge piece = {(uintptr_t)slot, sizeof *slot, sender->local_key};
+    struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
+    if (sender->inline_size >= sizeof *slot)
+        flags |= IBV_SEND_INLINE;
+    if (sender->posted % SOLICIT_EVERY < 2)
+        flags |= IBV_SEND_SOLICITED;
+    submit(sender, &request, flags);
+}
+
+void sender_write(struct sender *sender, struct ibv_sge from, uint64_t to, uint32_t key, uint32_t notice,
                   unsigned flags)
 {
-    struct sender *sender = &self->sender;
     unsigned in_line = from.length - 1 < sender->inline_size ? IBV_SEND_INLINE : 0;
     struct ibv_send_wr request = {.sg_list = &from,
                                   .num_sge = from.length != 0,
@@ -62,23 +79,130 @@ void sender_write(struct verbs_channel *self, struct ibv_sge from, uint64_t to, 
                                   .imm_data = notice,
                                   .wr.rdma = {to, key}};
     if (!sender->by_sends) {
-        sender_submit(self, &request, flags | in_line);
+        submit(sender, &request, flags | in_line);
         return;
     }
     if (from.length)
-        sender_submit(self, &request, in_line);
-    sender_post_as_send(self, notice, flags);
+        submit(sender, &request, in_line);
+    post_as_send(sender, notice, flags);
 }
 
-static void post_payload(struct verbs_channel *self, size_t length, unsigned burst)
+static struct ibv_sge local_piece(const struct sender *sender, const void *bytes, size_t size)
 {
-    struct sender *sender = &self->sender;
+    return (struct ibv_sge){(uintptr_t)bytes, (uint32_t)size, sender->local_key};
+}
+
+/* Where a member of our outbox lies in the peer's mailbox. */
+static uint64_t peer_address(const struct sender *sender, const void *member)
+{
+    const struct verbs_channel *self = verbs_of_sender(sender);
+    size_t offset = (size_t)((const char *)member - (const char *)&self->queue_pair.control->outbox);
+    return sender->peer.address + 2 * self->channel.in_ring.size + offset;
+}
+
+static void post_with(struct sender *sender, const void *member, size_t size, uint32_t notice, unsigned flags)
+{
+    sender_write(sender, local_piece(sender, member, size), peer_address(sender, member), sender->peer.key, notice,
+                 flags);
+}
+
+static void post_notice(struct sender *sender, uint32_t notice, unsigned flags)
+{
+    post_with(sender, &verbs_of_sender(sender)->queue_pair.control->outbox, 0, notice, flags);
+}
+
+/* These need no receive at the peer, and so none of its CPU. */
+static void post_without_notice(struct sender *sender, enum ibv_wr_opcode opcode, struct ibv_sge piece, unsigned flags)
+{
+    struct verbs_channel *self = verbs_of_sender(sender);
+    struct ibv_send_wr request = {
+        .wr_id = piece.addr == (uintptr_t)&self->queue_pair.control->read_back ? ID_READ_BACK : 0,
+        .sg_list = &piece,
+        .num_sge = piece.length != 0,
+        .opcode = opcode,
+        .wr.rdma = {peer_address(sender, &self->queue_pair.control->outbox.freeze), sender->peer.key},
+    };
+    submit(sender, &request, flags);
+}
+
+static void post_word(struct sender *sender, enum word word)
+{
+    struct control_block *control = verbs_of_sender(sender)->queue_pair.control;
+    if (word == WORD_AT) {
+        post_without_notice(sender, IBV_WR_RDMA_WRITE,
+                            local_piece(sender, &control->outbox.freeze, offsetof(struct freeze, sealed)), 0);
+        post_without_notice(sender, IBV_WR_RDMA_READ,
+                            local_piece(sender, &control->read_back, sizeof control->read_back), IBV_SEND_SIGNALED);
+    }
+    post_with(sender, &control->outbox.start, word == WORD_START ? sizeof control->outbox.start : 0,
+              notice_of(NOTICE_WORD, word), IBV_SEND_SOLICITED);
+}
+
+static void post_credit(struct sender *sender)
+{
+    uint64_t taken = ACQUIRE(verbs_of_sender(sender)->receiver.inbox.taken),
+             fresh = taken - RELAXED(sender->credit_sent);
+    RELEASE(sender->credit_sent, taken);
+    post_notice(sender, notice_of(NOTICE_CREDIT, fresh), 0);
+}
+
+/* On iWARP a send completes once the local TCP has it. Only a read behind it shows that it has arrived. */
+static void post_idle(struct sender *sender)
+{
+    struct verbs_channel *self = verbs_of_sender(sender);
+    struct control_block *control = self->queue_pair.control;
+    post_notice(sender, notice_of(NOTICE_IDLE, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
+    if (self->queue_pair.port->info.fabric == FABRIC_IWARP)
+        post_without_notice(sender, IBV_WR_RDMA_READ,
+                            local_piece(sender, &control->discarded, sizeof control->discarded), IBV_SEND_SIGNALED);
+    sender->said_idle = true;
+    sender->idle_request = sender->posted;
+    sender->idle_at = sender->sent;
+}
+
+static void post_due(struct sender *sender, enum due due)
+{
+    const struct mailbox *outbox = &verbs_of_sender(sender)->queue_pair.control->outbox;
+    switch (due) {
+    case DUE_HELLO:
+        post_with(sender, &outbox->hello, sizeof outbox->hello, notice_of(NOTICE_HELLO, 0), IBV_SEND_SOLICITED);
+        break;
+    case DUE_VERDICT:
+        post_notice(sender, notice_of(NOTICE_VERDICT, sender->verdict), IBV_SEND_SOLICITED);
+        break;
+    case DUE_CREDIT:
+        post_credit(sender);
+        break;
+    case DUE_ANSWER:
+        post_with(sender, &outbox->target, sizeof outbox->target, sender->answer, 0);
+        break;
+    case DUE_OFFER:
+        sender->offers++;
+        post_notice(sender, notice_of(NOTICE_OFFER, sender->offer), 0);
+        break;
+    case DUE_IDLE:
+        post_idle(sender);
+        break;
+    case DUE_PROBE:
+        post_without_notice(sender, IBV_WR_RDMA_WRITE, local_piece(sender, NULL, 0), IBV_SEND_SIGNALED);
+        break;
+    case DUE_BYE:
+        post_notice(sender, notice_of(NOTICE_BYE, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
+        break;
+    default:
+        post_word(sender, due / DUE_FIRST_WORD);
+    }
+}
+
+static void post_payload(struct sender *sender, size_t length, unsigned burst)
+{
+    struct verbs_channel *self = verbs_of_sender(sender);
     size_t index = ring_index(&self->channel.out_ring, sender->sent);
     RELEASE(sender->burst, burst + 1);
     sender->sent += length;
     struct ibv_sge from = {(uintptr_t)self->channel.out_ring.bytes + index, (uint32_t)length, sender->local_key};
-    sender_write(self, from, sender->peer.address + index, sender->peer.key, sender_notice_with_credit(self, length),
-                 burst + 1 >= BURST ? IBV_SEND_SIGNALED : 0);
+    sender_write(sender, from, sender->peer.address + index, sender->peer.key,
+                 sender_notice_with_credit(sender, length), burst + 1 >= BURST ? IBV_SEND_SIGNALED : 0);
 }
 
 /* How many messages can go with no look at the queue: they need no signal, and find a slot. */
@@ -90,20 +214,21 @@ static uint32_t quick_allowance(const struct sender *sender)
     return (uint32_t)least(before_signal, sender->depth - (sender->posted - sender->completed));
 }
 
-void sender_flush(struct verbs_channel *self)
+void sender_flush(struct sender *sender)
 {
-    struct sender *sender = &self->sender;
     while (sender->live && sender_has_room(sender)) {
         size_t pending = sender->published - sender->sent;
         unsigned burst = RELAXED(sender->burst);
         if (pending) {
             if (burst >= BURST && pending < MERGE_SIZE && sender->signalled != sender->completed && !sender->due)
                 break;
-            post_payload(self, ring_run(&self->channel.out_ring, sender->sent, least(pending, MAX_PIECE)), burst);
+            post_payload(sender,
+                         ring_run(&verbs_of_sender(sender)->channel.out_ring, sender->sent, least(pending, MAX_PIECE)),
+                         burst);
         } else if (sender->due) {
             enum due next = sender->due & -sender->due;
             sender->due &= ~next;
-            sender_post_due(self, next);
+            post_due(sender, next);
         } else {
             break;
         }
@@ -112,47 +237,49 @@ void sender_flush(struct verbs_channel *self)
     sender->quick_until = sender->posted + quick_allowance(sender);
 }
 
-void sender_complete(struct verbs_channel *self, uint64_t id)
+void sender_complete(struct sender *sender, uint64_t id)
 {
-    struct sender *sender = &self->sender;
+    struct verbs_channel *self = verbs_of_sender(sender);
     lock_take(&sender->lock);
     sender->completed = (uint32_t)id;
-    bool confirms = id & ID_READ_BACK && self->control->read_back.at == sender->frozen_at &&
-                    self->control->read_back.check == ~sender->frozen_at && !self->control->read_back.sealed;
+    bool confirms = id & ID_READ_BACK && self->queue_pair.control->read_back.at == sender->frozen_at &&
+                    self->queue_pair.control->read_back.check == ~sender->frozen_at &&
+                    !self->queue_pair.control->read_back.sealed;
     if (RELAXED(sender->stalled))
-        sender_flush(self);
+        sender_flush(sender);
     else if (sender->completed == sender->posted)
         RELEASE(sender->burst, 0);
     if (!RELAXED(sender->stalled))
-        completions_disarm(self, FOR_SENDER);
+        completions_disarm(&self->receiver, FOR_SENDER);
     lock_drop(&sender->lock);
-    if (RELAXED(self->waiting) & FOR_ZCOPY)
-        completions_notify(self, FOR_ZCOPY);
+    if (RELAXED(self->receiver.waiting) & FOR_ZCOPY)
+        completions_notify(&self->receiver, FOR_ZCOPY);
     if (id & ID_READ_BACK)
-        completions_disarm(self, FOR_READ_BACK);
+        completions_disarm(&self->receiver, FOR_READ_BACK);
     if (confirms) {
-        self->frozen = true;
+        self->receiver.frozen = true;
         verbs_report(self);
     }
 }
 
 /* What stays behind goes out on a completion, even if the program never calls again. */
-void sender_flush_and_unlock(struct verbs_channel *self)
+void sender_flush_and_unlock(struct sender *sender)
 {
-    sender_flush(self);
-    lock_drop(&self->sender.lock);
-    if (!RELAXED(self->sender.stalled))
+    struct verbs_channel *self = verbs_of_sender(sender);
+    sender_flush(sender);
+    lock_drop(&sender->lock);
+    if (!RELAXED(sender->stalled))
         return;
-    completions_poll(self);
-    if (RELAXED(self->sender.stalled) && !(RELAXED(self->waiting) & FOR_SENDER))
-        completions_await(self, FOR_SENDER, 0);
+    completions_poll(&self->receiver);
+    if (RELAXED(sender->stalled) && !(RELAXED(self->receiver.waiting) & FOR_SENDER))
+        completions_await(&self->receiver, FOR_SENDER, 0);
 }
 
-void sender_schedule(struct verbs_channel *self, unsigned due)
+void sender_schedule(struct sender *sender, unsigned due)
 {
-    lock_take(&self->sender.lock);
-    self->sender.due |= due;
-    sender_flush_and_unlock(self);
+    lock_take(&sender->lock);
+    sender->due |= due;
+    sender_flush_and_unlock(sender);
 }
 
 static bool is_in_flight(const struct sender *sender, uint32_t request)
@@ -164,7 +291,7 @@ bool verbs_confirm_delivery(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
     struct sender *sender = &self->sender;
-    completions_poll(self);
+    completions_poll(&self->receiver);
     lock_take(&sender->lock);
     bool pending = sender->due & DUE_IDLE || (sender->said_idle && is_in_flight(sender, sender->idle_request));
     bool confirmed = !pending && sender->said_idle && sender->idle_at == channel->out.end;
@@ -172,6 +299,6 @@ bool verbs_confirm_delivery(struct channel *channel)
     bool asks = !pending && !confirmed && sender->published == channel->out.end;
     lock_drop(&sender->lock);
     if (asks)
-        sender_schedule(self, DUE_IDLE);
+        sender_schedule(&self->sender, DUE_IDLE);
     return confirmed;
 }

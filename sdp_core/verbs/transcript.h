@@ -3,7 +3,7 @@
 #define SDP_VERBS_TRANSCRIPT_H
 
 #include "conf/key.h"
-#include "sdp_core/verbs/channel.h"
+#include "sdp_core/verbs/queue_pair.h"
 
 struct transcript {
     uint32_t magic;

@@ -41,20 +41,20 @@ enum refusal trust_compare(enum credential ours, enum credential theirs)
     return ours == CREDENTIAL_MISSING || theirs == CREDENTIAL_MISSING ? REFUSAL_NO_KEY : REFUSAL_NONE;
 }
 
-void trust_prove(const struct verbs_channel *self, struct hello *hello)
+void trust_prove(const struct handshake *self, struct hello *hello)
 {
     struct transcript transcript = transcript_of(&self->meeting, &self->terms, self->meeting.role, &hello->memory);
     if (self->credential == CREDENTIAL_KEY && keys.count)
         transcript_prove(&keys, &transcript, hello->proof);
 }
 
-bool trust_verify(const struct verbs_channel *self, const struct hello *hello)
+bool trust_verify(const struct handshake *self, const struct hello *hello)
 {
     struct transcript transcript = transcript_of(&self->meeting, &self->terms, !self->meeting.role, &hello->memory);
     return self->credential == CREDENTIAL_HOST || transcript_is_proven(&keys, &transcript, hello->proof);
 }
 
-void trust_log_remedy(const struct verbs_channel *self, enum reason reason)
+void trust_log_remedy(const struct handshake *self, enum reason reason)
 {
     static bool logged;
     if (logged || (reason != REASON_NO_KEY && reason != REASON_WRONG_KEY && reason != REASON_TRUST_DIFFERS))

@@ -1,0 +1,17 @@
+#include "sdp_core/verbs/report.h"
+
+atomic_bool verbs_forbidden;
+
+void verbs_report(struct verbs_channel *self)
+{
+    if (self->receiver.open)
+        channel_has_news(&self->channel);
+    else
+        errand_request(&self->errand);
+}
+
+void verbs_break(struct verbs_channel *self)
+{
+    if (!atomic_exchange(&self->receiver.broken, true))
+        verbs_report(self);
+}
