@@ -57,7 +57,7 @@ both_finish() {
 # hasty_reader HOW
 hasty_reader() {
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
-	CLIENT=(STRICT_STOP_IN_ZCOPY=1)
+	CLIENT=(STRICT_STOP_AT_OFFER=1)
 	start_server hasty-sink $MIB 4 "$1"
 	start_counting
 	start_client source $MIB 4
@@ -71,7 +71,7 @@ hasty_reader() {
 # hasty_writer HOW   A stall may return the connection, so only the bytes before the stop are counted.
 hasty_writer() {
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
-	SERVER=(STRICT_STOP_IN_ZCOPY=1)
+	SERVER=(STRICT_STOP_AT_OFFER=1)
 	start_server sink $MIB 30 read
 	start_counting
 	start_client hasty-source $MIB 30 "$1"
@@ -101,8 +101,8 @@ hasty_writer() {
 # stop_in_zero_copy STOPPED OTHER
 stop_in_zero_copy() {
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
-	start_server sink $MIB 8 read
-	start_client source $MIB 8
+	start_server sink $MIB 16 read
+	start_client source $MIB 16
 	await "$1" "strict: stopping"
 	resume_later "$1"
 	await server ": done"
@@ -111,13 +111,13 @@ stop_in_zero_copy() {
 }
 
 @test "verbs: a blocking send gives zero-copy up when the reader stops in it, and the stream is exact" {
-	SERVER=(STRICT_STOP_IN_ZCOPY=1)
+	SERVER=(STRICT_STOP_AT_WRITE=1)
 	stop_in_zero_copy server client
 }
 
 # bats test_tags=full
 @test "verbs: and so does a blocking receive when the writer stops" {
-	CLIENT=(STRICT_STOP_IN_ZCOPY=1)
+	CLIENT=(STRICT_STOP_AT_WRITE=1)
 	stop_in_zero_copy client server
 }
 
@@ -235,7 +235,7 @@ hand_over_under_cut() {
 	eventually 30 on b grep -q '^State:.T' "/proc/$(pid_of client)/status"
 	on b kill -CONT "$(pid_of client)"
 	await server ": 28 words"
-	assert_left_tcp $((228 * 8)) 50
+	assert_left_tcp $((2028 * 8))
 	finish client
 }
 

@@ -1,7 +1,8 @@
 /* Stands in front of libibverbs, and aborts on what adapters refuse and Soft-RoCE forgives. With STRICT_REPORT set it
  * also prints each queue pair's shape, and at exit how many work requests were posted. With STRICT_FAIL_AFTER set
- * to a count, the request after that many fails, half a second late. With STRICT_STOP_IN_ZCOPY set, the process
- * stops itself in the middle of its first zero-copy transfer. */
+ * to a count, the request after that many fails, half a second late. Two more stop the process, once, in a zero-copy
+ * transfer: STRICT_STOP_AT_OFFER when it has offered or accepted one, and STRICT_STOP_AT_WRITE just before it posts the
+ * bytes or sees them arrive. */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -16,7 +17,7 @@
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
-enum { MAX_INLINE = 128, MAX_SCATTER = 4, BUCKETS = 1024 };
+enum { MAX_INLINE = 128, MAX_SCATTER = 4, BUCKETS = 1024, LARGEST_COPIED_WRITE = 64 << 10 };
 
 struct queue_pair {
     struct queue_pair *next;
@@ -52,6 +53,21 @@ static bool is_doomed(void)
     return posts_until_failure >= 0 && posts_until_failure-- == 0;
 }
 
+static void stop(void)
+{
+    dprintf(STDERR_FILENO, "strict: stopping\n");
+    raise(SIGSTOP);
+}
+
+static void stop_at_write(uint32_t length)
+{
+    static _Atomic bool has_stopped;
+    if (length > LARGEST_COPIED_WRITE && !has_stopped && getenv("STRICT_STOP_AT_WRITE")) {
+        has_stopped = true;
+        stop();
+    }
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
 {
     struct queue_pair *pair = qp->qp_context;
@@ -60,6 +76,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_se
         *refused = first;
         return EIO;
     }
+    stop_at_write(first->num_sge ? first->sg_list->length : 0);
     pthread_mutex_lock(&mutex);
     for (const struct ibv_send_wr *request = first; request; request = request->next) {
         size_t length = 0;
@@ -96,13 +113,14 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *done)
 {
     if (stops_at_next_poll) {
         stops_at_next_poll = false;
-        dprintf(STDERR_FILENO, "strict: stopping\n");
-        raise(SIGSTOP);
+        stop();
     }
     int count = provider.poll_cq(cq, most, done);
     for (int i = 0; i < count; i++) {
-        if (done[i].status == IBV_WC_SUCCESS && done[i].opcode & IBV_WC_RECV)
+        if (done[i].status == IBV_WC_SUCCESS && done[i].opcode & IBV_WC_RECV) {
+            stop_at_write(done[i].byte_len);
             continue;
+        }
         pthread_mutex_lock(&mutex);
         free_slots(cq, &done[i]);
         pthread_mutex_unlock(&mutex);
@@ -126,7 +144,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *bytes, size_t size, int access)
 {
     static bool has_stopped;
-    if (syscall(SYS_gettid) == getpid() && !has_stopped && getenv("STRICT_STOP_IN_ZCOPY"))
+    if (syscall(SYS_gettid) == getpid() && !has_stopped && getenv("STRICT_STOP_AT_OFFER"))
         has_stopped = stops_at_next_poll = true;
     return REAL(ibv_reg_mr)(domain, bytes, size, access);
 }

@@ -7,8 +7,8 @@
  *   source ADDRESS PORT SIZE COUNT         sends them, and makes no call afterwards
  *   hasty-sink PORT SIZE COUNT HOW         as these two, but they fail if a call takes long. HOW says why it must not:
  *   hasty-source ADDRESS PORT SIZE COUNT HOW    `flag` is MSG_DONTWAIT, `mode` O_NONBLOCK, and `timeout` 50 ms
- *   burst ADDRESS PORT COUNT               asks 100 times, makes COUNT sends of a word, and stops itself
- *   count PORT                             answers those 100, and prints how many words have followed
+ *   burst ADDRESS PORT COUNT               asks 1000 times, makes COUNT sends of a word, and stops itself
+ *   count PORT                             answers those 1000, and prints how many words have followed
  *   orphan ADDRESS PORT ROUNDS             asks, forks a child that only sleeps, and says "forked" */
 #include <arpa/inet.h>
 #include <err.h>
@@ -243,7 +243,7 @@ static void hasty_source(char **words)
     free(message);
 }
 
-enum { ROUNDS_BEFORE_BURST = 100 };
+enum { ROUNDS_BEFORE_BURST = 1000 };
 
 static void burst(char **words)
 {
