@@ -21,6 +21,9 @@ NOT_FOR_THREAD=(
 # It also needs more stack than a fiber has.
 NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*')
 
+# Their filters kill the process for any call that a leak check could make.
+NOT_FOR_LEAKS=(--except 'seccomp_by_*')
+
 # sanitized address|thread SETTING...   The runtime comes second, so that the library meets the program's calls first.
 sanitized() {
 	# The cases expect no handlers but their own. ThreadSanitizer's start cannot bear a wrapped setrlimit.

@@ -21,7 +21,9 @@ NEEDS=()
 
 @test "sanitizers: address and undefined behaviour, behaviour suite" {
 	sanitized address
-	clean on_one_side library behaviour "${NEEDS[@]}" --slice "$(by_size 9 1)"
+	clean on_one_side library behaviour "${NEEDS[@]}" "${NOT_FOR_LEAKS[@]}" --slice "$(by_size 9 1)"
+	sanitized address LSAN_OPTIONS=detect_leaks=0
+	clean on_one_side library behaviour 'seccomp_by_*'
 }
 
 @test "sanitizers: address and undefined behaviour, streams" {

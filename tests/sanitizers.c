@@ -11,7 +11,6 @@ int __lsan_is_turned_off(void);
 
 static long filters_at_start;
 
-/* Raw calls, so that the library under test sees none of this. */
 static int open_status(void)
 {
     return (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);

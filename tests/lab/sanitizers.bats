@@ -9,7 +9,7 @@ on_verbs() { clean on_two_sides library library "$1" --patience 60 "${@:2}"; }
 
 @test "sanitizers on verbs: address, undefined behaviour and leaks, behaviour suite" {
 	sanitized address
-	on_verbs behaviour --with root --slice "$(by_size 97 13)"
+	on_verbs behaviour --with root "${NOT_FOR_LEAKS[@]}" --slice "$(by_size 97 13)"
 }
 
 @test "sanitizers on verbs: address, undefined behaviour and leaks, streams" {
@@ -22,7 +22,7 @@ on_verbs() { clean on_two_sides library library "$1" --patience 60 "${@:2}"; }
 	sanitized address LIBSDP_CM=scm LIBSDP_WRITE_WITH_IMMEDIATE=false
 	on_verbs streams --rounds 2 --role client 'buffers.*'
 	sanitized address LIBSDP_CM=ucm
-	on_verbs behaviour --with root --slice 89
+	on_verbs behaviour --with root "${NOT_FOR_LEAKS[@]}" --slice 89
 }
 
 # bats test_tags=full
