@@ -17,19 +17,23 @@
 
 enum { RANGE_UNSHARE = 1 << 1 };
 
+/* True if it has closed the descriptor too. */
+static bool untrack_and_close(int fd)
+{
+    control_lock();
+    bool closes = untrack_begin(fd);
+    if (closes)
+        SYS(close, fd);
+    untrack_end(fd);
+    control_unlock();
+    return closes;
+}
+
 WRAPPER int close(int fd)
 {
     if (is_hidden(fd))
         return (int)libc_result(-EBADF);
-    if (is_tracked(fd))
-        untrack(fd);
-    return REAL(close)(fd);
-}
-
-static void untrack_range(unsigned first, unsigned last)
-{
-    for (unsigned fd = first; fd <= last && fd < most(connection_table.size, epoll_table.size); fd++)
-        untrack((int)fd);
+    return is_tracked(fd) && untrack_and_close(fd) ? 0 : REAL(close)(fd);
 }
 
 static long close_one_by_one(unsigned first, unsigned last)
@@ -47,14 +51,27 @@ static long close_span(unsigned first, unsigned last, bool must_succeed)
     return result < 0 && must_succeed ? close_one_by_one(first, last) : result;
 }
 
+/* The next number from `first` on that is not simply the kernel's to close, or -1. */
+static int next_special(unsigned first, unsigned last)
+{
+    int ours = own_fd_next(first);
+    size_t end = least(ours < 0 ? SIZE_MAX : (size_t)ours, most(connection_table.size, epoll_table.size));
+    for (unsigned fd = first; fd <= last && fd < end; fd++)
+        if (is_tracked((int)fd))
+            return (int)fd;
+    return ours >= 0 && (unsigned)ours <= last ? ours : -1;
+}
+
 static long close_around_ours(unsigned first, unsigned last, bool must_succeed)
 {
     long result = 0;
     control_lock();
-    untrack_range(first, last);
-    for (int ours; !result && (ours = own_fd_next(first)) >= 0 && (unsigned)ours <= last; first = (unsigned)ours + 1)
-        if ((unsigned)ours > first)
-            result = close_span(first, (unsigned)ours - 1, must_succeed);
+    for (int special; !result && (special = next_special(first, last)) >= 0; first = (unsigned)special + 1) {
+        if ((unsigned)special > first)
+            result = close_span(first, (unsigned)special - 1, must_succeed);
+        if (!own_fd_is(special) && !untrack_and_close(special))
+            SYS(close, special);
+    }
     if (!result && first <= last)
         result = close_span(first, last, must_succeed);
     control_unlock();
@@ -89,38 +106,63 @@ WRAPPER int dup(int fd)
     return is_hidden(fd) ? (int)libc_result(-EBADF) : copied(fd, REAL(dup)(fd));
 }
 
-/* Frees `target`, unless the call is going to fail. */
-static long make_way(int fd, int target)
+static bool is_open(int fd)
 {
+    return SYS(fcntl, fd, F_GETFD) >= 0;
+}
+
+/* Under the control lock, which keeps the service thread from holding a free number. False: call the kernel. */
+static bool replace_locked(int fd, int target, int flags, long *result)
+{
+    *result = -EMFILE;
+    if (own_fd_is(target) && !service_evict(target))
+        return true;
+    bool was_open = is_open(target);
+    /* A call that another thread has begun on the old file may yet reach the kernel, and find this socket. */
+    if (was_open && connection_at(fd) && connection_at(fd) != connection_at(target))
+        leave_for_now(connection_at(fd), REASON_UNUSUAL_CALL);
+    bool at_once = untrack_begin(target) || !was_open; /* otherwise closing the old file may block */
+    if (at_once)
+        *result = SYS(dup3, fd, target, flags);
+    untrack_end(target);
+    if (at_once && *result >= 0)
+        track_copy(fd, target);
+    return at_once;
+}
+
+/* False: call the kernel, and track the copy. */
+static bool replace(int fd, int target, int flags, long *result)
+{
+    *result = -EBADF;
     if (is_hidden(fd))
-        return -EBADF;
-    if (fd == target || (!is_tracked(target) && !own_fd_is(target)) || SYS(fcntl, fd, F_GETFD) < 0)
-        return 0;
+        return true;
+    if (fd == target || (!is_tracked(target) && !own_fd_is(target) && !service_running()) || !is_open(fd))
+        return false;
     if (process_is_vfork_child()) {
         /* The table stays the parent's, and must not send this child's writes to a ring. */
         if (connection_at(target))
             leave_for_now(connection_at(target), REASON_EXEC);
-        return 0;
+        return false;
     }
     control_lock();
-    bool freed = !own_fd_is(target) || service_evict(target);
-    untrack(target);
+    bool done = replace_locked(fd, target, flags, result);
     control_unlock();
-    return freed ? 0 : -EMFILE;
+    return done;
 }
 
 WRAPPER int dup2(int fd, int target)
 {
-    if (libc_result(make_way(fd, target)) < 0)
-        return -1;
-    int result = REAL(dup2)(fd, target);
-    return fd == target ? result : copied(fd, result);
+    long result;
+    if (replace(fd, target, 0, &result))
+        return (int)libc_result(result);
+    return fd == target ? REAL(dup2)(fd, target) : copied(fd, REAL(dup2)(fd, target));
 }
 
 WRAPPER int dup3(int fd, int target, int flags)
 {
-    if (!(flags & ~O_CLOEXEC) && libc_result(make_way(fd, target)) < 0)
-        return -1;
+    long result;
+    if (!(flags & ~O_CLOEXEC) && replace(fd, target, flags, &result))
+        return (int)libc_result(result);
     return copied(fd, REAL(dup3)(fd, target, flags));
 }
 

@@ -9,6 +9,7 @@
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
+#include "sdp_core/holders.h"
 #include "sdp_core/move.h"
 #include "sdp_core/share.h"
 #include "sdp_core/transfer.h"
@@ -55,7 +56,7 @@ static void settle(struct channel *attempt)
     address_from(&peer, &d->target.any, sizeof d->target);
     c->attempt = NULL;
     c->eager = false;
-    if (!c->closing || share_has_others(c)) {
+    if (!c->closing || holders_are_several(c)) {
         bool answered = sys_poll_now(d->watch.fd, POLLOUT) == POLLOUT;
         enum reason failure = answered ? swap_obstacle(c) : REASON_NO_PEER;
         if (failure) {
@@ -156,7 +157,8 @@ long dial(int fd, const struct sockaddr *address, socklen_t size)
         return begun;
     long result;
     do
-        result = connection_at(fd) == c ? transfer_run(c, &(struct transfer){0}, &connecting) : -EBADF;
+        result =
+            connection_at(fd) == c ? transfer_run(c, &(struct transfer){.closes = c->closes}, &connecting) : -EBADF;
     while (result == STREAM_RESTART);
     return result == -EAGAIN ? begun : result;
 }

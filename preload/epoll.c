@@ -2,6 +2,7 @@
 #include "preload/newer.h"
 #include "preload/track.h"
 #include "preload/waiting.h"
+#include "sdp_core/base/fd_gate.h"
 #include "sdp_core/move.h"
 
 static int created(int fd)
@@ -87,9 +88,11 @@ static int sleep_in_kernel(struct epoll_set *set, int fd, struct epoll_event *ev
     volatile int count;
     /* Count, then look; an adoption raises `adopted`, then looks at the count. */
     set->sleepers++;
+    fd_gate_enter();
     pthread_cleanup_push(epoll_set_end_sleep, set);
     count = set->adopted ? 0 : in_kernel(fd, events, capacity, span, wait->mask);
     pthread_cleanup_pop(true);
+    fd_gate_leave();
     return count;
 }
 

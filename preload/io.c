@@ -1,5 +1,7 @@
 #include "preload/io.h"
 
+#include "sdp_core/base/clock.h"
+
 atomic_bool threads_get_cancelled;
 
 WRAPPER int pthread_cancel(pthread_t thread)
@@ -15,6 +17,12 @@ static inline ssize_t serve(int fd, struct transfer *transfer, long (*call)(stru
         struct connection *c = connection_at(fd);
         if (!c || (c->mode == MODE_KERNEL && !c->error))
             return STREAM_PASS;
+        transfer->fd = fd;
+        transfer->closes = c->closes;
+        if (UNLIKELY(c->closing_fd == fd || connection_at(fd) != c)) {
+            sys_nap(20 * MICROSECOND);
+            continue;
+        }
         cancellation_point();
         long result = call(c, transfer);
         if (result != STREAM_RESTART)
@@ -62,4 +70,19 @@ int io_socket_flags(off_t offset, int flags)
     if (offset != -1 || flags & ~(RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF_APPEND))
         return -1;
     return flags & RWF_NOWAIT ? MSG_DONTWAIT : 0;
+}
+
+void io_for_each_passed(const struct msghdr *message, void (*visit)(int fd))
+{
+    const char *end = (const char *)message->msg_control + message->msg_controllen;
+    for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR((struct msghdr *)message, item)) {
+        if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS ||
+            item->cmsg_len > (size_t)(end - (const char *)item))
+            continue;
+        for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= item->cmsg_len; at += sizeof(int)) {
+            int passed;
+            memcpy(&passed, CMSG_DATA(item) + at, sizeof passed);
+            visit(passed);
+        }
+    }
 }

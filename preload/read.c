@@ -96,9 +96,18 @@ static OUT_OF_LINE ssize_t receive_message(int fd, struct msghdr *message, int f
     return result;
 }
 
+static OUT_OF_LINE ssize_t receive_other_message(int fd, struct msghdr *message, int flags)
+{
+    ssize_t result = REAL(recvmsg)(fd, message, flags);
+    if (result >= 0 && connection_table.size && message)
+        io_for_each_passed(message, track_other);
+    return result;
+}
+
 WRAPPER ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
-    return connection_at(fd) && message ? receive_message(fd, message, flags) : REAL(recvmsg)(fd, message, flags);
+    return connection_at(fd) && message ? receive_message(fd, message, flags)
+                                        : receive_other_message(fd, message, flags);
 }
 
 WRAPPER int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags, struct timespec *timeout)

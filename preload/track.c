@@ -71,8 +71,10 @@ void track_epoll_set(int fd)
 
 void track_copy(int original, int copy)
 {
-    if (!is_tracked(original))
+    if (!is_tracked(original)) {
+        track_other(copy);
         return;
+    }
     if (process_is_vfork_child()) {
         hand_over(original, REASON_EXEC);
         return;
@@ -92,22 +94,33 @@ void track_copy(int original, int copy)
     control_unlock();
 }
 
-static void untrack_connection(struct connection *c, int fd)
+static int another_descriptor(const struct connection *c, int fd)
+{
+    for (int other = 0; (unsigned)other < connection_table.size; other++)
+        if (other != fd && connection_at(other) == c)
+            return other;
+    return -1;
+}
+
+static bool untrack_connection(struct connection *c, int fd)
 {
     /* The kernel keeps a registration for as long as any duplicate lives, and we could no longer name it. */
     if (c->descriptors > 1 && epoll_sets_know(c, fd))
         leave_for_good(c, REASON_UNUSUAL_CALL);
-    if (connection_at(fd) != c)
-        return;
-    table_put(&connection_table, fd, NULL);
+    if (connection_at(fd) != c || !c->descriptors)
+        return false;
+    c->closing_fd = fd;
+    c->closes++;
+    connection_lock(c);
+    c->in.fd = c->out.fd = -1;
+    connection_unlock(c);
     epoll_sets_forget(c, fd);
-    if (c->descriptors == 1) {
-        leave_by_close(c);
-        return;
-    }
+    if (c->descriptors == 1)
+        return leave_by_close(c);
     c->descriptors--;
     if (c->fd == fd)
-        connection_rehome(c, table_find(&connection_table, c), false);
+        connection_rehome(c, another_descriptor(c, fd), false);
+    return true;
 }
 
 static void untrack_epoll_set(struct epoll_set *set, int fd)
@@ -119,18 +132,37 @@ static void untrack_epoll_set(struct epoll_set *set, int fd)
         epoll_set_rehome(set, table_find(&epoll_table, set));
 }
 
-void untrack(int fd)
+bool untrack_begin(int fd)
 {
-    if (!is_tracked(fd) || process_is_vfork_child())
-        return;
+    if (process_is_vfork_child())
+        return false;
     int saved = errno;
-    control_lock();
+    bool is_urgent = false;
     if (connection_at(fd))
-        untrack_connection(connection_at(fd), fd);
+        is_urgent = untrack_connection(connection_at(fd), fd);
     else if (epoll_set_at(fd))
         untrack_epoll_set(epoll_set_at(fd), fd);
-    control_unlock();
     errno = saved;
+    return is_urgent;
+}
+
+void untrack_end(int fd)
+{
+    struct connection *c = connection_at(fd);
+    if (!c || process_is_vfork_child())
+        return;
+    table_put(&connection_table, fd, NULL);
+    c->closing_fd = -1;
+}
+
+void untrack(int fd)
+{
+    if (!is_tracked(fd))
+        return;
+    control_lock();
+    untrack_begin(fd);
+    untrack_end(fd);
+    control_unlock();
 }
 
 void hand_over(int fd, enum reason reason)

@@ -26,8 +26,21 @@ static inline bool is_hidden(int fd)
 /* After `copy` has become a duplicate of `original`. */
 void track_copy(int original, int copy);
 
-/* Just before the descriptor is closed or replaced. */
+/* Around the closing or replacing of a descriptor, under the control lock. Calls on it wait meanwhile. If the first
+ * gives true, a call that went straight to the kernel would overtake the stream, so the kernel's change must come
+ * before the second; it does not block then. */
+bool untrack_begin(int fd);
+void untrack_end(int fd);
+
+/* Both, for a descriptor that is on TCP, or was closed where we could not see. */
 void untrack(int fd);
+
+/* A new descriptor of any other kind, or -1. */
+static inline void track_other(int fd)
+{
+    if (UNLIKELY(is_tracked(fd)) && !guard.depth)
+        untrack(fd);
+}
 
 /* The descriptor is about to reach code that we cannot see: returns what is behind it, for good. */
 void hand_over(int fd, enum reason reason);

@@ -85,23 +85,18 @@ WRAPPER ssize_t pwritev2(int fd, const struct iovec *parts, int count, off_t off
 }
 ALSO_WRAPS(pwritev64v2, pwritev2);
 
+static void hand_over_passed(int fd)
+{
+    hand_over(fd, REASON_PASSED);
+}
+
 /* Ancillary data may carry our sockets away, and on one of them it is the kernel's business. */
 static OUT_OF_LINE void hand_over_ancillary(int fd, const struct msghdr *message)
 {
     if (!message->msg_control || guard.depth)
         return;
     hand_over(fd, REASON_UNUSUAL_CALL);
-    const char *end = (const char *)message->msg_control + message->msg_controllen;
-    for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR((struct msghdr *)message, item)) {
-        if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS ||
-            item->cmsg_len > (size_t)(end - (const char *)item))
-            continue;
-        for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= item->cmsg_len; at += sizeof(int)) {
-            int passed;
-            memcpy(&passed, CMSG_DATA(item) + at, sizeof passed);
-            hand_over(passed, REASON_PASSED);
-        }
-    }
+    io_for_each_passed(message, hand_over_passed);
 }
 
 static OUT_OF_LINE ssize_t send_message(int fd, const struct msghdr *message, int flags)

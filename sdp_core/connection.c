@@ -7,12 +7,16 @@
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/drive.h"
+#include "sdp_core/flow_timer.h"
 #include "sdp_core/leave.h"
 #include "sdp_core/move.h"
 #include "sdp_core/plain.h"
 #include "sdp_core/quick.h"
 #include "sdp_core/share.h"
 #include "sdp_core/status.h"
+#include "sdp_core/tcp.h"
+
+enum { LOCK_TRIES = 200 };
 
 struct connection_list connections;
 static struct pool pool = {.size = sizeof(struct connection)};
@@ -33,6 +37,7 @@ static void reset_direction(struct direction *direction, quick_call *quick)
     plain_forget_calls(direction);
     atomic_store_explicit(&direction->tcp_bytes, 0, memory_order_relaxed);
     direction->count_is_stale = false;
+    direction->fd = -1;
 }
 
 struct connection *connection_create(int fd)
@@ -45,6 +50,8 @@ struct connection *connection_create(int fd)
     reset_direction(&c->out, quick_send);
     c->errand.run = errand_due;
     c->timer.due = timer_due;
+    flow_timer_init(c);
+    c->closing_fd = -1;
     c->countdown = INT64_MAX;
     c->fd = fd;
     c->twin = c->either = -1;
@@ -115,6 +122,24 @@ void connection_release(struct connection *c)
     LIST_REMOVE(c, link);
     pool_give(&pool, c);
     control_unlock();
+}
+
+bool connection_has_socket(const struct connection *c)
+{
+    return c->fd >= 0 && tcp_cookie(c->fd) == c->cookie;
+}
+
+bool connection_try_lock(struct connection *c)
+{
+    for (int tries = 0; tries < LOCK_TRIES; tries++) {
+        if (lock_try(&c->in.lock)) {
+            if (lock_try(&c->out.lock))
+                return true;
+            lock_drop(&c->in.lock);
+        }
+        cpu_relax();
+    }
+    return false;
 }
 
 void connection_wake(struct connection *c)

@@ -6,6 +6,7 @@
 #include "sdp_core/base/lock.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/service.h"
+#include "sdp_core/flow.h"
 #include "sdp_core/options.h"
 #include "sdp_core/path.h"
 #include "sdp_core/tally.h"
@@ -22,6 +23,7 @@ enum { SHUT_READING = 1, SHUT_WRITING = 2 };
 struct direction {
     _Alignas(64) struct lock lock;
     struct channel *_Atomic fast; /* set while the ring serves this direction with no questions asked */
+    int fd;                       /* the descriptor for which it does: a caller's pointer may be older than a close */
     quick_call *_Atomic quick;    /* never NULL, and safe to call in any state */
     _Atomic uint64_t in_kernel;   /* calls now inside libc, below a generation count: see plain.h */
     _Atomic uint64_t tcp_bytes;   /* our own count, to compare with the kernel's */
@@ -45,7 +47,9 @@ struct connection {
     struct direction in, out;
     _Alignas(64) _Atomic enum mode mode;
     atomic_uint references; /* one for all the descriptors, and one for each slow call */
-    struct errand errand;
+    atomic_uint closes;     /* of any of its descriptors */
+    atomic_int closing_fd;  /* calls on this descriptor wait until it is closed or replaced; or -1 */
+    struct errand errand, flow_errand;
     struct lock watch_lock;
 
     /* Under watch_lock. */
@@ -59,15 +63,19 @@ struct connection {
     atomic_int error;                 /* taken from the kernel by us, and owed to the program */
     atomic_uint kernel_registrations; /* in epoll sets, where only the kernel can wake the waiter */
     atomic_uint blocked_sends;
-    atomic_bool silent;      /* nothing has come yet: the peer may be waiting for a move */
-    atomic_bool catching_up; /* bytes that had reached the ring are being resent */
-    atomic_bool dialling;    /* a kernel family is being tried: the socket is not connected, but must seem connecting */
+    atomic_bool silent; /* nothing has come yet: the peer may be waiting for a move */
+    atomic_bool wait_was_seen;
+    atomic_bool awaits_owner; /* a forked relative has the stream outside the kernel, and is slow to return it */
+    _Atomic uint64_t expired_patience; /* it returned because bytes lay unread for this long; 0 after the next read */
+    _Atomic uint64_t returned_at;
+    atomic_bool dialling; /* a kernel family is being tried: the socket is not connected, but must seem connecting */
     struct blocking blocking;
     struct wishes wishes;
     int twin, either; /* a second listener, of ib_sdp, and an epoll set of the two; or -1 */
 
     /* Changed under both direction locks. */
     int fd;
+    uint64_t cookie;         /* SO_COOKIE, since the first attempt */
     struct channel *channel; /* open */
     struct machine machine;
     struct borrowed borrowed;
@@ -75,17 +83,22 @@ struct connection {
     atomic_bool insisting;   /* under `sdp`, and not moved yet */
     atomic_uint shut_wanted; /* SHUT_*: shutdowns that wait behind a return */
     bool writing_is_shut, tcp_ended, tcp_broken;
-    bool may_hold_writer;     /* the program has not been promised room since its last send */
     uint32_t followed_events; /* of the TCP socket, by the service thread */
-    uint64_t catch_up_deadline;
+    struct flow flow;
+    bool dormant; /* nothing has been sent for a long time */
+    uint64_t reader_reminded_at;
+    bool is_handed_over; /* though the peer has not resent, and the ring still serves */
+    uint64_t received_at_hand_over;
 
     /* Under the incoming lock. */
-    uint64_t shown; /* the end of what a peek or FIONREAD has reported, as an offset of the channel's */
+    bool input_was_seen;
 
     /* Under the outgoing lock. */
     char *early; /* sent under `sdp` before the move */
     size_t early_count;
-    bool dormant; /* the idle ring's memory was given back */
+    bool writer_is_blocked;
+    unsigned sends_behind_backlog;
+    atomic_bool children_have_channel;
 
     /* Under the control lock. */
     LIST_ENTRY(connection) link;
@@ -98,15 +111,19 @@ struct connection {
     struct decision decision;
     struct channel *attempt; /* still looking for the peer */
     bool wants_attempt, eager;
-    unsigned attempts, moves, returns;
+    unsigned attempts, moves, returns, stalls;
     struct tally tally;
     enum reason reason; /* why it is on TCP */
     enum reason pinned; /* why it will stay there */
-    uint64_t attempt_deadline, insist_deadline, return_deadline, idle_check_at, idle_check_end;
-    struct timer timer;
+    uint64_t attempt_deadline, insist_deadline, moved_at;
+    uint64_t awaited_since; /* when someone began to wait for the return; or 0 */
+    bool may_keep_ring;     /* that someone leaves the socket to this process too */
+    struct timer timer, flow_timer;
+    struct channel *inherited; /* an ancestor's */
     struct share *share;
     _Atomic uint32_t *share_word;
     const int *owner_bell;
+    uint64_t asked_owner_at;
 };
 
 LIST_HEAD(connection_list, connection);
@@ -132,6 +149,9 @@ static inline bool connection_hold(struct connection *connection)
 }
 void connection_release(struct connection *connection);
 
+/* Whether `fd` is still the socket that we began to move. */
+bool connection_has_socket(const struct connection *connection);
+
 void connection_wake(struct connection *connection);
 
 /* One log line: "LOCAL -> PEER: WHAT (code): explanation". */
@@ -145,6 +165,9 @@ static inline void connection_lock(struct connection *connection)
     lock_take(&connection->in.lock);
     lock_take(&connection->out.lock);
 }
+
+/* A zero-copy send keeps the outgoing lock while it waits for the peer, and the service thread must not. */
+bool connection_try_lock(struct connection *connection);
 
 static inline void connection_unlock(struct connection *connection)
 {
@@ -166,7 +189,8 @@ static inline bool connection_concerns_poll(const struct connection *connection)
 /* Under the control lock: nothing of the stream is outside the kernel, or about to be. */
 static inline bool connection_is_on_tcp(const struct connection *connection)
 {
-    return !connection->channel && !connection->attempt && !connection->wants_attempt && !connection->insisting;
+    return !connection->channel && !connection->attempt && !connection->wants_attempt && !connection->insisting &&
+           !connection->awaits_owner;
 }
 
 #endif

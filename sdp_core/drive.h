@@ -10,7 +10,12 @@ void drive_detach(struct connection *connection);
 void drive_step_locked(struct connection *connection);
 void drive_follow(struct connection *connection, uint32_t events); /* which TCP events the service thread hears */
 void drive_reset(struct connection *connection, enum reason reason);
+/* The descriptor was closed where we could not see, and may be another file's by now: leaves it alone for good. */
+void drive_lose_socket(struct connection *connection);
 void drive_shut_down(struct connection *connection); /* makes the shutdowns that need wait no longer */
+
+/* Under the outgoing lock. */
+void drive_open_sending_lane(struct connection *connection);
 
 /* Under neither. */
 void drive_step(struct connection *connection);

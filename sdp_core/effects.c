@@ -1,5 +1,6 @@
 #include "sdp_core/effects.h"
 
+#include "sdp_core/base/own_fd.h"
 #include "sdp_core/plain.h"
 #include "sdp_core/tcp.h"
 
@@ -12,9 +13,6 @@ static void say(struct machine *machine, enum word word, uint64_t offset)
 {
     struct channel *channel = connection_of(machine)->channel;
     channel->path->say(channel, word, offset);
-    /* No read will reach the start, and the writer's window may be full of bytes that it thinks TCP still holds. */
-    if (word == WORD_GO && channel->in.consumed == channel->in.start)
-        channel->path->take(channel, NULL, 0);
 }
 
 static void hear(struct machine *machine, struct news *news)
@@ -60,66 +58,87 @@ static bool prepare_reader(struct machine *machine)
     return true;
 }
 
-static bool prepare_writer(struct machine *machine)
+static bool measure(const struct connection *c, struct backlog *backlog)
+{
+    return tcp_written(c->fd, c->meeting.role == ROLE_CLIENT, backlog);
+}
+
+static bool measure_backlog(struct machine *machine, struct backlog *backlog)
 {
     struct connection *c = connection_of(machine);
-    uint64_t count, queued;
-    if (!plain_is_quiet(&c->out) || c->kernel_registrations ||
-        !tcp_written(c->fd, c->meeting.role == ROLE_CLIENT, &count, &queued) || !count_agrees(c, &c->out, count))
-        return false;
-    /* Queued bytes use up the window, and a program that poll has just promised room must not block. */
-    if (queued > c->channel->window / 2 && !c->may_hold_writer)
-        return false;
-    *machine->out = (struct outgoing){.start = count, .end = count, .acked = count - queued};
-    options_arm_linger(c);
-    return true;
+    return plain_is_quiet(&c->out) && !c->kernel_registrations && measure(c, backlog) &&
+           count_agrees(c, &c->out, backlog->written);
+}
+
+static bool was_bypassed(struct machine *machine)
+{
+    struct backlog backlog;
+    return measure(connection_of(machine), &backlog) && backlog.written != machine->out->start;
+}
+
+static bool may_send_marker(struct machine *machine)
+{
+    struct backlog backlog;
+    return measure(connection_of(machine), &backlog) && backlog.written == machine->out->start;
+}
+
+static void set_linger_zero(struct machine *machine, bool armed)
+{
+    options_set_linger_zero(connection_of(machine), armed);
+}
+
+static bool confirm_delivery(struct machine *machine)
+{
+    struct channel *channel = connection_of(machine)->channel;
+    return channel->path->confirm_delivery(channel);
 }
 
 static void release_writer(struct machine *machine)
 {
     struct connection *c = connection_of(machine);
-    uint64_t count, queued;
-    if (tcp_written(c->fd, c->meeting.role == ROLE_CLIENT, &count, &queued) && count != c->out.tcp_bytes &&
-        !c->out.count_is_stale) {
-        machine->failure = REASON_UNSEEN_IO;
-        return;
-    }
     if (c->channel->path->resent)
         c->channel->path->resent(c->channel);
-    options_restore_sending(c);
+    options_restore_send_buffer(c);
 }
 
-static bool reclaim_writer(struct machine *machine)
+static bool look(struct machine *machine, struct sighting *seen, bool at_bytes)
 {
     struct connection *c = connection_of(machine);
-    uint64_t count, queued;
-    if (!tcp_written(c->fd, c->meeting.role == ROLE_CLIENT, &count, &queued) || count != machine->out->start)
+    if (!connection_has_socket(c))
         return false;
-    options_arm_linger(c);
-    return true;
-}
-
-static void look(struct machine *machine, struct sighting *seen, bool at_bytes)
-{
-    struct connection *c = connection_of(machine);
     unsigned events = sys_poll_now(c->fd, POLLIN | POLLRDHUP);
     c->tcp_broken |= !!(events & POLLERR);
     /* A hang-up before our own FIN is a reset whose error someone has already taken. */
     c->tcp_broken |= events & POLLHUP && (!c->writing_is_shut || c->shut_wanted & SHUT_WRITING);
     c->tcp_ended |= c->tcp_broken || events & POLLRDHUP;
-    seen->fin = events & POLLRDHUP;
     seen->broken = c->tcp_broken;
+    seen->queued = at_bytes && events & POLLIN ? tcp_unread(c->fd) : 0;
+    /* POLLRDHUP comes with a reset too; only the count of bytes shows a FIN before it. */
+    seen->fin = seen->broken ? tcp_received(c->fd) == c->in.tcp_bytes + seen->queued + 1 : events & POLLRDHUP;
     /* Peeking at an empty queue would take the error that the program must get. */
-    if (at_bytes && events & POLLIN && tcp_unread(c->fd)) {
-        long count = SYS(recvfrom, c->fd, seen->bytes, sizeof seen->bytes, MSG_PEEK | MSG_DONTWAIT);
-        seen->count = count > 0 ? (size_t)count : 0;
-    }
+    if (seen->queued >= MARKER_SIZE && machine->reader != READER_REJOINING)
+        SYS(recvfrom, c->fd, seen->bytes, sizeof seen->bytes, MSG_PEEK | MSG_DONTWAIT);
+    return true;
+}
+
+/* The program can close the socket unseen, and get another under its number, at any moment of the service thread's
+ * step. So that thread moves bytes only through a duplicate that it has checked. */
+static long transfer_bytes(struct connection *c, long call, const void *bytes, size_t count, int flags)
+{
+    int copy = -1;
+    long result = -ENOBUFS;
+    if (!service_is_this_thread() || !own_fd_copy(&copy, c->fd) || tcp_cookie(copy) == c->cookie)
+        result = sys_call(call, copy < 0 ? c->fd : copy, (long)bytes, (long)count, flags | MSG_DONTWAIT, 0, 0);
+    else
+        errand_request(&c->errand);
+    own_fd_close(&copy);
+    return result;
 }
 
 static size_t discard(struct machine *machine, size_t count)
 {
     struct connection *c = connection_of(machine);
-    long removed = tcp_unread(c->fd) ? SYS(recvfrom, c->fd, NULL, count, MSG_TRUNC | MSG_DONTWAIT) : 0;
+    long removed = transfer_bytes(c, SYS_recvfrom, NULL, count, MSG_TRUNC);
     if (removed <= 0)
         return 0;
     c->in.tcp_bytes += (uint64_t)removed;
@@ -131,7 +150,7 @@ static long resend(struct machine *machine, const uint8_t *marker, uint64_t offs
     struct connection *c = connection_of(machine);
     const struct ring *ring = &c->channel->out_ring;
     const void *bytes = marker;
-    if (c->tcp_broken)
+    if (c->tcp_broken || sys_poll_now(c->fd, 0) & POLLERR) /* a send would take the error from the program */
         return RESEND_FAILED;
     if (!marker) {
         bytes = ring->bytes + ring_index(ring, offset);
@@ -139,7 +158,7 @@ static long resend(struct machine *machine, const uint8_t *marker, uint64_t offs
     }
     long sent;
     do
-        sent = SYS(sendto, c->fd, bytes, count, MSG_DONTWAIT | MSG_NOSIGNAL);
+        sent = transfer_bytes(c, SYS_sendto, bytes, count, MSG_NOSIGNAL);
     while (sent == -EAGAIN && options_raise_send_buffer(c));
     if (sent > 0) {
         c->out.tcp_bytes += (uint64_t)sent;
@@ -147,9 +166,9 @@ static long resend(struct machine *machine, const uint8_t *marker, uint64_t offs
     }
     if (sent == -EAGAIN || sent == -ENOMEM || sent == -ENOBUFS)
         return RESEND_BLOCKED;
-    if (sent != -EPIPE)
+    if (sent != -EPIPE || sys_poll_now(c->fd, 0) & POLLHUP)
         c->error = (int)-sent;
-    else if (!(sys_poll_now(c->fd, 0) & POLLHUP))
+    else
         machine->failure = REASON_UNSEEN_IO; /* a shutdown that we did not see has cut the stream short */
     c->tcp_ended = c->tcp_broken = true;
     return RESEND_FAILED;
@@ -162,17 +181,33 @@ static void forgive_reset(struct machine *machine)
     c->error = 0;
 }
 
+static bool refill(struct machine *machine)
+{
+    struct connection *c = connection_of(machine);
+    const struct ring *ring = &c->channel->in_ring;
+    uint64_t queued = tcp_unread(c->fd), from = machine->in->consumed + queued;
+    size_t count = machine->news.arrived - from, run = ring_run(ring, from, count);
+    if (from < machine->in->start || count > ring->size)
+        return false;
+    return tcp_refill(c->fd, queued,
+                      (struct iovec[]){{ring->bytes + ring_index(ring, from), run}, {ring->bytes, count - run}});
+}
+
 const struct effects socket_effects = {
     .say = say,
     .hear = hear,
     .fence = fence,
     .publish = publish,
     .prepare_reader = prepare_reader,
-    .prepare_writer = prepare_writer,
+    .measure_backlog = measure_backlog,
+    .was_bypassed = was_bypassed,
+    .may_send_marker = may_send_marker,
+    .set_linger_zero = set_linger_zero,
+    .confirm_delivery = confirm_delivery,
     .release_writer = release_writer,
-    .reclaim_writer = reclaim_writer,
     .look = look,
     .discard = discard,
     .resend = resend,
     .forgive_reset = forgive_reset,
+    .refill = refill,
 };

@@ -14,13 +14,15 @@ static uint64_t backstop(void)
 
 static void finish(struct connection *c, uint64_t deadline)
 {
-    if (c->mode == MODE_FOREIGN && c->pinned)
-        share_await(c, deadline);
-    while (c->returning && !connection_is_on_tcp(c) && control_wait(deadline))
+    if (c->mode == MODE_FOREIGN && c->pinned) {
+        share_claim(c);
+        leave_begin(c, c->pinned, true);
+    }
+    while (c->awaited_since && control_wait(deadline))
         continue;
 }
 
-void leave_begin(struct connection *c, enum reason reason, bool for_good)
+static void ask_for_return(struct connection *c, enum reason reason, bool for_good, bool is_awaited)
 {
     if (for_good && !c->pinned) {
         c->pinned = reason;
@@ -28,18 +30,33 @@ void leave_begin(struct connection *c, enum reason reason, bool for_good)
         if (connection_is_on_tcp(c) && reason != REASON_CLOSED)
             connection_stays(c, reason);
     }
-    if (c->mode == MODE_FOREIGN) {
-        if (for_good)
-            share_ask(c);
+    if (c->mode == MODE_FOREIGN)
         return;
-    }
     if (!c->returning)
         c->returning = reason;
+    if (is_awaited) {
+        /* Unwrapped reads may mix with wrapped ones only where the writer will see how far those have come. */
+        bool is_safe = reason == REASON_EXEC || (reason == REASON_STDIO && c->machine.shares_cursor);
+        c->may_keep_ring = for_good && is_safe;
+        c->awaited_since = c->awaited_since ? c->awaited_since : clock_now();
+        if (c->is_handed_over) /* the peer has had its time */
+            c->awaited_since -= least(c->awaited_since - 1, SECOND);
+    }
     /* A vfork child has descriptors of its own, so the parent's thread must do the work. */
     if (process_is_vfork_child() && !connection_is_on_tcp(c))
         errand_request(&c->errand);
     else
         move_tend(c);
+}
+
+void leave_begin(struct connection *c, enum reason reason, bool for_good)
+{
+    ask_for_return(c, reason, for_good, true);
+}
+
+void leave_in_background(struct connection *c, enum reason reason, bool for_good)
+{
+    ask_for_return(c, reason, for_good, false);
 }
 
 static void leave(struct connection *c, enum reason reason, bool for_good)
@@ -49,7 +66,7 @@ static void leave(struct connection *c, enum reason reason, bool for_good)
     control_lock();
     if (connection_hold(c)) {
         leave_begin(c, reason, for_good);
-        if (c->returning || c->mode == MODE_FOREIGN)
+        if (c->awaited_since || c->mode == MODE_FOREIGN)
             finish(c, backstop());
         connection_release(c);
     }
@@ -113,7 +130,7 @@ bool leave_by_shutdown(struct connection *c, int how)
     control_lock();
     connection_lock(c);
     drive_step_locked(c);
-    bool ours = (c->channel && !c->tcp_broken) || c->early_count;
+    bool ours = (c->channel && !c->tcp_broken) || c->early_count || c->awaits_owner;
     c->writing_is_shut |= c->connected && wanted & SHUT_WRITING;
     if (ours) {
         c->shut_wanted |= wanted;
@@ -123,31 +140,35 @@ bool leave_by_shutdown(struct connection *c, int how)
     }
     connection_unlock(c);
     if (wanted & SHUT_READING && c->connected)
-        leave_begin(c, REASON_CLOSED, true);
+        leave_in_background(c, REASON_CLOSED, true);
     connection_wake(c);
     control_unlock();
     return ours;
 }
 
-void leave_by_close(struct connection *c)
+bool leave_by_close(struct connection *c)
 {
     c->call_outlives_close = c->references > 1;
     connection_hold(c);
     c->closing = true;
     c->descriptors = 0;
+    share_disown_channel(c);
     if (c->reason == REASON_NOT_BUSY && connection_is_on_tcp(c) && !c->share)
         connection_log(c, LOG_AT_CONNECTION, "stays on TCP", c->reason);
-    if (!c->returning)
-        c->returning = REASON_CLOSED;
-    move_tend(c);
+    if (c->mode == MODE_FOREIGN)
+        move_tend(c);
+    else
+        leave_begin(c, REASON_CLOSED, false);
     if (!connection_is_on_tcp(c) && options_close_blocks(c))
         finish(c, backstop());
     /* The service thread, or a call that another thread is blocked in, still needs the socket. */
-    bool needed = c->references > 1;
+    bool needed = c->references > 1 && (!c->cookie || connection_has_socket(c));
     if (!needed || !connection_rehome(c, c->fd, true)) {
         if (!connection_is_on_tcp(c))
             finish(c, backstop());
         connection_rehome(c, -1, false);
     }
+    bool goes_on = c->fd_is_own && c->references > 1;
     connection_release(c);
+    return goes_on;
 }

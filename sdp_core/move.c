@@ -6,6 +6,9 @@
 #include "sdp_core/base/control.h"
 #include "sdp_core/drive.h"
 #include "sdp_core/fatal.h"
+#include "sdp_core/flow_timer.h"
+#include "sdp_core/holders.h"
+#include "sdp_core/obstacle.h"
 #include "sdp_core/open_channel.h"
 #include "sdp_core/process.h"
 #include "sdp_core/share.h"
@@ -19,6 +22,10 @@
 #define SHORTEST_PAUSE (8 * MILLISECOND)
 #define LONGEST_PAUSE (2 * SECOND)
 #define SILENT_TIME (500 * MILLISECOND)
+/* Each stall in a row costs the program time, so the pause grows fourfold. */
+#define STALL_PAUSE (25 * MILLISECOND)
+#define STALL_FORGOTTEN_TIME (30 * SECOND)
+enum { MOST_STALLS = 6 };
 enum { RETRY_CALLS = 8, EAGER_MOVES = 3 };
 
 _Atomic uint64_t move_silent_due = NEVER;
@@ -43,9 +50,11 @@ static void stop_insisting(struct connection *c, enum reason failure)
     if (failure)
         drive_reset(c, failure);
     stream_drop_early(c);
-    options_restore_sending(c);
+    options_set_linger_zero(c, false);
     drive_shut_down(c);
+    drive_follow(c, 0);
     connection_unlock(c);
+    connection_wake(c);
 }
 
 static void give_up_attempt(struct connection *c, enum reason reason, uint64_t now)
@@ -69,7 +78,7 @@ static enum reason obstacle(struct connection *c)
 {
     if (!c->insisting && (halted || c->pinned))
         return c->pinned ? c->pinned : halted;
-    enum reason found = process_obstacle();
+    enum reason found = obstacle_in_process(c);
     if (!found)
         found = share_take(c);
     if (!found && !options_allow_move(c->fd))
@@ -104,9 +113,8 @@ static void begin_attempt(struct connection *c, uint64_t now)
         c->insist_deadline = now + conf_settings()->move_deadline_ms * MILLISECOND;
         return;
     }
-    if (phase == PHASE_ENDED && c->insisting)
-        stop_insisting(c, REASON_NONE); /* the kernel has an error of its own to report */
     enum reason failure = phase == PHASE_ENDED ? REASON_PEER : obstacle(c);
+    c->meeting.is_urgent = c->eager || c->insisting;
     if (!failure)
         failure = meet_on_some_path(c);
     c->wants_attempt = false;
@@ -124,9 +132,34 @@ static void end_or_prolong_attempt(struct connection *c, uint64_t now)
         give_up_attempt(c, REASON_NO_PEER, now);
 }
 
-static void tend_attempt(struct connection *c, uint64_t now)
+/* Under `sdp` the program's reads wait for the move, and only we can tell it that the connection has ended first. */
+static void watch_for_early_end(struct connection *c)
 {
-    if (c->insisting && c->closing && !c->early_count && !share_has_others(c))
+    connection_lock(c);
+    drive_follow(c, EPOLLRDHUP);
+    connection_unlock(c);
+    if (tcp_phase(c->fd) == PHASE_ENDED) /* the kernel has an error of its own, but bytes must not come before it */
+        stop_insisting(c, tcp_unread(c->fd) ? REASON_NO_PEER : REASON_NONE);
+    else if (sys_poll_now(c->fd, POLLRDHUP))
+        connection_wake(c);
+}
+
+static void lose_socket(struct connection *c)
+{
+    connection_lock(c);
+    drive_lose_socket(c);
+    connection_unlock(c);
+    c->pinned = REASON_UNSEEN_IO;
+}
+
+/* False if it must be called again once the service thread may open descriptors. */
+static bool tend_attempt(struct connection *c, uint64_t now)
+{
+    if ((c->wants_attempt || c->insisting) && !connection_has_socket(c))
+        lose_socket(c);
+    if (c->insisting)
+        watch_for_early_end(c);
+    if (c->insisting && c->closing && !c->early_count && !holders_are_several(c))
         stop_insisting(c, REASON_NONE);
     if (c->insisting && now >= c->insist_deadline) {
         give_up_attempt(c, REASON_NO_PEER, now);
@@ -134,27 +167,35 @@ static void tend_attempt(struct connection *c, uint64_t now)
     }
     if (c->insisting) /* a return waits for the move */
         c->wants_attempt = !c->attempt;
-    else if (c->returning && !connection_is_on_tcp(c))
+    else if (c->returning && (c->attempt || c->wants_attempt))
         give_up_attempt(c, c->attempt && c->returning == REASON_CLOSED ? REASON_NO_PEER : c->returning, now);
     else if (c->attempt && now >= c->attempt_deadline)
         end_or_prolong_attempt(c, now);
 
-    if (c->wants_attempt && now >= c->not_before && service_is_this_thread())
+    if (c->wants_attempt && now >= c->not_before && service_is_this_thread()) {
+        if (!service_may_open(c->eager || c->insisting))
+            return false;
         begin_attempt(c, now);
+    }
     c->wants_attempt |= c->insisting && !c->attempt;
+    return true;
 }
 
 static void plan_next_move(struct connection *c, uint64_t now)
 {
     pause_attempts(c, now);
+    c->stalls = now - c->moved_at < STALL_FORGOTTEN_TIME ? c->stalls : 0;
+    if (c->reason == REASON_STALLED)
+        c->not_before = now + (STALL_PAUSE << 2 * least(c->stalls++, MOST_STALLS));
     /* A peer that forks right after accept has only just returned, and its child will look for us. */
-    c->wants_attempt = !c->decision.move_after && c->moves < EAGER_MOVES && !c->returning && !c->pinned;
+    c->wants_attempt =
+        !c->decision.move_after && c->moves < EAGER_MOVES && !c->returning && !c->pinned && !c->awaits_owner;
 }
 
 static void set_mode(struct connection *c)
 {
     enum mode mode = c->pinned ? MODE_KERNEL : MODE_PLAIN;
-    if (c->channel || c->insisting || c->eager)
+    if (c->channel || c->insisting || c->eager || c->awaits_owner)
         mode = MODE_MANAGED;
     if (c->mode == mode || c->mode == MODE_FOREIGN)
         return;
@@ -166,7 +207,7 @@ static void set_mode(struct connection *c)
 static void come_to_rest(struct connection *c)
 {
     c->returning = REASON_NONE;
-    c->return_deadline = 0;
+    c->awaited_since = 0;
     share_give_up(c);
     control_announce();
     if (c->closing && !c->descriptors && !c->descriptors_released) {
@@ -180,21 +221,29 @@ void move_tend(struct connection *c)
     if (!c->references)
         return;
     uint64_t now = clock_now(), due = NEVER;
-    if (!c->returning && share_is_wanted(c))
-        c->returning = REASON_SHARED;
+    bool is_postponed = false;
+    if (share_answer(c)) {
+        c->returning = c->returning ? c->returning : REASON_SHARED;
+        c->awaited_since = c->awaited_since ? c->awaited_since : now;
+        c->may_keep_ring = false;
+    }
     if (c->channel) {
         due = open_channel_tend(c, now);
         if (!c->channel)
             plan_next_move(c, now);
     }
     if (!c->channel) {
-        tend_attempt(c, now);
+        is_postponed = !tend_attempt(c, now);
         due = c->attempt ? c->attempt_deadline : NEVER;
         due = least(due, c->wants_attempt ? c->not_before : NEVER);
         due = least(due, c->insisting ? c->insist_deadline : NEVER);
     }
+    due = least(due, share_tend(c, now));
     set_mode(c);
-    timer_set(&c->timer, due);
+    if (is_postponed)
+        timer_postpone(&c->timer);
+    else
+        timer_set(&c->timer, due);
     if (connection_is_on_tcp(c))
         come_to_rest(c);
 }
@@ -213,12 +262,13 @@ void channel_opened(struct channel *channel)
     c->moves++;
     c->attempts = (unsigned)least(c->moves - 1, 5); /* a connection that keeps returning waits longer, but not long */
     c->reason = REASON_NONE;
-    c->idle_check_at = NEVER;
+    c->moved_at = clock_now();
     c->countdown = INT64_MAX;
     c->mode = MODE_MANAGED;
     epoll_sets_follow(c);
     connection_lock(c);
     drive_attach(c, channel);
+    flow_timer_start(c);
     tally_moved(c);
     connection_unlock(c);
     epoll_sets_follow(c); /* now there is a doorbell */
@@ -239,11 +289,21 @@ void channel_give_way(struct channel *channel)
     errand_request(&channel->connection->errand);
 }
 
+/* False if the number is no longer that of the socket that we saw connected. */
+static bool note_socket(struct connection *c)
+{
+    union address local;
+    c->cookie = tcp_cookie(c->fd);
+    return c->cookie && address_of_socket(&local, c->fd) && address_port(&local) == address_port(&c->meeting.local);
+}
+
 /* `eager`: from now on no call blocks in the kernel, where a move could not reach it. */
 static void want_attempt(struct connection *c, bool eager, uint64_t now)
 {
+    if (!c->cookie && !c->pinned && !note_socket(c))
+        lose_socket(c);
     enum reason failure = c->pinned ? c->pinned : halted;
-    if (!failure && !c->insisting && share_has_others(c))
+    if (!failure && !c->insisting && holders_are_several(c))
         failure = REASON_SHARED;
     if (!failure && (!service_start() || !share_prepare()))
         failure = REASON_RESOURCES;

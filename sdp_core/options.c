@@ -9,7 +9,7 @@
 #include "sdp_core/leave.h"
 #include "sdp_core/share.h"
 
-enum { OPTION_BUF_LOCK = 72, KEEPALIVE_IDLE_SECONDS = 60, DEFAULT_WMEM_MAX = 212992, LEAST_WINDOW = 128 << 10 };
+enum { OPTION_BUF_LOCK = 72, KEEPALIVE_IDLE_SECONDS = 60, DEFAULT_WMEM_MAX = 212992 };
 
 struct option {
     int level, name, value;
@@ -138,13 +138,28 @@ static void set_linger(int fd, int on, int seconds)
     SYS(setsockopt, fd, SOL_SOCKET, SO_LINGER, (&(struct linger){on, seconds}), sizeof(struct linger));
 }
 
-void options_arm_linger(struct connection *c)
+void options_bequeath_linger(struct connection *c)
 {
-    if (c->borrowed.linger_armed)
-        return;
     c->borrowed.linger = linger_of(c);
+}
+
+void options_inherit_linger(struct connection *c)
+{
     c->borrowed.linger_armed = true;
     set_linger(c->fd, 1, 0);
+}
+
+void options_set_linger_zero(struct connection *c, bool armed)
+{
+    if (c->borrowed.linger_armed == armed)
+        return;
+    struct linger wanted = c->borrowed.linger = linger_of(c);
+    c->borrowed.linger_armed = armed;
+    if (armed)
+        wanted = (struct linger){1, 0};
+    else if (!wanted.l_onoff && wanted.l_linger) /* the kernel takes the time only while lingering is on */
+        set_linger(c->fd, 1, wanted.l_linger);
+    set_linger(c->fd, wanted.l_onoff, wanted.l_linger);
 }
 
 bool options_raise_send_buffer(struct connection *c)
@@ -156,26 +171,22 @@ bool options_raise_send_buffer(struct connection *c)
     return true;
 }
 
-void options_restore_sending(struct connection *c)
+void options_restore_send_buffer(struct connection *c)
 {
     give_back(c, LOAN_SNDBUF);
     give_back(c, LOAN_NOTSENT_LOWAT);
-    if (!c->borrowed.linger_armed)
-        return;
-    struct linger wanted = c->borrowed.linger;
-    c->borrowed.linger_armed = false;
-    if (!wanted.l_onoff && wanted.l_linger) /* the kernel takes the time only while lingering is on */
-        set_linger(c->fd, 1, wanted.l_linger);
-    set_linger(c->fd, wanted.l_onoff, wanted.l_linger);
 }
 
 void options_keep_alive(struct connection *c, bool on)
 {
+    if (c->borrowed.keeps_alive == on)
+        return;
+    c->borrowed.keeps_alive = on;
     give_back(c, LOAN_KEEPALIVE);
     give_back(c, LOAN_KEEPIDLE);
     if (on && !sys_option(c->fd, SOL_SOCKET, SO_KEEPALIVE, 0)) {
-        borrow(c, LOAN_KEEPIDLE);
         borrow(c, LOAN_KEEPALIVE);
+        borrow(c, LOAN_KEEPIDLE); /* in this order, the time that TCP has been silent counts */
     }
 }
 
@@ -201,11 +212,11 @@ static long set_locked(struct connection *c, int level, int name, const void *va
         return 0;
     }
     int loan = find(loans, LOAN_COUNT, level, name);
+    if (loan == LOAN_KEEPALIVE || loan == LOAN_KEEPIDLE)
+        options_keep_alive(c, false);
     if (loan >= 0)
         give_back(c, (enum loan)loan);
     long result = SYS(setsockopt, c->fd, level, name, value, size);
-    if ((loan == LOAN_KEEPALIVE || loan == LOAN_KEEPIDLE) && c->channel)
-        options_keep_alive(c, c->channel->path->crosses_hosts);
     if (loan == LOAN_SNDBUF && !result) {
         c->send_buffer = (size_t)sys_option(c->fd, SOL_SOCKET, SO_SNDBUF, 0);
         if (c->channel)
@@ -225,6 +236,8 @@ bool options_set(struct connection *c, int level, int name, const void *value, s
     if (!matters)
         return false;
     share_claim(c);
+    if (is_linger(level, name) && c->children_have_channel) /* they would restore the old value */
+        leave_for_now(c, REASON_SHARED);
     if (c->mode == MODE_KERNEL)
         return false;
     guard_enter();

@@ -22,7 +22,7 @@ struct borrowed {
     unsigned loans; /* a bit for each */
     int values[LOAN_COUNT];
     int buffer_lock;
-    bool linger_armed;
+    bool linger_armed, keeps_alive;
     struct linger linger;
 };
 
@@ -36,9 +36,12 @@ void options_size_window(struct connection *connection);
 bool options_allow_move(int fd);
 
 /* Under the outgoing lock. With linger 0 armed, our death resets the connection instead of ending it after a gap. */
-void options_arm_linger(struct connection *connection);
+void options_set_linger_zero(struct connection *connection, bool armed);
 bool options_raise_send_buffer(struct connection *connection); /* false if it was raised before */
-void options_restore_sending(struct connection *connection);
+void options_restore_send_buffer(struct connection *connection);
+/* Notes the program's linger for a child about to be forked; and has that child take it as the value to restore. */
+void options_bequeath_linger(struct connection *connection);
+void options_inherit_linger(struct connection *connection);
 void options_keep_alive(struct connection *connection, bool on);
 bool options_close_blocks(struct connection *connection);
 

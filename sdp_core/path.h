@@ -11,6 +11,8 @@
 #include "sdp_core/base/sys.h"
 #include "sdp_core/machine.h"
 
+enum { LEAST_WINDOW = 128 << 10 };
+
 /* In *channel->signals: `hear` has something new. The other bits are the path's own. */
 enum { SIGNAL_NEWS = 1 };
 
@@ -49,12 +51,13 @@ struct meeting {
     enum trust trust;
     enum tunnel tunnel;
     union address local, peer;
+    bool is_urgent; /* it must go on while the program is busy elsewhere: see service_may_open */
 };
 
 struct path {
     const char *name;
     enum transport transport;
-    bool crosses_hosts;                   /* so the idle TCP connection needs a keepalive */
+    bool crosses_hosts;                   /* else the ends share the cursors, and the rings outlive either */
     quick_call *send_tiny, *receive_tiny; /* optional short cuts in place of quick_send and quick_receive */
 
     /* Under the control lock. */
@@ -73,6 +76,14 @@ struct path {
     void (*retire)(void);
     /* Optional. In a forked child, whose copies of our descriptors are closed: forget all, and destroy nothing. */
     void (*forked)(void);
+    /* Optional. Forked children get the open channel's memory and descriptors from now on. */
+    void (*bequeath)(struct channel *);
+    /* With `bequeath`, in such a child. The first takes the channel from a steady owner, and sets all offsets. The
+     * second lets go of the child's copy, which neither end notices. */
+    void (*take_over)(struct channel *);
+    void (*disown)(struct channel *);
+    /* Optional. No libsdp can answer, as the peer's socket is closed. On any thread, under any lock. */
+    bool (*peer_has_closed)(const struct meeting *meeting);
 
     /* Under both direction locks, on any thread. */
 
@@ -80,6 +91,9 @@ struct path {
     void (*hear)(struct channel *, struct news *);             /* clears SIGNAL_NEWS first */
     void (*fence)(struct channel *);                           /* returns when nothing more can arrive */
     void (*resent)(struct channel *);                          /* optional: the resend is in the kernel */
+    /* Under the control lock too. Calls channel_has_arrivals when more arrives. A path without it has news whenever
+     * the peer calls confirm_delivery. */
+    void (*report_next_arrival)(struct channel *);
 
     /* Under the outgoing lock. */
 
@@ -91,9 +105,8 @@ struct path {
      * those past out.acked are in the ring by then. It waits up to a second for the peer, so it is only for a call that
      * may block with no timeout. With 0 the stream copies a piece. */
     size_t (*lend)(struct channel *, const void *bytes, size_t count);
-    /* Optional, and never waits. True once every byte up to out.end is in the peer's memory and the peer has been told
-     * so: its news is `complete` until more arrives. The first call for an out.end starts that; later calls check.
-     * If a later send is lost on its way, the peer still sees `complete`: only TCP's reset shows that gap. */
+    /* Never waits. True once every byte up to out.end is safe at the peer, whose news then says `idle` or `complete`.
+     * The first call for an out.end starts that; later calls check. */
     bool (*confirm_delivery)(struct channel *);
     /* Optional. The ring is empty and has long been idle: its memory may go. */
     void (*trim)(struct channel *);
@@ -105,8 +118,7 @@ struct path {
     /* How many bytes could be taken now. */
     size_t (*readable)(struct channel *);
     /* Copies out all that has arrived, up to `count`, advances in.consumed, and in time tells the writer: at the latest
-     * when a quarter of the ring is untold. `bytes` NULL discards. It is called once with `count` 0 on reaching
-     * in.start, which the writer must be told at once. */
+     * when a quarter of the ring is untold. `bytes` NULL discards. */
     size_t (*take)(struct channel *, void *bytes, size_t count);
     /* The same without consuming, beginning `skip` bytes in. */
     size_t (*peek)(struct channel *, void *bytes, size_t count, size_t skip);
@@ -130,7 +142,8 @@ void channel_failed(struct channel *channel, enum reason reason);
 
 /* From any thread, under the path's own locks too. */
 void channel_has_news(struct channel *channel); /* sets SIGNAL_NEWS, and has the service thread step the machine */
-void channel_wake(struct channel *channel);     /* bytes or credit came for an armed waiter */
+void channel_has_arrivals(struct channel *channel);
+void channel_wake(struct channel *channel); /* bytes or credit came for an armed waiter */
 
 /* Under the control lock: asks for a return, so that another connection can have the resources. */
 void channel_give_way(struct channel *channel);
@@ -145,6 +158,12 @@ const struct path *path_of(enum transport transport);
 static inline size_t channel_room(const struct channel *channel)
 {
     return channel->window - least(channel->window, channel->out.end - channel->out.acked);
+}
+
+/* As with TCP, a third of the buffer must be free. */
+static inline bool channel_is_writable(const struct channel *channel)
+{
+    return channel_room(channel) >= channel->window / 3;
 }
 
 static inline size_t ring_index(const struct ring *ring, uint64_t offset)

@@ -1,5 +1,6 @@
 #include "sdp_core/plain.h"
 
+#include "sdp_core/base/fd_gate.h"
 #include "sdp_core/move.h"
 
 /* Bulk moves sooner: this many bytes weigh as much as a call. */
@@ -19,6 +20,7 @@ static void hand_back(struct ticket *ticket)
     ticket->connection = NULL;
     if (c->mode == MODE_MANAGED) /* the move was waiting for this call */
         errand_request(&c->errand);
+    fd_gate_leave();
 }
 
 bool plain_enter(struct ticket *ticket, struct connection *c, struct direction *direction)
@@ -27,6 +29,7 @@ bool plain_enter(struct ticket *ticket, struct connection *c, struct direction *
     ticket->connection = NULL;
     if (mode != MODE_PLAIN)
         return mode == MODE_KERNEL;
+    fd_gate_enter();
     *ticket = (struct ticket){c, direction, (uint32_t)(atomic_fetch_add(&direction->in_kernel, 1) >> 32)};
     /* Count, then look; a move sets the mode, then looks at the count. */
     if (c->mode != MODE_MANAGED)

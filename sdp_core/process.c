@@ -1,6 +1,5 @@
 #include "sdp_core/process.h"
 
-#include <dirent.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -169,34 +168,7 @@ void process_note_descriptor(int fd)
     if (!own_fd_crowded_by(fd) || clock_now() < not_before)
         return;
     not_before = clock_now() + 100 * MILLISECOND;
-    leave_begin_all(REASON_RESOURCES);
-}
-
-/* liburing makes its system calls itself, so its rings show only here. */
-static bool has_io_uring(void)
-{
-    static const char ring[] = "anon_inode:[io_uring]";
-    DIR *folder = opendir("/proc/self/fd");
-    bool found = false;
-    for (struct dirent *entry; folder && !found && (entry = readdir(folder));) {
-        char target[sizeof ring];
-        found = readlinkat(dirfd(folder), entry->d_name, target, sizeof target) == sizeof ring - 1 &&
-                !memcmp(target, ring, sizeof ring - 1);
-    }
-    if (folder)
-        closedir(folder);
-    return found;
-}
-
-enum reason process_obstacle(void)
-{
-    static uint64_t check_again_at;
-    static bool uses_io_uring;
-    uint64_t now = clock_now();
-    if (!uses_io_uring && now >= check_again_at) {
-        uses_io_uring = has_io_uring();
-        /* The walk grows with the descriptors: spend no more than a hundredth of the time on it. */
-        check_again_at = now + 100 * (clock_now() - now);
-    }
-    return uses_io_uring ? REASON_IO_URING : REASON_NONE;
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        if (!connection_is_on_tcp(c))
+            leave_in_background(c, REASON_RESOURCES, false);
 }

@@ -32,7 +32,4 @@ bool process_is_confined(void);
 /* The program was given `fd`. If it is running short, we give our descriptors up. Under the control lock. */
 void process_note_descriptor(int fd);
 
-/* On the service thread: why nothing in this process can move, if so. */
-enum reason process_obstacle(void);
-
 #endif

@@ -10,12 +10,12 @@
 quick_call quick_send, quick_receive;
 
 /* Enters the guard and takes the direction's lock. NULL, with neither, unless the ring can serve it at once. */
-static inline struct channel *quick_enter(struct direction *direction)
+static inline struct channel *quick_enter(struct direction *direction, int fd)
 {
     guard_enter();
     if (LIKELY(lock_try(&direction->lock))) {
         struct channel *channel = atomic_load_explicit(&direction->fast, memory_order_relaxed);
-        if (LIKELY(channel))
+        if (LIKELY(channel && direction->fd == fd))
             return channel;
         lock_drop(&direction->lock);
     }

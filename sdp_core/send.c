@@ -1,6 +1,8 @@
 /* Sending on a connection that is moved, or about to be. */
 #include "sdp_core/base/pool.h"
 #include "sdp_core/drive.h"
+#include "sdp_core/flow_timer.h"
+#include "sdp_core/holders.h"
 #include "sdp_core/leave.h"
 #include "sdp_core/move.h"
 #include "sdp_core/share.h"
@@ -10,15 +12,19 @@ enum {
     PIECE = 32 << 10, /* the reader copies one while we copy the next, and both stay in cache */
     TCP_PIECE = 1 << 20,
     EARLY_SIZE = 128 << 10,
+    SENDS_BEFORE_PAUSE = 64, /* a kibibyte counts as one more */
+    KIBIBYTE = 1 << 10,
     SERVED_FLAGS = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR | MSG_DONTROUTE | MSG_CONFIRM | MSG_WAITALL,
 };
 
+#define SAMPLE_DELAY (50 * MILLISECOND)
+
 enum route stream_send_route(const struct connection *c)
 {
+    if (UNLIKELY(c->dialling || c->awaits_owner))
+        return ROUTE_WAIT;
     if (c->channel)
         return machine_send_route(&c->machine);
-    if (c->dialling)
-        return ROUTE_WAIT;
     return c->insisting ? ROUTE_HELD : ROUTE_TCP;
 }
 
@@ -69,24 +75,38 @@ static bool lend(struct channel *channel, struct transfer *t)
     return lent;
 }
 
+/* After an idle time nothing has looked at the descriptor, which the program may have closed unseen. */
+static bool arm_linger(struct connection *c)
+{
+    if (!connection_has_socket(c))
+        return false;
+    machine_before_send(&c->machine);
+    errand_request_within(&c->flow_errand, SAMPLE_DELAY);
+    return true;
+}
+
 static long send_to_ring(struct connection *c, struct transfer *t, bool held)
 {
     struct channel *channel = c->channel;
+    if (UNLIKELY(!c->machine.linger_armed) && !arm_linger(c))
+        return -EBADF;
+    if (UNLIKELY(!c->out.fast))
+        drive_open_sending_lane(c);
     if (!held && t->allows_zcopy && channel->path->lend && lend(channel, t))
         return 0;
     if (!held && stream_room(c) < least(t->left, PIECE))
         channel->path->collect_credit(channel);
     size_t room = stream_room(c);
-    if (!room)
+    if (!room) {
+        if (!c->writer_is_blocked)
+            flow_note_blocked_writer(c);
         return -EAGAIN;
+    }
+    c->writer_is_blocked = false;
     uint64_t from = channel->out.end;
     bool whole = copy_in(t, &channel->out_ring, &channel->out.end, least(room, PIECE));
     if (!held && channel->out.end != from)
         channel->path->publish(channel, from);
-    if (UNLIKELY(c->dormant)) {
-        c->dormant = false;
-        errand_request(&c->errand);
-    }
     return whole ? 0 : -EFAULT;
 }
 
@@ -101,16 +121,23 @@ static long send_to_tcp(struct connection *c, struct transfer *t, bool *busy)
     return (size_t)sent < asked ? -EAGAIN : 0;
 }
 
+static bool peer_has_closed(const struct connection *c)
+{
+    const struct path *path = path_of(TRANSPORT_SHM);
+    return path->peer_has_closed(&c->meeting);
+}
+
 static long send_early(struct connection *c, struct transfer *t, bool *busy)
 {
-    unsigned events = sys_poll_now(c->fd, POLLOUT);
-    if (events & (POLLERR | POLLHUP) || (c->writing_is_shut && !c->early_count))
+    unsigned events = sys_poll_now(c->fd, POLLOUT | POLLRDHUP);
+    if (events & (POLLERR | POLLHUP | POLLNVAL) || (events & POLLRDHUP && peer_has_closed(c)) ||
+        (c->writing_is_shut && !c->early_count))
         return send_to_tcp(c, t, busy); /* for the error */
     if (!(events & POLLOUT) || !stream_room(c))
         return -EAGAIN;
     if (!c->early && !(c->early = pages_take(EARLY_SIZE)))
         return -ENOMEM;
-    options_arm_linger(c);
+    options_set_linger_zero(c, true);
     uint64_t end = c->early_count;
     bool whole = copy_in(t, &(struct ring){c->early, EARLY_SIZE}, &end, stream_room(c));
     c->early_count = end;
@@ -126,8 +153,10 @@ static long refuse_after_shutdown(const struct transfer *t)
 
 static long send_piece(struct connection *c, struct transfer *t, bool *busy)
 {
-    if (UNLIKELY(c->error))
-        return t->done ? -EPIPE : -atomic_exchange(&c->error, 0);
+    if (UNLIKELY(c->error)) {
+        int error = t->done ? EPIPE : atomic_exchange(&c->error, 0);
+        return error == EPIPE ? refuse_after_shutdown(t) : -error;
+    }
     if (UNLIKELY(c->shut_wanted & SHUT_WRITING))
         return refuse_after_shutdown(t);
     enum route route = stream_send_route(c);
@@ -137,7 +166,15 @@ static long send_piece(struct connection *c, struct transfer *t, bool *busy)
         return 0;
     if (route == ROUTE_WAIT)
         return -EAGAIN;
-    return c->channel ? send_to_ring(c, t, route == ROUTE_HELD) : send_early(c, t, busy);
+    if (!c->channel)
+        return send_early(c, t, busy);
+    if (UNLIKELY(!holders_begin_use(c))) {
+        channel_has_news(c->channel);
+        return 0;
+    }
+    long result = send_to_ring(c, t, route == ROUTE_HELD);
+    holders_end_use(c);
+    return result;
 }
 
 static bool waits_to_start(const struct connection *c)
@@ -145,13 +182,15 @@ static bool waits_to_start(const struct connection *c)
     return c->channel && c->machine.writer == WRITER_TCP && c->machine.news.heard & WORD_READY;
 }
 
-/* Right after a send the program expects nothing of the next one, so even a writer with a long queue can start. */
-static void start_writer(struct connection *c)
+/* A writer starts when TCP's queue is empty. Between two requests it is; a stream has to pause for that, which it does
+ * right after a send, when the program expects nothing of the next one. */
+static void try_to_start(struct connection *c, size_t sent)
 {
     connection_lock(c);
-    c->may_hold_writer = true;
+    c->sends_behind_backlog += sent ? 1 + (unsigned)(sent / KIBIBYTE) : 0;
+    c->machine.may_pause = sent && c->sends_behind_backlog >= SENDS_BEFORE_PAUSE;
     drive_step_locked(c);
-    c->may_hold_writer = false;
+    c->machine.may_pause = false;
     connection_unlock(c);
 }
 
@@ -162,8 +201,9 @@ static long attempt(struct connection *c, struct transfer *t)
     do {
         bool busy = false;
         t->allows_zcopy = transfer_allows_zcopy(c, t, true);
-        lock_take(&c->out.lock);
-        if (UNLIKELY(drive_has_news(c))) {
+        size_t done = t->done;
+        transfer_lock(c, &c->out, t);
+        if (UNLIKELY(drive_has_news(c) || waits_to_start(c))) {
             lock_drop(&c->out.lock);
             drive_step(c);
             lock_take(&c->out.lock);
@@ -175,7 +215,7 @@ static long attempt(struct connection *c, struct transfer *t)
         bool starts = waits_to_start(c);
         lock_drop(&c->out.lock);
         if (UNLIKELY(starts))
-            start_writer(c);
+            try_to_start(c, t->done - done);
         if (UNLIKELY(busy))
             move_consider(c);
     } while (!result && t->left);

@@ -62,7 +62,7 @@ static void turn_off(void)
     is_off = true;
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         if (c->connected && c->mode != MODE_KERNEL)
-            leave_begin(c, REASON_OFF, true);
+            leave_in_background(c, REASON_OFF, true);
 }
 
 /* An inherited connection is its owner's to report. */
@@ -135,6 +135,7 @@ static bool is_owner_or_root(long link)
 static void admit(struct watch *watch, uint32_t events)
 {
     (void)events;
+    service_may_open(true);
     struct asker *asker = askers;
     while (asker < askers + ASKERS && asker->link.events)
         asker++;

@@ -18,6 +18,8 @@ struct transfer {
     size_t left, done;
     bool allows_zcopy;
     struct ticket ticket;
+    int fd;          /* as the program gave it */
+    unsigned closes; /* the connection's count, when `fd` was known to be its own */
 };
 
 enum {
@@ -34,6 +36,9 @@ long stream_unread(struct connection *connection);
 
 /* Under both locks: ends the wait for a move under `sdp`, and frees what was sent meanwhile. */
 void stream_drop_early(struct connection *connection);
+
+/* Under the incoming lock. */
+enum route stream_receive_route(const struct connection *connection, uint64_t *limit);
 
 /* Under the outgoing lock. */
 enum route stream_send_route(const struct connection *connection);

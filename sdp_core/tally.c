@@ -109,7 +109,7 @@ static void look_into_rings(struct connection *c, struct status_connection *reco
         lock_drop(&c->in.lock);
     }
     if (lock_try(&c->out.lock)) {
-        if (c->out.fast) {
+        if (c->machine.writer == WRITER_FAST) {
             channel->path->collect_credit(channel);
             record->unacknowledged = (uint32_t)distance(channel->out.acked, channel->out.end);
         }
@@ -129,8 +129,9 @@ void tally_connection(struct connection *c, struct status_connection *record)
                                          .moved = c->tally.ended};
     add(&record->moved, on_channel(c));
     /* Our own counts stop once a connection is on TCP for good, and the kernel's are unsure once it has ended. */
-    if (!tcp_written(c->fd, !record->is_server, &record->tcp_sent, &(uint64_t){0}))
-        record->tcp_sent = most(record->tcp_sent, c->out.tcp_bytes);
+    struct backlog backlog = {0};
+    bool is_open = tcp_written(c->fd, !record->is_server, &backlog);
+    record->tcp_sent = is_open ? backlog.written : most(backlog.written, c->out.tcp_bytes);
     if (!tcp_read(c->fd, &record->tcp_received))
         record->tcp_received = most(record->tcp_received, c->in.tcp_bytes);
     if (c->reason == REASON_KERNEL_FAMILY)

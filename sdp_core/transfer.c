@@ -1,5 +1,7 @@
 #include "sdp_core/transfer.h"
 
+#include "sdp_core/base/fd_gate.h"
+#include "sdp_core/leave.h"
 #include "sdp_core/wait/poll.h"
 
 enum { BULK = 256 << 10 };
@@ -55,7 +57,7 @@ long transfer_by_tcp(struct transfer *t, long call, int fd, int flags, size_t *l
 
 long transfer_fail(struct connection *c, const struct transfer *t, long error)
 {
-    if (t->done && error != -EAGAIN && error != -EPIPE && error != -EFAULT)
+    if (t->done && error != -EAGAIN && error != -EPIPE && error != -EFAULT && error != -EBADF)
         c->error = (int)-error;
     return error;
 }
@@ -72,7 +74,7 @@ static long block(struct connection *c, const struct transfer *t, bool sending, 
         return -EAGAIN;
     if (t->flags & MSG_PEEK && t->done) /* no event says that more has come than is unread */
         return wait_nap(wait);
-    if (atomic_load_explicit(sending ? &c->out.fast : &c->in.fast, memory_order_relaxed) &&
+    if ((sending ? c->out.fast || c->children_have_channel : !!c->in.fast) &&
         wait_spin(wait, sending ? WRITER_RELAX : 1))
         return 0;
     long ready = poll_connection(c, sending ? POLLOUT : POLLIN, wait);
@@ -88,7 +90,12 @@ long transfer_run(struct connection *c, struct transfer *t, const struct transfe
         guard_leave();
         return STREAM_RESTART;
     }
-    long result = kind->attempt(c, t);
+    /* Hold, then look; a close counts itself, then looks for holders. */
+    long result = c->closes == t->closes ? kind->attempt(c, t) : STREAM_RESTART;
+    if (UNLIKELY(!c->in.fast && !c->out.fast)) { /* a handshake may be waiting for a call */
+        fd_gate_enter();
+        fd_gate_leave();
+    }
     if (result == -EAGAIN) {
         struct wait wait = {.span = t->flags & MSG_DONTWAIT ? 0 : options_patience(c, kind->sending),
                             .held = {release, c}};
@@ -100,6 +107,10 @@ long transfer_run(struct connection *c, struct transfer *t, const struct transfe
         }
         if (result == -EINTR && wait.span == NEVER && guard_restarts())
             result = STREAM_RESTART;
+    }
+    if (UNLIKELY(result == -EBADF || result == -ENOTSOCK) && !t->done) { /* it was closed where we could not see */
+        leave_for_good(c, REASON_UNSEEN_IO);
+        result = STREAM_RESTART;
     }
     connection_release(c);
     guard_leave();

@@ -22,8 +22,16 @@ bool transfer_is_bulk(const struct transfer *transfer);
 /* Zero-copy waits for the peer, so it is for large calls that may block with no timeout. Holding no lock. */
 static inline bool transfer_allows_zcopy(struct connection *c, const struct transfer *t, bool sending)
 {
-    return t->left >= SMALL_SEND && !(t->flags & MSG_DONTWAIT) && (sending ? c->out.fast : c->in.fast) &&
+    return t->left >= SMALL_SEND && !(t->flags & MSG_DONTWAIT) && c->mode == MODE_MANAGED &&
            options_patience(c, sending) == NEVER;
+}
+
+/* Takes the direction's lock, and lets the quick calls serve this descriptor. */
+static inline void transfer_lock(struct connection *c, struct direction *direction, const struct transfer *t)
+{
+    lock_take(&direction->lock);
+    if (c->closes == t->closes)
+        direction->fd = t->fd;
 }
 
 long transfer_run(struct connection *connection, struct transfer *transfer, const struct transfer_kind *kind);

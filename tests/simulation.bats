@@ -2,20 +2,23 @@
 # The state machine under random orders of events, and proof that the simulation notices a broken rule.
 load helpers/common
 
+RULES=("$ROOT"/sdp_core/{machine,flow}.c)
+
 setup_file() {
 	cd "$BATS_FILE_TMPDIR" && compile -c "$ROOT"/tests/simulation/*.c
 }
 
 compile() { "${CC:-cc}" -O2 -std=gnu11 -D_GNU_SOURCE -I"$ROOT" "$@"; }
 
-# caught VIOLATION OLD NEW   A copy of machine.c with NEW for OLD must break the promise in that way.
+# caught VIOLATION OLD NEW   With NEW for OLD in a copy of its source, the promise must break in that way.
 caught() {
-	local source
-	source=$(<"$ROOT/sdp_core/machine.c")
-	[[ $source == *"$2"* ]] || fail "machine.c no longer has: $2"
+	local file source
 	cd "$BATS_TEST_TMPDIR" || return
-	echo "${source/"$2"/"$3"}" >mutant.c
-	compile mutant.c "$BATS_FILE_TMPDIR"/*.o -o mutant
+	cp "${RULES[@]}" .
+	file=$(grep -lF -- "$2" machine.c flow.c) || fail "no rule has this any more: $2"
+	source=$(<"$file")
+	echo "${source/"$2"/"$3"}" >"$file"
+	compile machine.c flow.c "$BATS_FILE_TMPDIR"/*.o -o mutant
 	run -1 ./mutant 1 300000
 	[[ ${lines[-1]} =~ ^seed\ [0-9]+:\ .*($1) ]]
 }
@@ -54,19 +57,20 @@ caught() {
 }
 
 @test "caught: a reader that keeps the duplicates behind a marker" {
-	caught 'lost or repeated' 'extra + most(m->in->consumed, from) - from' 'extra'
+	caught 'lost or repeated' 'm->skip + most(m->in->consumed, m->tcp_resumes_at) - m->tcp_resumes_at' 'm->skip'
 }
 
 @test "caught: a reader that trusts an unconfirmed AT" {
 	caught 'marker byte' 'if (m->news.frozen) {' 'if (m->news.frozen || m->reader == READER_FROZEN) {'
 }
 
-@test "caught: a reader that takes part of a marker for payload" {
-	caught 'marker byte|blamed' '!like_marker || (seen->fin && !seen->broken)' 'seen->count || seen->fin'
+@test "caught: a writer that starts where TCP would split its marker" {
+	caught 'marker byte|blamed' ' && !backlog.splits_marker' ''
 }
 
-@test "caught: a reader that takes a reset for a FIN behind part of a marker" {
-	caught 'marker byte|blamed' '(seen->fin && !seen->broken)' 'seen->fin'
+@test "caught: a reader that waits for the rest of what looks like a marker" {
+	caught 'hangs|not listed' '} else if (before_start) {' \
+		'} else if (before_start || (seen->queued < MARKER_SIZE && seen->bytes[0] == m->secret[0])) {'
 }
 
 @test "caught: a reader that reads TCP past the start" {
@@ -74,15 +78,15 @@ caught() {
 }
 
 @test "caught: a frozen reader that leaves its ring unread after a fence" {
-	caught 'hangs' 'm->reader == READER_FAST || m->fenced ?' 'm->reader == READER_FAST ?'
+	caught 'hangs' '*limit ? ROUTE_FROZEN_RING : ROUTE_WAIT' 'ROUTE_WAIT'
 }
 
 @test "caught: a reset forgiven although the ring may lack bytes" {
-	caught 'gap|nobody sent' 'drained && m->news.complete &&' 'drained &&'
+	caught 'gap|nobody sent' 'seen->broken && m->news.complete &&' 'seen->broken &&'
 }
 
 @test "caught: a reset never forgiven" {
-	caught 'held every byte' 'm->effects->forgive_reset(m);' ';'
+	caught 'not listed' 'm->effects->forgive_reset(m);' ';'
 }
 
 @test "caught: a writer that waits for an answer for ever" {
@@ -97,6 +101,47 @@ caught() {
 	caught 'hangs|not listed' '        step_once(m);' 'step_once(m); break;'
 }
 
-@test "caught: an end that waits for a resend from a peer that has reset" {
-	caught 'not listed' '!drained && !m->return_in' '!drained'
+@test "caught: linger 0 armed over bytes that TCP has yet to deliver" {
+	caught 'linger 0 discards|marker byte|blamed' '!backlog.unacknowledged && ' ''
+}
+
+@test "caught: a pause for TCP's backlog that has no end" {
+	caught 'never come to rest' 'waited < BACKLOG_TIME && m->now - m->tcp_delivered_at < BACKLOG_STANDSTILL' 'true'
+}
+
+@test "caught: a send that does not arm linger 0" {
+	caught 'gap|blamed|not listed' 'void machine_before_send(struct machine *m)' \
+		'void machine_before_send(struct machine *m) {} void unused(struct machine *m)'
+}
+
+@test "caught: linger 0 disarmed before the bytes have landed" {
+	caught 'gap|blamed|not listed' ' && m->effects->confirm_delivery(m)' ''
+}
+
+@test "caught: an idle writer that keeps linger 0" {
+	caught 'not listed' 'idle_for >= TICK / 2' 'false'
+}
+
+@test "caught: a reset forgiven on an idle notice that later bytes have outdated" {
+	caught 'gap' '(seen->fin && m->news.idle)' 'm->news.idle'
+}
+
+@test "caught: a dead writer's ring thrown away at a hand-over" {
+	caught 'gap|not listed' '!m->effects->refill(m)' 'false'
+}
+
+@test "caught: a hand-over that goes ahead while the writer's death would be an end of file" {
+	caught 'gap' '(!m->news.idle || m->marker_has_landed)' 'true'
+}
+
+@test "caught: a blocked writer that never returns" {
+	caught 'blocked writer' 'verdict->stall = STALL_WRITER;' ';'
+}
+
+@test "caught: unread bytes that never bring a return" {
+	caught 'hangs|never come to rest' 'verdict.stall = STALL_READER;' ';'
+}
+
+@test "caught: a step on a descriptor that is another socket's by now" {
+	caught 'another socket' '!m->effects->look(m, &seen, ring_serves(m))' '!m->effects->look(m, &seen, ring_serves(m)) && false'
 }

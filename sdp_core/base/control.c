@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/fd_gate.h"
 #include "sdp_core/base/guard.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -14,10 +15,13 @@ static unsigned waiters;
 
 void control_lock(void)
 {
-    if (depth)
-        guard_enter();
-    else
+    guard_enter();
+    if (!depth && pthread_mutex_trylock(&mutex)) {
+        guard_step_out();
+        fd_gate_enter(); /* the service thread may hold the lock while it waits for that */
         guard_enter_and_lock(&mutex);
+        fd_gate_leave_now();
+    }
     depth++;
 }
 
@@ -28,18 +32,30 @@ void control_unlock(void)
     guard_leave();
 }
 
+static void sleep_unlocked(_Atomic uint32_t *word, int operation, uint32_t seen, uint64_t span)
+{
+    struct timespec timeout = clock_timespec(span);
+    fd_gate_enter();
+    pthread_mutex_unlock(&mutex);
+    SYS(futex, word, operation, seen, &timeout);
+    pthread_mutex_lock(&mutex);
+    fd_gate_leave_now();
+}
+
 bool control_wait(uint64_t deadline)
 {
-    struct timespec left = clock_timespec(clock_left(deadline, clock_now()));
-    if (!left.tv_sec && !left.tv_nsec)
+    uint64_t left = clock_left(deadline, clock_now());
+    if (!left)
         return false;
-    uint32_t seen = announcements;
     waiters++;
-    pthread_mutex_unlock(&mutex);
-    SYS(futex, &announcements, FUTEX_WAIT_PRIVATE, seen, &left);
-    pthread_mutex_lock(&mutex);
+    sleep_unlocked(&announcements, FUTEX_WAIT_PRIVATE, announcements, left);
     waiters--;
     return true;
+}
+
+void control_wait_on(_Atomic uint32_t *word, uint32_t seen, uint64_t span)
+{
+    sleep_unlocked(word, FUTEX_WAIT, seen, span);
 }
 
 void control_announce(void)

@@ -4,6 +4,7 @@
 #ifndef SDP_BASE_CONTROL_H
 #define SDP_BASE_CONTROL_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -13,6 +14,8 @@ void control_unlock(void);
 /* Sleeps without the lock until control_announce or the deadline. False once the deadline has passed. */
 bool control_wait(uint64_t deadline);
 void control_announce(void);
+/* The same on a futex that other processes share, for at most `span`. */
+void control_wait_on(_Atomic uint32_t *word, uint32_t seen, uint64_t span);
 
 /* In the child of a fork that was made under the lock. */
 void control_forked(void);

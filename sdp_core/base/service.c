@@ -7,6 +7,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/fd_gate.h"
 #include "sdp_core/base/guard.h"
 #include "sdp_core/base/own_fd.h"
 
@@ -14,14 +15,16 @@ enum { BATCH = 64, ERRAND_BATCH = 16 };
 
 static void bell_rang(struct watch *watch, uint32_t events);
 
-static enum { STOPPED, RUNNING, STOPPING } state;
+static _Atomic enum { STOPPED, RUNNING, STOPPING } state;
 static int poller = -1;
 static struct watch bell = {.fd = -1, .ready = bell_rang};
 static pthread_t thread;
 static long thread_id;
 static _Thread_local bool on_service_thread;
-static LIST_HEAD(, timer) timers;
-static uint64_t next_due = NEVER;
+static LIST_HEAD(, timer) timers, postponed_timers;
+static LIST_HEAD(, watch) postponed_watches;
+static _Atomic uint64_t next_due = NEVER;
+static atomic_bool bell_was_spared;
 static struct errand *_Atomic errands; /* newest first */
 static struct errand *backlog;         /* taken from there, oldest first */
 
@@ -46,8 +49,17 @@ static long register_watch(int operation, int fd, uint32_t events)
     return SYS(epoll_ctl, poller, operation, fd, (&(struct epoll_event){events, {.u64 = (uint64_t)fd << 1 | 1}}));
 }
 
+static void resume_watch(struct watch *watch)
+{
+    LIST_REMOVE(watch, postponed);
+    watch->postponed.le_prev = NULL;
+    register_watch(EPOLL_CTL_MOD, watch->fd, watch->events);
+}
+
 bool watch_set(struct watch *watch, uint32_t events)
 {
+    if (watch->postponed.le_prev)
+        resume_watch(watch);
     if (events == watch->events)
         return true;
     int operation = EPOLL_CTL_MOD;
@@ -97,6 +109,47 @@ void timer_set(struct timer *timer, uint64_t at)
     }
 }
 
+bool service_may_open(bool is_urgent)
+{
+    if (on_service_thread && is_urgent)
+        fd_gate_take_anyway(&bell.fd);
+    return !on_service_thread || is_urgent || fd_gate_take(&bell.fd);
+}
+
+void watch_postpone(struct watch *watch)
+{
+    if (watch->postponed.le_prev)
+        return;
+    register_watch(EPOLL_CTL_MOD, watch->fd, EPOLLONESHOT); /* a hang-up cannot be masked */
+    LIST_INSERT_HEAD(&postponed_watches, watch, postponed);
+}
+
+void timer_postpone(struct timer *timer)
+{
+    timer_set(timer, NEVER);
+    timer->at = NEVER;
+    LIST_INSERT_HEAD(&postponed_timers, timer, link);
+}
+
+static bool has_postponed(void)
+{
+    return !LIST_EMPTY(&postponed_watches) || !LIST_EMPTY(&postponed_timers);
+}
+
+/* One at a time, as a thread of the program's may be waiting to leave. */
+static void run_postponed(void)
+{
+    struct watch *watch = LIST_FIRST(&postponed_watches);
+    struct timer *timer = LIST_FIRST(&postponed_timers);
+    if (watch) {
+        resume_watch(watch);
+        watch->ready(watch, 0);
+    } else {
+        timer_set(timer, NEVER);
+        timer->due(timer);
+    }
+}
+
 static void run_timers(uint64_t now)
 {
     LIST_HEAD(, timer) due = {0};
@@ -116,15 +169,32 @@ static void run_timers(uint64_t now)
     }
 }
 
-void errand_request(struct errand *errand)
+/* True if the service thread may not know of any request. */
+static bool queue_errand(struct errand *errand)
 {
     if (atomic_exchange(&errand->queued, true))
-        return;
+        return bell_was_spared;
     struct errand *first = errands;
     do
         errand->next = first;
     while (!atomic_compare_exchange_weak(&errands, &first, errand));
-    if (!first && !on_service_thread)
+    return !first || bell_was_spared;
+}
+
+void errand_request(struct errand *errand)
+{
+    if (queue_errand(errand) && !on_service_thread) {
+        bell_was_spared = false;
+        ring_bell();
+    }
+}
+
+void errand_request_within(struct errand *errand, uint64_t span)
+{
+    /* Set first, so that whoever finds this request in the queue rings. */
+    bell_was_spared = true;
+    queue_errand(errand);
+    if (next_due > clock_now() + span)
         ring_bell();
 }
 
@@ -187,7 +257,13 @@ static void *serve(void *unused)
         /* A deadline must not pass only because its answer is still in our queue. */
         if (now >= next_due && (count < BATCH || now - next_due > SECOND))
             run_timers(now);
-        bool has_errands = errands || backlog;
+        bool resumes = has_postponed() && fd_gate_take(&bell.fd);
+        if (resumes)
+            run_postponed();
+        if (!has_postponed())
+            fd_gate_withdraw();
+        fd_gate_release();
+        bool has_errands = errands || backlog || (resumes && has_postponed());
         int timeout = has_errands ? 0 : clock_milliseconds(clock_left(next_due, now));
         bool finished = state == STOPPING && !has_errands;
         int fd = poller;
@@ -291,6 +367,10 @@ void service_forked(void)
     bell.events = 0;
     while (!LIST_EMPTY(&timers))
         timer_set(LIST_FIRST(&timers), NEVER);
+    while (!LIST_EMPTY(&postponed_timers))
+        timer_set(LIST_FIRST(&postponed_timers), NEVER);
+    LIST_INIT(&postponed_watches);
+    fd_gate_forked();
     next_due = NEVER;
     while (next_errand())
         continue;

@@ -14,6 +14,7 @@ struct watch {
     int fd;
     uint32_t events; /* as registered; 0 at first */
     void (*ready)(struct watch *watch, uint32_t events);
+    LIST_ENTRY(watch) postponed;
 };
 
 struct timer {
@@ -41,8 +42,15 @@ void watch_close(struct watch *watch);                /* stops watching, and clo
 void timer_set(struct timer *timer, uint64_t at);     /* may fire an eighth late; NEVER cancels */
 bool service_evict(int fd);                           /* own_fd_evict, keeping any watch */
 
+/* Before a callback opens a descriptor: see fd_gate.h. Always true if `is_urgent`, or on a thread of the program's.
+ * Otherwise the callback postpones its watch or timer, which fires again when it may. */
+bool service_may_open(bool is_urgent);
+void watch_postpone(struct watch *watch);
+void timer_postpone(struct timer *timer);
+
 /* From any thread while the service runs. */
 void errand_request(struct errand *errand);
+void errand_request_within(struct errand *errand, uint64_t span); /* spares a wake-up if one is due by then */
 /* Runs the errand on edges of a descriptor that is not ours. `operation` is epoll_ctl's. */
 void errand_follow(struct errand *errand, int operation, int fd, uint32_t events);
 

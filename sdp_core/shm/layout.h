@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* Covers the handshake and this layout. */
-enum { SHM_VERSION = 1 };
+enum { SHM_VERSION = 2 };
 
 enum {
     SHM_HEADER_SIZE = 64 << 10, /* a multiple of any page size */

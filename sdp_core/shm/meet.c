@@ -38,16 +38,44 @@ static void hang_up(struct shm_channel *shm)
 void shm_close(struct channel *channel)
 {
     struct shm_channel *shm = CONTAINER_OF(channel, struct shm_channel, channel);
+    if (shm->is_taken_over) /* for its former owner, with whom we share the word */
+        *channel->signals |= SIGNAL_NEWS;
     hang_up(shm);
     watch_close(&shm->listener);
     timer_set(&shm->retry, NEVER);
     pool_give(&pool, shm);
-    channel_count--;
+    channel_count -= !shm->is_taken_over;
 }
 
 void shm_forked(void)
 {
     channel_count = 0;
+}
+
+void shm_bequeath(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+    if (shm->is_bequeathed)
+        return;
+    shm->is_bequeathed = true;
+    own_fd_bequeath(shm->link.fd);
+    SYS(madvise, shm->header, shm->mapped_size, MADV_DOFORK);
+}
+
+void shm_disown(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+    if (shm->is_bequeathed) {
+        own_fd_close(&shm->link.fd);
+        unmap(shm);
+    }
+    pool_give(&pool, shm);
+}
+
+bool shm_peer_has_closed(const struct meeting *meeting)
+{
+    return (address_is_loopback(&meeting->peer) || address_same_host(&meeting->local, &meeting->peer)) &&
+           proof_peer_has_closed(meeting);
 }
 
 static void link_changed(struct watch *watch, uint32_t events)
@@ -59,8 +87,9 @@ static void link_changed(struct watch *watch, uint32_t events)
         shm->hung_up = true;
         watch_set(watch, 0);
     } else if (shm->out->cursor & LANE_READY) {
-        watch_set(watch, EPOLLRDHUP); /* the doorbell was only wanted for READY */
+        watch_set(watch, EPOLLRDHUP); /* the doorbell was wanted for READY, or for one arrival */
     }
+    shm->reports_arrival = false;
     channel_has_news(&shm->channel);
 }
 
@@ -136,6 +165,10 @@ static void handshake_went_on(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, link);
+    if (!service_may_open(shm->meeting->is_urgent)) {
+        watch_postpone(watch);
+        return;
+    }
     if (shm->header) {
         long count = SYS(recvfrom, watch->fd, &(char){0}, 1, MSG_DONTWAIT);
         if (count == 1)
@@ -173,6 +206,10 @@ static void someone_dialled(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, listener);
+    if (!service_may_open(shm->meeting->is_urgent)) {
+        watch_postpone(watch);
+        return;
+    }
     long fd = SYS(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd == -EAGAIN)
         return;
@@ -226,6 +263,10 @@ static enum reason dial_or_listen(struct shm_channel *shm)
 static void retry_due(struct timer *timer)
 {
     struct shm_channel *shm = CONTAINER_OF(timer, struct shm_channel, retry);
+    if (!service_may_open(shm->meeting->is_urgent)) {
+        timer_postpone(timer);
+        return;
+    }
     enum reason failure = dial_or_listen(shm);
     if (failure)
         channel_failed(&shm->channel, failure);
@@ -256,7 +297,10 @@ struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not)
                                 .listener = {.fd = -1, .ready = someone_dialled},
                                 .retry.due = retry_due};
     /* No marker is ever sent on this path, but the zeros of a raw write must not look like one. */
-    memcpy(shm->channel.secret, SECRET_LEAD "no marker here", SECRET_SIZE);
+    memcpy(shm->channel.secret,
+           "\xf5\xc1"
+           "no marker here",
+           SECRET_SIZE);
     channel_count++;
     if (!(*why_not = dial_or_listen(shm)))
         return &shm->channel;

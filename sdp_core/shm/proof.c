@@ -92,6 +92,13 @@ long proof_find_peer(const struct meeting *meeting)
     return find_tcp_peer(meeting, &(struct inet_diag_msg){0});
 }
 
+bool proof_peer_has_closed(const struct meeting *meeting)
+{
+    struct inet_diag_msg peer;
+    long found = find_tcp_peer(meeting, &peer);
+    return found == -ESRCH || (!found && !peer.idiag_inode);
+}
+
 bool proof_is_peers_user(const struct meeting *meeting, int link)
 {
     struct inet_diag_msg peer;

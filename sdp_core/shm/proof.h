@@ -9,6 +9,9 @@
 /* 0 if the TCP peer's socket is in this network namespace; else a negative errno, -ESRCH if it simply is not. */
 long proof_find_peer(const struct meeting *meeting);
 
+/* For a local peer whose FIN has come: no process holds its socket any more. */
+bool proof_peer_has_closed(const struct meeting *meeting);
+
 /* Whether the Unix peer runs as the TCP peer's owner. Nothing is sent to, or taken from, one that does not. */
 bool proof_is_peers_user(const struct meeting *meeting, int link);
 

@@ -1,4 +1,5 @@
 /* An open shm channel: the rings, the cursors and the words of the state machine. */
+#include <sys/epoll.h>
 #include <sys/mman.h>
 
 #include "sdp_core/base/clock.h"
@@ -117,6 +118,48 @@ static void answer(struct channel *channel)
 {
     char rings[512]; /* more than the socket's buffer holds, at a byte a packet */
     SYS(recvfrom, shm_of(channel)->link.fd, rings, sizeof rings, MSG_DONTWAIT);
+    if (UNLIKELY(shm_of(channel)->reports_arrival)) /* the service thread may find the doorbell empty */
+        channel_has_arrivals(channel);
+    shm_of(channel)->reports_arrival = false;
+}
+
+static void report_next_arrival(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+    if (shm->reports_arrival || shm->hung_up)
+        return;
+    answer(channel);
+    channel_wake(channel);
+    shm->reports_arrival = true;
+    watch_set(&shm->link, EPOLLIN | EPOLLRDHUP | EPOLLET);
+    arm_reader(channel);
+}
+
+/* Unread bytes survive us in the ring, but only a reset tells a reader that has left the ring of them. */
+static bool confirm_delivery(struct channel *channel)
+{
+    collect_credit(channel);
+    return channel->out.acked == channel->out.end;
+}
+
+static void take_over(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+    /* READY has served its purpose. Without it, the former owner's next attempt to advance the cursor fails. */
+    uint64_t cursor = atomic_fetch_and(&shm->in->cursor, ~(uint64_t)LANE_READY);
+    shm->cursor = cursor & ~(uint64_t)(LANE_READY | LANE_FROZEN);
+    channel->in = (struct incoming){.start = shm->in->start};
+    shm->arrived = channel->in.consumed = most(cursor >> LANE_STATE_BITS, channel->in.start);
+    channel->out = (struct outgoing){.start = shm->out->start, .end = shm->out->end};
+    channel->out.acked = most(channel->out.start, channel->out.end - least(channel->out.end, channel->out_ring.size));
+    shm->started = shm->is_taken_over = true;
+    shm->corrupt = false;
+    shm->reports_arrival = false;
+    shm->peer_lives = false;
+    /* The hang-up tells the peer and the former owner. Nothing more is to be heard on the link. */
+    SYS(shutdown, shm->link.fd, SHUT_RDWR);
+    shm->link.events = 0;
+    shm->hung_up = true;
 }
 
 static void trim(struct channel *channel)
@@ -279,6 +322,10 @@ static void say(struct channel *channel, enum word word, uint64_t offset)
         freeze(shm->out);
         break;
     case WORD_AT:
+        if (shm->cursor && offset > channel->in.consumed) { /* the rest is not wanted */
+            uint64_t expected = shm->cursor, skipped = offset << LANE_STATE_BITS | LANE_READY | LANE_STARTED;
+            shm->cursor = atomic_compare_exchange_strong(&shm->in->cursor, &expected, skipped) ? skipped : shm->cursor;
+        }
         needs_resend = freeze(shm->in);
         break;
     case WORD_DONE:
@@ -342,10 +389,16 @@ const struct path shm_path = {
     .meet = shm_meet,
     .close = shm_close,
     .forked = shm_forked,
+    .bequeath = shm_bequeath,
+    .take_over = take_over,
+    .disown = shm_disown,
+    .peer_has_closed = shm_peer_has_closed,
     .say = say,
     .hear = hear,
     .fence = fence,
     .resent = resent,
+    .report_next_arrival = report_next_arrival,
+    .confirm_delivery = confirm_delivery,
     .publish = publish,
     .collect_credit = collect_credit,
     .trim = trim,

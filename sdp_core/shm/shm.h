@@ -28,7 +28,8 @@ struct shm_channel {
     size_t mapped_size;
     struct watch link; /* the Unix socket */
     atomic_bool hung_up, corrupt;
-    bool started;
+    bool started, is_bequeathed, is_taken_over;
+    atomic_bool reports_arrival;
     bool peer_lives; /* it outlasted our fence, so its ring may yet grow */
 
     /* Until it is open. */
@@ -44,6 +45,9 @@ extern const struct path shm_path __attribute__((visibility("hidden")));
 struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not);
 void shm_close(struct channel *channel);
 void shm_forked(void);
+void shm_bequeath(struct channel *channel);
+void shm_disown(struct channel *channel);
+bool shm_peer_has_closed(const struct meeting *meeting);
 
 /* Lays the channel over the mapped memory. */
 void shm_attach(struct shm_channel *shm, void *memory, size_t ring_size);

@@ -64,7 +64,7 @@ static __attribute__((noinline)) ssize_t send_stamped(struct shm_channel *shm, c
 ssize_t shm_send_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(count - 1 >= SHM_ECHO_SIZE || !bytes || !(channel = quick_enter(&c->out))))
+    if (UNLIKELY(count - 1 >= SHM_ECHO_SIZE || !bytes || !(channel = quick_enter(&c->out, fd))))
         return quick_send(fd, bytes, count, flags, c, slow);
     struct shm_channel *shm = shm_of(channel);
     if (UNLIKELY(channel->path != &shm_path || channel->out.end >= shm->tiny_limit ||
@@ -105,7 +105,7 @@ static __attribute__((noinline)) ssize_t receive_known(int fd, void *bytes, size
 ssize_t shm_receive_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->in))))
+    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->in, fd))))
         return quick_receive(fd, bytes, count, flags, c, slow);
     struct shm_channel *shm = shm_of(channel);
     uint64_t from = channel->in.consumed;

@@ -172,7 +172,7 @@ void verbs_publish(struct channel *channel, uint64_t from)
 ssize_t verbs_send_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->out))))
+    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->out, fd))))
         return quick_send(fd, bytes, count, flags, c, slow);
     struct verbs_channel *self = verbs_of(channel);
     size_t index = ring_index(&channel->out_ring, channel->out.end);
@@ -239,7 +239,7 @@ size_t verbs_take(struct channel *channel, void *bytes, size_t count)
 ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->in))))
+    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->in, fd))))
         return slow(fd, bytes, count, flags);
     /* Only a failure needs these again, so they need no saved register. */
     volatile int kept_fd = fd, kept_flags = flags;

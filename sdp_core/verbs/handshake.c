@@ -224,7 +224,6 @@ static void open_channel(struct handshake *self)
     log_route(self, self->terms.manager);
     for (unsigned i = 0; i < SECRET_SIZE; i++)
         verbs->channel.secret[i] = self->terms.request_nonce[i] ^ self->terms.reply_nonce[i];
-    memcpy(verbs->channel.secret, SECRET_LEAD, sizeof SECRET_LEAD - 1);
     verbs->zcopy.peer_accepts = self->terms.peer_flags & ACCEPTS_ZCOPY;
     handshake_destroy(verbs);
     verbs->state = CHANNEL_OPEN;

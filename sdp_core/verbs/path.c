@@ -231,7 +231,7 @@ static void hear(struct channel *channel, struct news *news)
                           .at = inbox->at,
                           .arrived = inbox->received ? inbox->start + inbox->received : 0,
                           .frozen = self->receiver.frozen,
-                          .complete = inbox_is_complete(inbox),
+                          .idle = inbox_is_complete(inbox),
                           .broken = self->receiver.broken,
                           .corrupt = inbox->corrupt || inbox->credited > channel->out.end - channel->out.start};
     lock_drop(&self->receiver.completions->lock);

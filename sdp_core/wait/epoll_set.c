@@ -54,6 +54,7 @@ static bool open_inner(struct epoll_set *set)
 {
     if (set->inner >= 0)
         return true;
+    service_may_open(true);
     if (own_fd_adopt(&set->inner, SYS(epoll_create1, EPOLL_CLOEXEC)) && alarm_open(&set->alarm) &&
         !control(set->inner, EPOLL_CTL_ADD, set->alarm.fd, EPOLLIN, 0) &&
         !control(set->fd, EPOLL_CTL_ADD, set->inner, EPOLLIN, EPOLL_SET_TAG))
@@ -206,7 +207,7 @@ static bool follow(struct registration *r)
 {
     if (r->connection->mode == MODE_MANAGED)
         return r->adopted ? hang_doorbell(r) : r->event.events & EPOLLONESHOT || adopt(r);
-    if (r->adopted && !r->present) {
+    if (r->connection->fd < 0 || (r->adopted && !r->present)) {
         discard(r);
     } else if (r->adopted && !r->spent) {
         give_back(r);
@@ -226,6 +227,14 @@ void epoll_sets_follow(struct connection *c)
             errand_request(&c->errand);
         }
     }
+}
+
+unsigned epoll_sets_count_descriptors(void)
+{
+    unsigned count = 0;
+    list_for_each (set, LIST_FIRST(&sets), link.le_next)
+        count += set->descriptors;
+    return count;
 }
 
 bool epoll_sets_know(const struct connection *c, int fd)

@@ -78,6 +78,7 @@ void epoll_sets_follow(struct connection *connection);            /* its mode or
 bool epoll_sets_know(const struct connection *connection, int fd);
 void epoll_sets_forget(struct connection *connection, int fd); /* the descriptor is about to be closed */
 void epoll_sets_forked(void);
+unsigned epoll_sets_count_descriptors(void);
 
 /* Outside the guard; as the system calls, with a negative errno. */
 long epoll_set_control(struct epoll_set *set, int operation, int fd, struct connection *connection,

@@ -230,6 +230,8 @@ long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, str
         struct connection *c = lookup(fds[i].fd);
         if (c)
             share_claim(c);
+        if (c && !c->wait_was_seen)
+            c->wait_was_seen = true;
         bool matters = c && connection_concerns_poll(c) && connection_hold(c);
         call.items[i] = (struct item){.connection = matters ? c : NULL};
     }

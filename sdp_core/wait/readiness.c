@@ -1,6 +1,7 @@
 #include "sdp_core/wait/readiness.h"
 
 #include "sdp_core/drive.h"
+#include "sdp_core/flow_timer.h"
 #include "sdp_core/stream.h"
 
 enum { READ_EVENTS = READABLE | POLLPRI | POLLRDBAND | POLLRDHUP, WRITE_EVENTS = WRITABLE | POLLWRBAND };
@@ -45,15 +46,17 @@ static void check_incoming(struct connection *c, unsigned flags, struct readines
     uint64_t limit;
     enum route route = ROUTE_RING;
     if (!atomic_load_explicit(&c->in.fast, memory_order_relaxed))
-        route = channel ? machine_receive_route(&c->machine, &limit) : ROUTE_TCP;
+        route = stream_receive_route(c, &limit);
     if (route == ROUTE_RING) {
         check_ring(channel, flags, r);
         r->kernel |= c->tcp_broken ? POLLRDHUP : 0U;
+    } else if (route == ROUTE_FROZEN_RING) {
+        r->ready |= READABLE;
+        r->arrivals = channel->in.consumed + limit;
+        r->kernel |= POLLRDHUP;
     } else if (route == ROUTE_TCP) {
         r->kernel |= READ_EVENTS | ALWAYS_REPORTED;
     }
-    if (UNLIKELY(c->catching_up))
-        r->ready |= READABLE;
     if (UNLIKELY(c->shut_wanted & SHUT_READING))
         r->ready |= READABLE | POLLRDHUP | (c->writing_is_shut ? POLLHUP : 0U);
 }
@@ -74,6 +77,8 @@ static void check_outgoing(struct connection *c, bool arm, struct readiness *r)
                 channel->path->arm_writer(channel, channel->out.end + enough - channel->window);
             channel->path->collect_credit(channel);
             r->on_ring = true;
+            if (!c->writer_is_blocked && stream_room(c) < enough)
+                flow_note_blocked_writer(c);
         }
         r->ready |= stream_room(c) >= enough ? WRITABLE : 0U;
     }
@@ -84,14 +89,15 @@ static void check_outgoing(struct connection *c, bool arm, struct readiness *r)
 static bool hides_reset(const struct connection *c)
 {
     const struct machine *m = &c->machine;
-    return c->tcp_broken && c->channel && m->reader == READER_FAST && m->news.complete && !m->resent_bytes;
+    return c->tcp_broken && c->channel && m->reader >= READER_FAST && m->reader != READER_DONE && m->news.complete &&
+           !m->peer_left_unread;
 }
 
 void readiness_of(struct connection *c, unsigned wanted, unsigned flags, struct readiness *r)
 {
     *r = (struct readiness){0};
     bool hides = false;
-    if (UNLIKELY(c->dialling)) {
+    if (UNLIKELY(c->dialling || c->awaits_owner)) {
         r->doorbell = -1;
         return;
     }
@@ -105,6 +111,7 @@ void readiness_of(struct connection *c, unsigned wanted, unsigned flags, struct 
     if (wanted & READ_EVENTS || !(wanted & WRITE_EVENTS)) {
         take_with_news(c, &c->in.lock);
         check_incoming(c, wanted & READABLE ? flags : 0, r);
+        c->input_was_seen |= !!(wanted & r->ready & READABLE);
         describe_socket(c, r);
         hides = hides_reset(c);
         lock_drop(&c->in.lock);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "sdp_core/base/fd_gate.h"
 #include "sdp_core/base/guard.h"
 #include "sdp_core/base/sentry.h"
 #include "sdp_core/base/signal_order.h"
@@ -44,6 +45,7 @@ static void wake_up(struct wait *wait, bool post_is_readable)
         wait->asleep.run(wait->asleep.argument);
     wait->asleep.run = NULL;
     sentry_end_sleep(post_is_readable);
+    fd_gate_leave();
 }
 
 static void abandon(void *argument)
@@ -100,6 +102,7 @@ long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t lo
     /* A signal from here on zeroes the timeout; one before it shows now. */
     if (is_interrupted(wait))
         guard.sleep_for.tv_sec = guard.sleep_for.tv_nsec = 0;
+    fd_gate_enter();
     return sleep_as_sentry(wait, fds, count);
 }
 

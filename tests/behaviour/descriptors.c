@@ -145,7 +145,7 @@ BODY(close_all)
     close_from(fd, (enum closer)variant);
     int zero = OK(open("/dev/zero", O_RDONLY));
     if (zero != fd)
-        EXPECT_NUMBER(fcntl(zero, F_DUPFD, fd), fd);
+        EXPECT(fcntl(zero, F_DUPFD, fd), fd);
     expect_zero_device(fd);
     EXPECT(FAR(take_to_end, 0), 1000);
 }
@@ -183,7 +183,7 @@ CASE(numbering_is_the_programs, FAST)
     OK(close(set));
     for (int expected = CONTROL_FD + 1; expected < 200; expected++)
         if (expected != fd)
-            EXPECT_NUMBER(open("/dev/null", O_RDONLY), expected);
+            EXPECT(open("/dev/null", O_RDONLY), expected);
 }
 
 CASE(hidden_descriptors_seem_closed, FAST)

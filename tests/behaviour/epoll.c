@@ -234,7 +234,7 @@ CASE(new_set_on_an_old_number_is_empty, FAST)
 {
     int set = epoll_with(fd, EPOLLOUT);
     OK(close(set));
-    EXPECT_NUMBER(epoll_create1(0), set);
+    EXPECT(epoll_create1(0), set);
     EXPECT(READY_NOW(set, fd), 0);
 }
 

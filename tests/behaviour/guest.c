@@ -4,6 +4,9 @@
 
 #include "tests/support/tools.h"
 
+/* The library's clocks stop within a second of the last byte; the rest is for a slow machine. */
+enum { SETTLING_US = 2000000 };
+
 static long wait_on_set(int set)
 {
     struct epoll_event event;
@@ -30,7 +33,8 @@ CASE(idle_connections_cost_no_cpu, UNCONNECTED | FAST)
         OK(epoll_change(set, EPOLL_CTL_ADD, open_connection((struct opening){0}), EPOLLIN));
     start_blocked_task(&waiter, wait_on_set, set);
     start_blocked_task(&reader, receive_byte, open_connection((struct opening){0}));
-    AWAIT(sleeps_soundly());
+    sleep_us(SETTLING_US);
+    EXPECT_TRUE(sleeps_soundly());
     FAR(give, 1);
     RECEIVES(finish_task(&reader), 1);
     cancel_task(&waiter);

@@ -12,7 +12,7 @@ static const uint8_t *script, *script_end;
 static struct shm_channel shm;
 static struct channel *const channel = &shm.channel;
 static struct machine machine;
-static struct connection connection = {.in.fast = &shm.channel, .out.fast = &shm.channel};
+static struct connection connection = {.in = {.fast = &shm.channel, .fd = -1}, .out = {.fast = &shm.channel, .fd = -1}};
 
 static void require(bool condition)
 {
@@ -64,9 +64,27 @@ static bool prepared(struct machine *m)
     return true;
 }
 
-static void look(struct machine *m, struct sighting *seen, bool at_bytes)
+static bool denied(struct machine *m)
+{
+    (void)m;
+    return false;
+}
+
+static bool measure_backlog(struct machine *m, struct backlog *backlog)
+{
+    *backlog = (struct backlog){0};
+    return prepared(m);
+}
+
+static void set_linger_zero(struct machine *m, bool armed)
+{
+    (void)m, (void)armed;
+}
+
+static bool look(struct machine *m, struct sighting *seen, bool at_bytes)
 {
     (void)m, (void)seen, (void)at_bytes;
+    return true;
 }
 
 static size_t discard(struct machine *m, size_t count)
@@ -86,7 +104,9 @@ static const struct effects effects = {.say = say,
                                        .fence = fence,
                                        .publish = nothing,
                                        .prepare_reader = prepared,
-                                       .prepare_writer = prepared,
+                                       .measure_backlog = measure_backlog,
+                                       .was_bypassed = denied,
+                                       .set_linger_zero = set_linger_zero,
                                        .release_writer = nothing,
                                        .look = look,
                                        .discard = discard,
@@ -122,10 +142,9 @@ static void program_reads(bool peeks)
     uint64_t limit, before = channel->in.consumed;
     size_t wanted = next_count();
     enum route route = machine_receive_route(&machine, &limit);
-    if (route == ROUTE_TCP && wanted && limit <= wanted) {
+    if (route == ROUTE_TCP && wanted && limit <= wanted)
         channel->in.consumed += limit;
-        shm_path.take(channel, NULL, 0);
-    }
+    require(route != ROUTE_FROZEN_RING || limit <= RING_SIZE);
     if (route != ROUTE_RING)
         return;
     char *bytes = malloc(wanted + !wanted);
@@ -190,6 +209,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     channel->in_ring.bytes = rings[0];
     channel->out_ring.bytes = rings[1];
     machine_init(&machine, &effects, &channel->out, &channel->in, channel->secret);
+    machine.shares_cursor = true;
     /* Half of the scripts begin with a clean move. */
     if (next(1) & 1) {
         machine_step(&machine, 0);

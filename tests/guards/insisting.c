@@ -75,13 +75,19 @@ CASE(peer_is_busy_with_another, FAST)
     warm_up(fd);
 }
 
+FAR_STEP(greet_and_take_request)
+{
+    GIVE(fd, 10);
+    return far_take_request(fd, BLOCKING);
+}
+
 CASE(peer_speaks_first, UNCONNECTED | FAST)
 {
     fd = open_connection((struct opening){.cold = true});
-    FAR(give, 10);
+    FAR_START(greet_and_take_request, 0);
     TAKE(fd, 10);
     GIVE(fd, REQUEST);
-    EXPECT(FAR(take_request, BLOCKING), 0);
+    EXPECT(FAR_FINISH(), 0);
     warm_up(fd);
 }
 
@@ -195,3 +201,23 @@ BODY(meet_a_plain_peer)
 ROW(plain_peer_is_reset, UNCONNECTED | ENDS, meet_a_plain_peer, WAITS)
 ROW(plain_peer_is_reset_after_shutdown, UNCONNECTED | ENDS, meet_a_plain_peer, SHUTS_DOWN)
 ROW(plain_peer_is_reset_after_close, UNCONNECTED | ENDS, meet_a_plain_peer, CLOSES)
+
+CASE(plain_peer_is_never_heard, UNCONNECTED | ENDS)
+{
+    int peer;
+    fd = connect_to_raw_end(&peer);
+    EXPECT_TRUE(raw_send_all(peer, "SET", 3));
+    EXPECT(events_soon(fd, POLLIN) & POLLERR, POLLERR);
+    EXPECT_ERROR(receive_byte(fd), ECONNRESET);
+}
+
+CASE(plain_peer_that_has_closed_fails_a_send_as_on_tcp, UNCONNECTED | ENDS)
+{
+    int peer;
+    fd = connect_to_raw_end(&peer);
+    OK(RAW(SYS_close, peer));
+    EXPECT(receive_byte(fd), 0);
+    while (send(fd, inbox, KIB, MSG_DONTWAIT | MSG_NOSIGNAL) > 0)
+        continue;
+    EXPECT(errno, EPIPE);
+}

@@ -99,8 +99,22 @@ void expect_hang_up(int link)
         EXPECT(count, 0);
 }
 
+static long wait_for_ever(int set)
+{
+    return epoll_wait(set, &(struct epoll_event){0}, 1, -1);
+}
+
+/* A handshake goes on only while the program is in a socket call, and this one is busy playing the peer. */
+void keep_a_thread_waiting(void)
+{
+    static struct task waiter;
+    if (!waiter.function)
+        start_blocked_task(&waiter, wait_for_ever, OK(epoll_create1(EPOLL_CLOEXEC)));
+}
+
 int connect_to_raw_end(int *raw_end)
 {
+    keep_a_thread_waiting();
     union address address = near_address(NATIVE, 0);
     socklen_t size = address_size(&address);
     int raw = OK(RAW(SYS_socket, AF_INET, SOCK_STREAM)), fd = OK(socket(AF_INET, SOCK_STREAM, 0));

@@ -44,4 +44,6 @@ void send_single_bytes(int fd, long count);
 void capture_log(void);
 int count_logged(const char *text);
 
+void keep_a_thread_waiting(void);
+
 #endif

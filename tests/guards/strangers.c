@@ -21,6 +21,7 @@ static bool has_cue(void)
 static int open_beside(void (*act)(bool is_other_user), long user)
 {
     capture_log();
+    keep_a_thread_waiting();
     int fd = open_connection((struct opening){.cold = true});
     point = meeting_point_of(fd);
     OK(socketpair(AF_UNIX, SOCK_STREAM, 0, cues));

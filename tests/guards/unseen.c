@@ -36,16 +36,6 @@ CASE(read_after_a_move_takes_nothing, FAST)
     TAKE(fd, 10);
 }
 
-/* The bytes before the reset may be out of order. */
-FAR_STEP(skip_to_reset)
-{
-    long count;
-    while ((count = recv(fd, inbox, sizeof inbox, 0)) > 0)
-        continue;
-    EXPECT_ERROR(count, ECONNRESET);
-    return 0;
-}
-
 enum { THEN_CLOSE = 1, ZEROS = 2 };
 
 BODY(write_after_a_move)
@@ -54,7 +44,7 @@ BODY(write_after_a_move)
     EXPECT(RAW(SYS_write, fd, (long)&(uint32_t){variant & ZEROS ? 0 : UINT32_MAX}, 4), 4);
     if (variant & THEN_CLOSE)
         OK(close(fd));
-    FAR(skip_to_reset, 0);
+    EXPECT_RANGE(FAR(take_to_reset, 0), 0, 100);
     if (!(variant & THEN_CLOSE))
         EXPECT_ERROR(receive_byte(fd), ECONNRESET);
 }

@@ -107,7 +107,7 @@ int main(int argc, char **argv)
         shm_attach(&ends[i], mapping, SHM_SMALLEST_RING);
     }
     writer->out = (struct outgoing){START, START, START};
-    reader->in = (struct incoming){START, START};
+    reader->in = (struct incoming){.start = START, .consumed = START};
     shm_path.say(reader, WORD_READY, 0);
     shm_path.say(writer, WORD_START, START);
     shm_path.say(reader, WORD_GO, 0);

@@ -4,151 +4,21 @@
 #include "tests/simulation/world.h"
 
 #define LEAVE_TIME (10 * SECOND)
-#define STALL_TIME SECOND
-
-/* The other process and the network do not stand still during a step, and a kill may come in the middle of one. */
-static struct end *interrupted(struct machine *machine)
-{
-    let_others_run();
-    return (struct end *)machine;
-}
-
-static void say(struct machine *machine, enum word word, uint64_t offset)
-{
-    static const char *const names[] = {"READY", "START", "GO", "STOP", "AT", "DONE"};
-    struct end *end = interrupted(machine);
-    if (end->killed)
-        return;
-    TRACE(end, "says %s(%llu)", names[__builtin_ctz(word)], (unsigned long long)offset);
-    world.channel->say(end, word, offset);
-}
-
-static void hear(struct machine *machine, struct news *news)
-{
-    world.channel->hear(interrupted(machine), news);
-}
-
-static void fence(struct machine *machine)
-{
-    struct end *end = interrupted(machine);
-    TRACE(end, "fences");
-    if (!end->killed)
-        world.channel->fence(end);
-}
-
-static void publish(struct machine *machine)
-{
-    struct end *end = interrupted(machine);
-    if (!end->killed)
-        world.channel->publish(end);
-}
-
-static bool prepare_reader(struct machine *machine)
-{
-    struct end *end = interrupted(machine);
-    if (end->read_in_kernel)
-        return false;
-    end->in.consumed = end->socket.read;
-    return end->reader_prepared = true;
-}
-
-static bool prepare_writer(struct machine *machine)
-{
-    struct end *end = (struct end *)machine;
-    if (end->send_in_kernel || end->killed)
-        return false;
-    end->out = (struct outgoing){end->program.accepted, end->program.accepted, end->socket.delivered};
-    return end->socket.linger_zero = true;
-}
-
-static void release_writer(struct machine *machine)
-{
-    struct end *end = interrupted(machine);
-    if (end->killed)
-        return;
-    if (world.channel->resent)
-        world.channel->resent(end);
-    end->socket.linger_zero = false;
-}
-
-static bool reclaim_writer(struct machine *machine)
-{
-    struct end *end = interrupted(machine);
-    struct socket *socket = &end->socket;
-    if (end->killed || socket->broken || socket->fin_queued || socket->written != end->out.start)
-        return false;
-    return world.reached[ANSWERED] = socket->linger_zero = true;
-}
-
-static void look(struct machine *machine, struct sighting *seen, bool at_bytes)
-{
-    struct end *end = interrupted(machine);
-    seen->broken = end->socket.broken;
-    seen->fin = end->peer->socket.fin_delivered || seen->broken; /* POLLRDHUP comes with a reset too */
-    seen->count = at_bytes ? smaller(tcp_queued(end), MARKER_SIZE) : 0;
-    for (size_t i = 0; i < seen->count; i++)
-        seen->bytes[i] = tcp_head(end)[i].value;
-    world.reached[LOOKALIKE] |= seen->count && end->in.consumed >= end->in.start &&
-                                tcp_head(end)->offset != NOT_PAYLOAD && seen->bytes[0] == world.secret[0];
-}
-
-static size_t discard(struct machine *machine, size_t count)
-{
-    struct end *end = interrupted(machine);
-    if (end->killed || !tcp_queued(end))
-        return 0;
-    count = random_part(smaller(count, tcp_queued(end)));
-    TRACE(end, "discards %zu", count);
-    world.reached[DUPLICATES] |= tcp_head(end)[count - 1].offset != NOT_PAYLOAD;
-    end->socket.read += count;
-    return count;
-}
-
-static long resend(struct machine *machine, const uint8_t *marker, uint64_t offset, size_t count)
-{
-    struct end *end = interrupted(machine);
-    struct socket *socket = &end->socket;
-    if (end->killed || socket->broken || world.violation)
-        return RESEND_FAILED;
-    size_t room = tcp_room(end, socket->send_buffer + (world.cramped ? 0 : world.window + MARKER_SIZE));
-    if (!room) {
-        world.reached[RESEND_WAITED] = socket->wants_room = true;
-        return RESEND_BLOCKED;
-    }
-    count = random_part(smaller(count, room));
-    TRACE(end, "resends %zu of the %s at %llu", count, marker ? "marker" : "ring", (unsigned long long)offset);
-    world.reached[marker ? MARKER : RESENT] = true;
-    if (marker) {
-        for (size_t i = 0; i < count; i++)
-            socket->sent[socket->written++] = (struct byte){marker[i], NOT_PAYLOAD};
-    } else {
-        require(offset >= end->out.start && offset >= end->out.acked, "resent bytes that the ring does not hold");
-        tcp_write_payload(end, offset, count);
-    }
-    return (long)count;
-}
-
-static void forgive_reset(struct machine *machine)
-{
-    world.reached[FORGIVEN] = ((struct end *)machine)->forgiven = true;
-}
-
-static const struct effects effects = {
-    say,  hear,    fence,  publish,       prepare_reader, prepare_writer, release_writer, reclaim_writer,
-    look, discard, resend, forgive_reset,
-};
+#define HAND_OVER_TIME (100 * MILLISECOND)
+/* The promise: a writer that has been idle for this long can be killed with no loss. */
+#define IDLE_TIME (200 * MILLISECOND)
 
 void driver_open(struct end *end, bool hold)
 {
-    machine_init(&end->machine, &effects, &end->out, &end->in, world.secret);
+    machine_init(&end->machine, &model_effects, &end->out, &end->in, world.secret);
+    end->machine.shares_cursor = world.channel == &shm_model;
     end->has_channel = end->step_due = true;
-    end->leave_deadline = end->stall_deadline = NEVER;
-    if (hold) {
-        prepare_writer(&end->machine);
+    end->sample_at = NEVER;
+    end->patience = one_in(2) ? SECOND : 10 * SECOND;
+    if (hold)
         machine_hold(&end->machine, world.now);
-    } else {
+    else
         end->send_in_kernel = one_in(4);
-    }
     end->read_in_kernel = one_in(4);
 }
 
@@ -177,16 +47,18 @@ static void give_up(struct end *end, enum outcome how, bool listed)
 static bool answer_was_lost(const struct end *end)
 {
     return world.channel == &verbs_model &&
-           (world.link_cut || world.delayed || (end->peer->killed && !end->socket.broken));
+           (world.link_cut || world.delayed ||
+            ((end->peer->killed || end->peer->number_is_reused) && !end->socket.broken));
 }
 
 static void handle_failure(struct end *end)
 {
-    enum reason failure = end->machine.failure;
-    require(failure == REASON_UNSETTLED || (failure == REASON_PEER && end->socket.broken), "an honest peer was blamed");
+    if (end->number_is_reused) {
+        drop_channel(end, true);
+        return;
+    }
     /* After a reset the error was coming anyway, and needs an excuse of its own. */
-    if (!end->socket.broken)
-        give_up(end, UNDECIDED_MARKER, answer_was_lost(end));
+    require(end->machine.failure == REASON_PEER && end->socket.broken, "an honest peer was blamed");
     reset(end);
 }
 
@@ -195,7 +67,8 @@ static void miss_leave_deadline(struct end *end)
     if (end->machine.writer == WRITER_RESENDING)
         give_up(end, STUCK_RESEND, world.cramped);
     else
-        give_up(end, end->leaving == CLOSING ? UNSETTLED_CLOSE : UNSETTLED_HAND_OVER, answer_was_lost(end));
+        give_up(end, end->leaving == CLOSING ? UNSETTLED_CLOSE : UNSETTLED_HAND_OVER,
+                answer_was_lost(end) || (world.delayed && end->machine.reader == READER_REJOINING));
     if (end->leaving == CLOSING && end->machine.writer == WRITER_DONE)
         drop_channel(end, true);
     else
@@ -212,24 +85,10 @@ static void finish_leaving(struct end *end)
     end->leaving = STAYING;
 }
 
-/* The writer must hear at once that TCP holds none of its earlier bytes. */
-static void note_start(struct end *end)
-{
-    enum reader_state state = end->machine.reader;
-    if (!end->reached_start && state == READER_FAST && end->in.consumed == end->in.start) {
-        end->reached_start = true;
-        world.channel->take(end, end->in.consumed);
-    }
-}
-
 static void step(struct end *end)
 {
     struct machine *machine = &end->machine;
     uint64_t began = world.now;
-    if (began >= end->stall_deadline) {
-        machine->return_out = true;
-        end->stall_deadline = NEVER;
-    }
     /* A read that stays in the kernel holds READY back, as a stop would. */
     world.delayed |= machine->writer == WRITER_HOLDING && began >= machine->writer_deadline;
     end->step_due = false;
@@ -239,12 +98,22 @@ static void step(struct end *end)
     if (end->killed)
         return;
     TRACE(end, "writer %d, reader %d, failure %d", machine->writer, machine->reader, machine->failure);
-    note_start(end);
+    world.reached[PAUSED] |= machine->writer == WRITER_PAUSED;
+    if (machine->cause == REASON_STALLED && !machine->return_in) {
+        world.reached[CALLED_OFF] = true;
+        driver_return(end, true, true);
+    }
+    if (end->sample_at == NEVER)
+        end->sample_at = world.now;
+    if (end->leaving == HANDING_OVER && began >= end->leave_began + HAND_OVER_TIME && machine_can_hand_over(machine)) {
+        world.reached[HANDED_OVER_EARLY] |= machine->reader != READER_DONE;
+        machine_give_up_ring(machine);
+    }
     if (machine->failure)
         handle_failure(end);
     else if (machine_finished(machine))
         drop_channel(end, true);
-    else if (began >= end->leave_deadline)
+    else if (end->leaving && began >= end->leave_began + LEAVE_TIME)
         miss_leave_deadline(end);
     if (end->program.shut_down && machine->writer == WRITER_DONE)
         end->socket.fin_queued = true;
@@ -256,7 +125,17 @@ uint64_t driver_deadline(const struct end *end)
 {
     if (!end->has_channel)
         return NEVER;
-    return smaller(machine_deadline(&end->machine), smaller(end->leave_deadline, end->stall_deadline));
+    uint64_t leave_time = end->leave_began + LEAVE_TIME;
+    if (end->leaving == HANDING_OVER && end->machine.now < end->leave_began + HAND_OVER_TIME)
+        leave_time = end->leave_began + HAND_OVER_TIME;
+    return smaller(machine_deadline(&end->machine), end->leaving ? leave_time : NEVER);
+}
+
+uint64_t driver_next_timer(const struct end *end)
+{
+    uint64_t deadline = driver_deadline(end);
+    uint64_t sample_at = end->has_channel && end->sample_at > world.now ? end->sample_at : NEVER;
+    return smaller(deadline > world.now ? deadline : NEVER, sample_at);
 }
 
 static bool step_is_due(const struct end *end)
@@ -266,6 +145,8 @@ static bool step_is_due(const struct end *end)
 
 void driver_return(struct end *end, bool out, bool in)
 {
+    end->peer->death_excuses_error |=
+        in && end->peer->killed && !end->socket.broken && !end->peer->socket.fin_delivered;
     end->machine.return_out |= out;
     end->machine.return_in |= in;
     end->step_due = true;
@@ -276,19 +157,42 @@ void driver_leave(struct end *end, enum leaving how)
 {
     end->leaving = how;
     end->machine.must_settle = how == HANDING_OVER;
-    end->leave_deadline = world.now + LEAVE_TIME;
+    end->machine.abandoned = how == CLOSING;
+    end->leave_began = world.now;
     driver_return(end, true, true);
     if (!end->has_channel)
         finish_leaving(end);
 }
 
+/* Whether the manual lets the peer get an error for this death. */
+static bool death_may_be_an_error(const struct end *end)
+{
+    const struct machine *machine = &end->machine;
+    /* TCP resets for unread bytes, and a return in progress can leave some in the socket. */
+    if (tcp_queued(end) || end->peer->program.planned > end->program.consumed || world.link_cut ||
+        end->peer->machine.return_in)
+        return true;
+    if (world.channel == &shm_model)
+        return (machine->linger_armed && !end->word.started) || (end->word.frozen && world.delayed) ||
+               end->peer->word.frozen;
+    return world.delayed || machine->writer != WRITER_FAST || world.now < end->last_send + IDLE_TIME;
+}
+
 void driver_kill(struct end *end)
 {
-    const struct shared_word *word = &end->word;
-    /* A reader that had fenced already may have left before the ring started. */
-    end->peer->owed_forgiveness = !end->peer->machine.fenced && word->started && end->socket.delivered == word->start;
+    require(!end->socket.linger_zero || end->socket.delivered >= end->out.start || end->socket.broken,
+            "linger 0 discards bytes that TCP had accepted before the move");
+    end->death_excuses_error = death_may_be_an_error(end);
     end->killed = true;
     drop_channel(end, one_in(2));
+    tcp_close(end);
+}
+
+/* To the peer this is like a death whose channel lives on. */
+void driver_close_unseen(struct end *end)
+{
+    end->number_is_reused = end->death_excuses_error = end->program.closed = world.reached[CLOSED_UNSEEN] = true;
+    end->step_due = true; /* as when the number is given out again */
     tcp_close(end);
 }
 
@@ -308,12 +212,6 @@ static size_t window_room(const struct end *end)
     return world.window - smaller(world.window, end->out.end - credited(end));
 }
 
-/* A reader that has fenced sends no more credit, and may have no way to say so. */
-static bool should_time_stall(const struct end *end)
-{
-    return world.channel == &verbs_model && end->stall_deadline == NEVER && !end->machine.return_out;
-}
-
 bool driver_can_send(const struct end *end)
 {
     switch (send_route(end)) {
@@ -322,7 +220,7 @@ bool driver_can_send(const struct end *end)
     case ROUTE_WAIT:
         return false;
     default:
-        return window_room(end) || should_time_stall(end);
+        return window_room(end) || !end->is_blocked;
     }
 }
 
@@ -334,11 +232,19 @@ long driver_send(struct end *end, size_t count)
             return CALL_FAILED;
         count = smaller(count, tcp_room(end, end->socket.send_buffer));
         tcp_write_payload(end, end->program.accepted, count);
+        end->machine.may_pause |= one_in(2);
+        end->step_due = true;
         return (long)count;
     }
     end->out.acked = credited(end);
     count = smaller(count, window_room(end));
-    end->stall_deadline = count ? NEVER : world.now + STALL_TIME;
+    end->is_blocked = !count;
+    if (!count || !end->machine.linger_armed)
+        end->sample_at = world.now;
+    if (count) {
+        machine_before_send(&end->machine);
+        end->last_send = world.now;
+    }
     end->out.end += count;
     world.reached[HELD] |= end->machine.writer == WRITER_HOLDING;
     if (count && route == ROUTE_RING)
@@ -355,21 +261,38 @@ static enum route receive_route(const struct end *end, uint64_t *limit)
 bool driver_can_receive(const struct end *end)
 {
     uint64_t limit;
+    /* Once the link has failed, an end whose own direction is on TCP has no way left to ask for a resend. */
+    bool can_ask = end->machine.sent_marker || !answer_was_lost(end);
+    if (end->program.waits_unseen && can_ask && !tcp_queued(end) && !end->peer->socket.fin_delivered &&
+        !end->socket.broken)
+        return false;
     switch (receive_route(end, &limit)) {
     case ROUTE_TCP:
         /* TCP's error waits for the step: a ring that has just started may hold more. */
         return tcp_queued(end) || end->peer->socket.fin_delivered || (end->socket.broken && !step_is_due(end));
     case ROUTE_RING:
         return world.channel->arrived(end) > end->in.consumed;
+    case ROUTE_FROZEN_RING:
+        return true;
     default:
         return false;
     }
+}
+
+static long receive_refill(const struct end *end, struct byte *bytes, size_t count)
+{
+    count = smaller(count, end->socket.refilled_to - end->program.consumed);
+    for (size_t i = 0; i < count; i++)
+        bytes[i].offset = (int16_t)(end->program.consumed + i);
+    return count ? (long)count : END_OF_FILE;
 }
 
 static long receive_from_tcp(struct end *end, struct byte *bytes, size_t count)
 {
     if (end->was_reset)
         return CALL_FAILED;
+    if (end->socket.refilled_to)
+        return receive_refill(end, bytes, count);
     if (!tcp_queued(end))
         return end->peer->socket.fin_delivered || end->forgiven ? END_OF_FILE : CALL_FAILED;
     count = smaller(count, tcp_queued(end));
@@ -378,7 +301,6 @@ static long receive_from_tcp(struct end *end, struct byte *bytes, size_t count)
     if (end->has_channel && end->reader_prepared) {
         end->in.consumed += count;
         end->step_due |= end->in.consumed == end->in.start;
-        note_start(end);
     }
     return (long)count;
 }
@@ -386,16 +308,52 @@ static long receive_from_tcp(struct end *end, struct byte *bytes, size_t count)
 long driver_receive(struct end *end, struct byte *bytes, size_t count)
 {
     uint64_t limit, arrived = world.channel->arrived(end);
-    if (receive_route(end, &limit) == ROUTE_TCP)
+    enum route route = receive_route(end, &limit);
+    if (route == ROUTE_TCP)
         return receive_from_tcp(end, bytes, smaller(count, limit));
-    count = smaller(count, arrived - end->in.consumed);
-    if (!world.channel->take(end, end->in.consumed + count))
+    count = smaller(smaller(count, limit), arrived - end->in.consumed);
+    if (route == ROUTE_RING && !world.channel->take(end, end->in.consumed + count))
         return 0;
+    world.reached[FROZEN_RING_READ] |= route == ROUTE_FROZEN_RING;
     for (size_t i = 0; i < count; i++)
         bytes[i].offset = (int16_t)end->in.consumed++;
     world.reached[RING_READ] = true;
-    end->step_due |= end->machine.fenced && end->in.consumed == arrived;
+    end->step_due |=
+        (route == ROUTE_FROZEN_RING || end->machine.fenced) && end->in.consumed >= end->machine.news.arrived;
     return (long)count;
+}
+
+static bool sample_is_due(const struct end *end)
+{
+    return end->has_channel && world.now >= end->sample_at && !end->number_is_reused;
+}
+
+static void sample(struct end *end)
+{
+    struct machine *machine = &end->machine;
+    uint64_t arrived = machine->reader == READER_FAST ? world.channel->arrived(end) : 0;
+    struct flow_sample seen = {
+        .sent = end->out.end,
+        .acked = credited(end),
+        .consumed = end->in.consumed,
+        .unread = end->in.consumed >= end->in.start ? arrived - smaller(arrived, end->in.consumed) : 0,
+        .linger_armed = machine->linger_armed,
+        .writer_is_blocked = end->is_blocked && !window_room(end) && machine->writer == WRITER_FAST,
+    };
+    seen.input_is_full = seen.unread == world.window;
+    struct flow_verdict verdict = flow_judge(&end->flow, &seen, end->patience, world.now);
+    require(verdict.stall || !seen.writer_is_blocked || world.now < end->flow.blocked_since + 2 * SECOND,
+            "a blocked writer is denied the kernel's buffers");
+    if (verdict.writer_is_idle)
+        machine_sender_is_idle(machine);
+    world.reached[WRITER_STALLED] |= verdict.stall == STALL_WRITER;
+    world.reached[READER_STALLED] |= verdict.stall == STALL_READER;
+    bool is_returning = machine->return_in && machine->return_out;
+    if (verdict.stall && !is_returning) {
+        machine->must_settle = !machine->abandoned;
+        driver_return(end, true, true);
+    }
+    end->sample_at = verdict.stall || is_returning ? NEVER : verdict.next;
 }
 
 static bool call_is_in_kernel(const struct end *end)
@@ -414,6 +372,7 @@ static void leave_kernel(struct end *end)
 
 const struct event driver_events[] = {
     {"steps", LIBRARY, step_is_due, step},
+    {"samples its cursors", LIBRARY, sample_is_due, sample},
     {"a call leaves the kernel", PROGRAM, call_is_in_kernel, leave_kernel},
     {0},
 };

@@ -9,6 +9,10 @@ void program_plan(struct end *end)
     program->manner = (enum manner)random_below(MANNER_COUNT);
     if (program->manner == AWAITS_EOF && end->peer->program.manner == AWAITS_EOF)
         program->manner = LINGERS;
+    program->writes_first = one_in(5);
+    program->waits_unseen = one_in(10);
+    if (program->writes_first) /* so it would finish on TCP */
+        end->socket.send_buffer = MOST_ON_TCP;
     /* Some payloads are all but the secret's last byte, over and over. */
     size_t style = random_below(4);
     for (size_t i = 0; i < program->planned; i++)
@@ -24,7 +28,7 @@ static bool closed_on_bytes(const struct end *end)
 static void judge_error(struct end *end)
 {
     TRACE(end, "the call fails");
-    if (end->peer->killed)
+    if (end->peer->death_excuses_error)
         world.reached[ERROR_KILLED] = true;
     else if (closed_on_bytes(end->peer))
         world.reached[ERROR_AS_TCP] = true;
@@ -62,7 +66,9 @@ static void send_some(struct end *end)
 
 static bool can_receive(const struct end *end)
 {
-    return is_active(end) && !end->program.read_ended && driver_can_receive(end);
+    const struct program *program = &end->program;
+    return is_active(end) && !program->read_ended && (!program->writes_first || has_sent_all(program)) &&
+           driver_can_receive(end);
 }
 
 static void receive_some(struct end *end)
@@ -79,11 +85,10 @@ static void receive_some(struct end *end)
     TRACE(end, "has read %zu", program->consumed);
     if (count == CALL_FAILED) {
         judge_error(end);
-        require(!end->owed_forgiveness || peer->word.frozen || program->accepted,
-                "an error although the dead writer's ring held every byte");
     } else if (count == END_OF_FILE) {
         require(program->consumed == peer->program.accepted, "a clean end of file after a gap");
         require(peer->program.shut_down || peer->program.closed || peer->killed, "an end of file that nobody sent");
+        world.reached[EXACT_DESPITE_KILL] |= peer->killed && peer->queue_pair.idle_at;
         world.reached[EXACT_DESPITE_CUT] |= world.link_cut && world.reached[MARKER];
     }
 }

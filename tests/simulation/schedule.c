@@ -21,6 +21,7 @@ static struct {
     size_t incident_ticks[MOST_INCIDENTS];
     size_t choice_count, incident_count, tick;
     size_t time_weight, interruption_odds;
+    uint64_t programs_idle_until;
 } plan;
 
 /* SplitMix64. */
@@ -60,6 +61,12 @@ static uint64_t next_deadline(void)
         if (driver_deadline(end) > world.now)
             next = smaller(next, driver_deadline(end));
     return next;
+}
+
+static uint64_t next_timer(void)
+{
+    uint64_t next = smaller(driver_next_timer(&world.ends[0]), driver_next_timer(&world.ends[1]));
+    return smaller(next, plan.programs_idle_until > world.now ? plan.programs_idle_until : NEVER);
 }
 
 static bool is_alive(const struct end *end)
@@ -107,9 +114,31 @@ static void stop(struct end *end)
     end->stopped = world.delayed = true;
 }
 
+/* Too many things must come together here to leave them to chance. */
+static bool is_idle_with_bytes_unread(const struct end *end)
+{
+    return is_alive(end) && is_in_use(end->peer) && is_alive(end->peer) && !end->peer->stepping &&
+           !end->peer->stopped && end->machine.writer == WRITER_FAST && !end->machine.linger_armed &&
+           end->program.accepted > end->peer->program.consumed;
+}
+
+static void stop_under_hand_over(struct end *end)
+{
+    stop(end);
+    driver_leave(end->peer, HANDING_OVER);
+}
+
 static void resume(struct end *end)
 {
     end->stopped = false;
+    if (is_alive(end) && !end->stepping && one_in(4))
+        driver_kill(end);
+}
+
+static void compute(struct end *end)
+{
+    (void)end;
+    plan.programs_idle_until = world.now + random_below(400) * MILLISECOND;
 }
 
 static void hand_over(struct end *end)
@@ -128,20 +157,25 @@ static const struct event incidents[] = {
     {"loses its link, both ways", OUTSIDE, has_link, cut_both_ways},
     {"the next timer fires early", OUTSIDE, has_timer, fire_timer_early},
     {"is stopped", OUTSIDE, is_alive, stop},
+    {"is stopped, and its peer hands over", OUTSIDE, is_idle_with_bytes_unread, stop_under_hand_over},
     {"is killed", OUTSIDE, is_alive, driver_kill},
     {"hands the socket to a program without the library", PROGRAM, is_in_use, hand_over},
     {"asks for a return", PROGRAM, is_in_use, ask_for_return},
     {"shuts down early", PROGRAM, is_in_use, program_shut_down},
     {"closes early", PROGRAM, is_in_use, program_close},
+    {"closes by a raw system call", PROGRAM, is_in_use, driver_close_unseen},
+    {"computes for a while", PROGRAM, is_in_use, compute},
 };
 
-static const struct event outside_events[] = {{"is resumed", OUTSIDE, is_stopped, resume}, {0}};
+static const struct event outside_events[] = {{"is resumed, or killed", OUTSIDE, is_stopped, resume}, {0}};
 
 static bool is_possible(const struct choice *choice)
 {
     const struct end *end = choice->end;
     bool needs_process = choice->event->actor == LIBRARY || choice->event->actor == PROGRAM;
     if (needs_process && (end->killed || end->stopped || end->stepping))
+        return false;
+    if (choice->event->actor == PROGRAM && world.now < plan.programs_idle_until)
         return false;
     return choice->event->possible(end);
 }
@@ -184,7 +218,7 @@ static bool run_event(void)
         }
     }
     /* Programs may dawdle for any length of time; the network and the library do not. */
-    bool time_may_pass = calm && next_deadline() != NEVER;
+    bool time_may_pass = calm && next_timer() != NEVER;
     size_t pick = random_below(total + (time_may_pass ? plan.time_weight : 0));
     for (size_t i = 0; i < count; pick -= possible[i++]->weight) {
         if (pick < possible[i]->weight) {
@@ -193,7 +227,7 @@ static bool run_event(void)
         }
     }
     if (time_may_pass)
-        world.now = next_deadline();
+        world.now = next_timer();
     return time_may_pass;
 }
 

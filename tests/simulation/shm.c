@@ -26,6 +26,8 @@ static void say(struct end *end, enum word word, uint64_t offset)
     } else if (word == WORD_STOP) {
         freeze(end);
     } else if (word == WORD_AT && !end->peer->word.frozen) {
+        if (offset > end->in.consumed)
+            end->peer->word.cursor = offset;
         freeze(end->peer);
         end->word.hung_up = true;
     }
@@ -60,11 +62,18 @@ static void close_channel(struct end *end, bool orderly)
 static void publish(struct end *end)
 {
     end->word.end = end->out.end;
+    if (end->peer->sample_at == NEVER)
+        end->peer->sample_at = world.now;
 }
 
 static void resent(struct end *end)
 {
     end->word.complete = false;
+}
+
+static bool confirm_delivery(struct end *end)
+{
+    return end->word.cursor == end->out.end || end->out.end == end->out.start;
 }
 
 static uint64_t credit(const struct end *end)
@@ -102,5 +111,5 @@ static const struct event events[] = {
 };
 
 const struct channel_model shm_model = {
-    "shm", events, say, hear, fence, close_channel, publish, resent, credit, arrived, take,
+    "shm", events, say, hear, fence, close_channel, publish, resent, confirm_delivery, credit, arrived, take,
 };

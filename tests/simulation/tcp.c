@@ -16,6 +16,16 @@ const struct byte *tcp_head(const struct end *end)
     return &end->peer->socket.sent[end->socket.read];
 }
 
+static size_t window(const struct end *end)
+{
+    return end->peer->socket.receive_buffer - tcp_queued(end->peer);
+}
+
+bool tcp_window_is_tiny(const struct end *end)
+{
+    return window(end) && window(end) < MARKER_SIZE;
+}
+
 void tcp_write_payload(struct end *end, uint64_t offset, size_t count)
 {
     require(!end->socket.fin_queued, "bytes were sent behind the FIN");
@@ -47,21 +57,33 @@ void tcp_close(struct end *end)
         end->socket.fin_queued = true;
 }
 
+/* One send onto an empty queue is one segment, unless the window was open by less. */
+static size_t least_segment(const struct socket *socket)
+{
+    size_t count = 0;
+    while (socket->delivered + count < socket->written && socket->sent[socket->delivered + count].offset == NOT_PAYLOAD)
+        count++;
+    return count && !socket->may_split_marker ? count : 1;
+}
+
 static bool can_deliver(const struct end *end)
 {
     return end->socket.delivered < end->socket.written && !end->peer->socket.broken &&
-           tcp_queued(end->peer) < end->peer->socket.receive_buffer;
+           (window(end) >= least_segment(&end->socket) || end->peer->socket.closed);
 }
 
 static void deliver(struct end *end)
 {
     struct socket *socket = &end->socket;
     if (end->peer->socket.closed) {
+        /* A link takes long to fail, so a marker overtakes a dead peer's FIN only if the network lost that. */
+        end->peer->death_excuses_error |=
+            end->peer->killed && end->machine.sent_marker && !end->peer->socket.fin_delivered;
         tcp_abort(end->peer);
         return;
     }
-    size_t room = end->peer->socket.receive_buffer - tcp_queued(end->peer);
-    socket->delivered += random_part(smaller(room, socket->written - socket->delivered));
+    size_t count = random_part(smaller(window(end), socket->written - socket->delivered));
+    socket->delivered += count > least_segment(socket) ? count : least_segment(socket);
     TRACE(end, "%zu of %zu TCP bytes are delivered", socket->delivered, socket->written);
     end->peer->step_due = true;
     end->step_due |= socket->wants_room;

@@ -66,6 +66,7 @@ static void deliver(struct end *end)
     TRACE(end, "message %#x (%llu) lands", message.kind, (unsigned long long)message.offset);
     if (message.kind == MESSAGE_DATA) {
         other->news.arrived = message.offset;
+        other->news.idle = false;
         return;
     }
     if (message.kind == MESSAGE_CREDIT) {
@@ -78,6 +79,8 @@ static void deliver(struct end *end)
         other->news.at = message.offset;
     if (message.kind == MESSAGE_HANG_UP)
         other->news.broken = true;
+    else if (message.kind == MESSAGE_IDLE)
+        other->news.idle = true;
     else
         other->news.heard |= message.kind;
     end->peer->step_due = true;
@@ -137,6 +140,18 @@ static void publish(struct end *end)
         post(end, MESSAGE_DATA, end->out.end);
 }
 
+static bool confirm_delivery(struct end *end)
+{
+    struct queue_pair *pair = &end->queue_pair;
+    if (pair->in_error || pair->completed < pair->idle_message)
+        return false;
+    if (pair->idle_message && pair->idle_at == end->out.end)
+        return true;
+    post(end, MESSAGE_IDLE, pair->idle_at = end->out.end);
+    pair->idle_message = pair->posted;
+    return false;
+}
+
 static uint64_t credit(const struct end *end)
 {
     return end->queue_pair.credit;
@@ -150,7 +165,7 @@ static uint64_t arrived(const struct end *end)
 static bool take(struct end *end, uint64_t cursor)
 {
     struct queue_pair *pair = &end->queue_pair;
-    if (cursor == end->in.start || cursor - pair->told >= world.window / 4 || one_in(4)) {
+    if (cursor - pair->told >= world.window / 4 || one_in(4)) {
         pair->told = cursor;
         post(end, MESSAGE_CREDIT, cursor);
     }
@@ -166,5 +181,5 @@ static const struct event events[] = {
 };
 
 const struct channel_model verbs_model = {
-    "verbs", events, say, hear, fence, close_channel, publish, NULL, credit, arrived, take,
+    "verbs", events, say, hear, fence, close_channel, publish, NULL, confirm_delivery, credit, arrived, take,
 };

@@ -3,6 +3,7 @@
 #define SIMULATION_WORLD_H
 
 #include "sdp_core/base/clock.h"
+#include "sdp_core/flow.h"
 #include "sdp_core/machine.h"
 
 enum { MOST_PAYLOAD = 240, MOST_ON_TCP = 2 * MOST_PAYLOAD + MARKER_SIZE, MOST_MESSAGES = 2 * MOST_PAYLOAD + 16 };
@@ -22,9 +23,11 @@ struct socket {
     size_t send_buffer, receive_buffer;
     bool linger_zero, wants_room, closed, broken;
     bool fin_queued, fin_delivered, reset_in_flight;
+    bool may_split_marker;
+    uint64_t refilled_to; /* its owner has put the stream into it, up to this offset */
 };
 
-enum { MESSAGE_DATA = 1 << 8, MESSAGE_CREDIT = 1 << 9, MESSAGE_HANG_UP = 1 << 10 };
+enum { MESSAGE_DATA = 1 << 8, MESSAGE_CREDIT = 1 << 9, MESSAGE_HANG_UP = 1 << 10, MESSAGE_IDLE = 1 << 11 };
 struct message {
     unsigned kind; /* a word or a MESSAGE_* */
     uint64_t offset;
@@ -36,6 +39,8 @@ struct queue_pair {
     size_t last_delivery, last_completion; /* a failure spares only what is already on the wire */
     bool in_error, link_down;
     uint64_t credit, told;
+    size_t idle_message; /* counted from 1 */
+    uint64_t idle_at;
     struct news news;
 };
 
@@ -61,6 +66,8 @@ struct program {
     enum manner manner;
     uint8_t payload[MOST_PAYLOAD];
     size_t planned, accepted, consumed, largest_call;
+    bool writes_first; /* reads nothing until it has sent all */
+    bool waits_unseen; /* reads only when the kernel says that it can */
     bool send_failed, read_ended, shut_down, closed;
 };
 
@@ -75,11 +82,14 @@ struct end {
 
     struct outgoing out;
     struct incoming in;
+    struct flow flow;
     bool has_channel, step_due, stepping, stopped, killed;
-    bool read_in_kernel, send_in_kernel, reader_prepared, reached_start;
-    bool was_reset, forgiven, owed_forgiveness;
+    bool read_in_kernel, send_in_kernel, reader_prepared;
+    bool is_blocked, was_reset, forgiven;
+    bool number_is_reused; /* the program closed the socket where the library could not see */
+    bool death_excuses_error;
     enum leaving leaving;
-    uint64_t leave_deadline, stall_deadline;
+    uint64_t leave_began, sample_at, patience, last_send;
 };
 
 /* Who must be running for an event to happen. */
@@ -101,35 +111,45 @@ struct channel_model {
     void (*close)(struct end *, bool orderly);
     void (*publish)(struct end *);
     void (*resent)(struct end *);
+    bool (*confirm_delivery)(struct end *);
     uint64_t (*credit)(const struct end *);
     uint64_t (*arrived)(const struct end *);
     bool (*take)(struct end *, uint64_t cursor); /* false: the copy does not count */
 };
 
 /* What the schedules reached. A run in which one of these never happened has proved too little. */
-#define OUTCOMES(X)                                           \
-    X(RING_READ, "bytes read from a ring")                    \
-    X(HELD, "bytes held before the move")                     \
-    X(RESENT, "bytes resent")                                 \
-    X(RESEND_WAITED, "a resend that waited for room")         \
-    X(MARKER, "a marker sent")                                \
-    X(ANSWERED, "a marker sent on request")                   \
-    X(DUPLICATES, "duplicates removed")                       \
-    X(LOOKALIKE, "payload seen that began as a marker")       \
-    X(FALSE_ERROR, "a delivered write that failed")           \
-    X(LOST_AT, "an AT lost")                                  \
-    X(UNCONFIRMED_AT, "an AT delivered, unconfirmed")         \
-    X(TAKE_REFUSED, "a take that met FROZEN")                 \
-    X(HALF_CLOSED_CUT, "a link cut after a half-close")       \
-    X(HANDED_OVER, "a hand-over")                             \
-    X(FORGIVEN, "a reset made an end of file")                \
-    X(EXACT_DESPITE_CUT, "exact despite a link cut")          \
-    X(ERROR_KILLED, "error: the peer was killed")             \
-    X(ERROR_AS_TCP, "error: closed with bytes unread")        \
-    X(STUCK_RESEND, "gave up: a stuck resend")                \
-    X(UNSETTLED_CLOSE, "gave up: an unsettled close")         \
-    X(UNSETTLED_HAND_OVER, "gave up: an unsettled hand-over") \
-    X(UNDECIDED_MARKER, "gave up: part of a marker")
+#define OUTCOMES(X)                                        \
+    X(RING_READ, "bytes read from a ring")                 \
+    X(HELD, "bytes held before the move")                  \
+    X(RESENT, "bytes resent")                              \
+    X(RESEND_WAITED, "a resend that waited for room")      \
+    X(MARKER, "a marker sent")                             \
+    X(ANSWERED, "a marker sent on request")                \
+    X(DUPLICATES, "duplicates removed")                    \
+    X(LOOKALIKE, "payload seen that began as a marker")    \
+    X(FALSE_ERROR, "a delivered write that failed")        \
+    X(LOST_AT, "an AT lost")                               \
+    X(UNCONFIRMED_AT, "an AT delivered, unconfirmed")      \
+    X(TAKE_REFUSED, "a take that met FROZEN")              \
+    X(HALF_CLOSED_CUT, "a link cut after a half-close")    \
+    X(HANDED_OVER, "a hand-over")                          \
+    X(FORGIVEN, "a reset made an end of file")             \
+    X(PAUSED, "a writer paused for TCP's backlog")         \
+    X(CALLED_OFF, "a move called off for TCP's backlog")   \
+    X(DISARMED, "linger 0 disarmed when idle")             \
+    X(EXACT_DESPITE_KILL, "exact despite a kill on verbs") \
+    X(FROZEN_RING_READ, "bytes read from a frozen ring")   \
+    X(REFILLED, "a dead writer's bytes handed over")       \
+    X(HANDED_OVER_EARLY, "a hand-over before the resend")  \
+    X(WRITER_STALLED, "a return for a blocked writer")     \
+    X(READER_STALLED, "a return for unread bytes")         \
+    X(CLOSED_UNSEEN, "a close that the library missed")    \
+    X(EXACT_DESPITE_CUT, "exact despite a link cut")       \
+    X(ERROR_KILLED, "error: the peer was killed")          \
+    X(ERROR_AS_TCP, "error: closed with bytes unread")     \
+    X(STUCK_RESEND, "gave up: a stuck resend")             \
+    X(UNSETTLED_CLOSE, "gave up: an unsettled close")      \
+    X(UNSETTLED_HAND_OVER, "gave up: an unsettled hand-over")
 #define OUTCOME_ENUMERATOR(name, text) name,
 enum outcome { OUTCOMES(OUTCOME_ENUMERATOR) OUTCOME_COUNT };
 
@@ -164,6 +184,7 @@ extern const struct event tcp_events[];
 size_t tcp_room(const struct end *end, size_t buffer);
 size_t tcp_queued(const struct end *end);
 const struct byte *tcp_head(const struct end *end);
+bool tcp_window_is_tiny(const struct end *end);
 void tcp_write_payload(struct end *end, uint64_t offset, size_t count);
 void tcp_abort(struct end *end);
 void tcp_close(struct end *end);
@@ -172,13 +193,18 @@ void tcp_close(struct end *end);
 extern const struct channel_model verbs_model, shm_model;
 void cut_link(struct end *from);
 
+/* effects.c */
+extern const struct effects model_effects;
+
 /* driver.c */
 extern const struct event driver_events[];
 void driver_open(struct end *end, bool hold);
-uint64_t driver_deadline(const struct end *end);
+uint64_t driver_deadline(const struct end *end); /* of the protocol */
+uint64_t driver_next_timer(const struct end *end);
 void driver_return(struct end *end, bool out, bool in);
 void driver_leave(struct end *end, enum leaving how);
 void driver_kill(struct end *end);
+void driver_close_unseen(struct end *end);
 bool driver_can_send(const struct end *end);
 bool driver_can_receive(const struct end *end);
 enum { END_OF_FILE = -1, CALL_FAILED = -2 };

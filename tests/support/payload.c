@@ -17,7 +17,6 @@ static void generate(char *buffer, long size, long offset, bool from_near)
     uint64_t salt = (uint64_t)(side->current * 2 + from_near) << 48;
     while (size > 0) {
         uint64_t word = scramble(salt + (uint64_t)offset / 8);
-        word &= ~(word >> 7 & 0x0101010101010101); /* no 0xf5: alone after a link failure, it is part of a marker */
         long skip = offset % 8;
         long count = size < 8 - skip ? size : 8 - skip;
         if (count == 8)

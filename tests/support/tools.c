@@ -179,13 +179,6 @@ void expect_success(pid_t child)
     EXPECT(wait_status, 0);
 }
 
-bool keep_if_numbered(int fd, int wanted)
-{
-    if (fd != wanted)
-        OK(close(fd));
-    return fd == wanted;
-}
-
 int count_entries(const char *folder)
 {
     DIR *listing = opendir(folder);

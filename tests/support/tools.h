@@ -77,10 +77,6 @@ timer_t signal_every(int signal, long microseconds);
 
 void expect_success(pid_t child);
 int count_entries(const char *folder);
-/* A call that makes a descriptor gets this number. The kernel gives the service thread the lowest free one too, which
- * it holds for a moment during a handshake: so the call is repeated, and only a number that is kept fails. */
-#define EXPECT_NUMBER(call, wanted) AWAIT(keep_if_numbered(OK(call), wanted))
-bool keep_if_numbered(int fd, int wanted);
 /* An unnamed file that holds the next `size` outgoing bytes. */
 int outgoing_file(long size);
 
