@@ -6,6 +6,9 @@
 #include "sdp_core/tcp.h"
 
 #define DORMANT_TIME (20 * SECOND)
+/* A peer that has shut its direction down cannot ask for a return over TCP, and an idle writer would not notice that
+ * the link has failed. So between hosts such a connection does not stay moved for long. */
+#define HALF_CLOSED_TIME (3 * SECOND)
 #define CONFIRMATION_TIME (5 * MILLISECOND)
 #define BUSY_RETRY_TIME (10 * MILLISECOND)
 /* A read this soon after the resend was waiting for it. */
@@ -51,6 +54,12 @@ static uint64_t tend_idle_writer(struct connection *c, uint64_t now)
     }
     if (c->machine.linger_armed) /* across hosts the confirmation takes a round trip */
         return channel->path->crosses_hosts && now - c->flow.sent_at < SECOND ? now + CONFIRMATION_TIME : NEVER;
+    if (channel->path->crosses_hosts && c->machine.reader == READER_DONE) {
+        if (now - c->flow.sent_at < HALF_CLOSED_TIME)
+            return c->flow.sent_at + HALF_CLOSED_TIME;
+        c->returning = REASON_PEER;
+        errand_request(&c->errand);
+    }
     if (c->dormant)
         return NEVER;
     if (now - c->flow.sent_at < DORMANT_TIME)

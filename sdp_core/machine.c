@@ -149,6 +149,13 @@ static void start_behind_backlog(struct machine *m)
     }
 }
 
+/* Should the link fail before our AT is confirmed, only a marker could settle a hand-over. After STOP the peer's reader
+ * may leave, and there can be none. */
+static bool keeps_marker(const struct machine *m)
+{
+    return m->must_settle && m->return_in && reader_has_started(m) && !m->shares_cursor && m->writer == WRITER_FAST;
+}
+
 static void step_started_writer(struct machine *m)
 {
     bool returns = heard(m, WORD_AT) || m->fenced || m->return_out;
@@ -161,7 +168,7 @@ static void step_started_writer(struct machine *m)
             begin_resend_with_marker(m, m->out->acked);
         else
             begin_resend(m, m->out->start);
-    } else if (m->return_out && m->writer != WRITER_STOPPING && !m->writer_is_gone) {
+    } else if (m->return_out && m->writer != WRITER_STOPPING && !m->writer_is_gone && !keeps_marker(m)) {
         set_writer(m, WRITER_STOPPING, ANSWER_TIME);
         say(m, WORD_STOP, 0);
     } else if (m->writer == WRITER_STARTING && heard(m, WORD_GO)) {
