@@ -5,14 +5,14 @@
 #include "tests/endurance/holdings.h"
 #include "tests/support/tools.h"
 
-enum { SLOTS = 24, PERIODS = 8, MOST_LEFT_UNREAD = 16 * KIB, EXIT_UNSETTLED = 42 };
+enum { SLOTS = 24, PERIODS = 8, MOST_LEFT_UNREAD = 16 * KIB };
 
 static struct slot {
     bool open;
     long first_offset, unread_here, unread_there;
 } slots[SLOTS];
 static int set;
-static long connection_total, byte_total, fork_total, kill_total, unsettled_total;
+static long connection_total, byte_total, fork_total, kill_total;
 
 /* Each connection of a slot has a payload of its own, so that a stale byte shows. */
 FAR_STEP(begin_at)
@@ -82,40 +82,32 @@ static void copy(int fd)
     FAR_FINISH();
 }
 
-/* Returns the end of what came before a clean end of file, or -1 after a reset. */
+/* Returns the end of what came before a clean end of file, or -1 after a reset: a writer that gets SIGKILL in the
+ * middle of a burst on verbs takes bytes with it. */
 FAR_STEP(outlive)
 {
     long last = take_rest(fd);
-    if (last)
+    if (last && job.path == PATH_VERBS)
         EXPECT_ERROR(last, ECONNRESET);
+    else
+        EXPECT(last, 0);
     OK(close(fd));
     return last ? -1 : current_end()->received;
 }
 
-/* The child uses one connection, which returns, and merely holds the others. A link cut may leave that return
- * unsettled: then both ends must get a reset. */
+/* The child uses one connection, which returns, and merely holds the others. */
 static void share_with_a_child(int fd)
 {
     struct slot *slot = &slots[side->current];
-    int status = 0;
     pid_t child = OK(fork());
     if (!child) {
-        if (job.path == PATH_VERBS && send(fd, "", 0, MSG_NOSIGNAL) < 0 && errno == ECONNRESET)
-            _exit(EXIT_UNSETTLED);
         read_leftovers(fd);
         prove_open(fd);
         _exit(0);
     }
-    EXPECT(waitpid(child, &status, 0), child);
+    expect_success(child);
     slot->unread_here = slot->unread_there = 0;
     fork_total++;
-    if (!status)
-        return;
-    EXPECT(status, W_EXITCODE(EXIT_UNSETTLED, 0));
-    EXPECT(FAR(outlive, 0), -1);
-    OK(close(fd));
-    forget_slot();
-    unsettled_total++;
 }
 
 static void end_by_close(int fd)
@@ -232,6 +224,6 @@ CASE(mixed, UNCONNECTED | ONE_ROLE | ENDS)
         far_check_holdings(-1, 0);
         FAR_FINISH();
     }
-    printf("%ld bytes, %ld connections, %ld forks, %ld kills, %ld unsettled\n", byte_total, connection_total,
-           fork_total, kill_total, unsettled_total);
+    printf("%ld bytes, %ld connections, %ld forks, %ld kills\n", byte_total, connection_total,
+           fork_total, kill_total);
 }

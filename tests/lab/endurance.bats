@@ -42,7 +42,5 @@ stop_cutting() {
 	totals=$(grep ' bytes, ' "$WORK/near.log")
 	cuts=$(wc -l <"$WORK/cuts")
 	report "$totals, $cuts link cuts"
-	read -r unsettled _ <<<"${totals##*,}"
-	((unsettled <= 1 + cuts / 20)) || fail "too many hand-overs ended in a reset"
 	assert_left_tcp "${totals%% *}" 25
 }

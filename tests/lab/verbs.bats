@@ -152,7 +152,7 @@ hand_over_under_cut() {
 	await client ": idle"
 	assert_left_tcp $((500 * 16))
 	drop_roce "$CUT"
-	on "$CUT" nft add rule inet sdp_drop input meta l4proto tcp @ih,0,16 0xf5c1 counter
+	on "$CUT" nft add rule inet sdp_drop input meta l4proto tcp ip length $((20 + 32 + 24)) counter # headers and a marker
 	finish client
 	assert_logged client "returned to TCP (link)"
 	[[ $(on "$CUT" nft list table inet sdp_drop) == *"counter packets "[1-9]* ]] || fail "no marker arrived"
