@@ -23,7 +23,7 @@ MAKEFLAGS += --no-print-directory
 # All that several fragments (*.mk) use is defined here, so that they can be included in any order.
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-CONF_SOURCES := $(call sources,conf)
+CONF_SOURCES := $(call sources,common conf)
 CORE_SOURCES := $(call sources,sdp_core)
 PRELOAD_SOURCES := $(call sources,preload)
 HARNESS_SOURCES := $(call sources,tests/support)
@@ -51,7 +51,7 @@ FRAGMENTS := $(wildcard cli/*.mk tests/*.mk bench/*.mk packaging/*.mk)
 include $(FRAGMENTS)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
-CODE_FOLDERS := $(wildcard preload sdp_core conf cli tests bench packaging scripts .ci)
+CODE_FOLDERS := $(wildcard preload sdp_core conf common cli tests bench packaging scripts .ci)
 C_FILES = $(shell find $(CODE_FOLDERS) -name '*.[ch]')
 SHELL_FILES = $(sort $(shell grep -rlE '^.!.*(sh|bats)$$' $(CODE_FOLDERS); find $(CODE_FOLDERS) -name '*.bash'))
 

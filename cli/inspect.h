@@ -1,10 +1,10 @@
-/* Asks running processes for their connections: the other side of sdp_core/status.c. */
+/* Asks running processes for their connections: the other side of sdp_core/process/status.c. */
 #ifndef SDP_CLI_INSPECT_H
 #define SDP_CLI_INSPECT_H
 
 #include <sys/types.h>
 
-#include "sdp_core/status_format.h"
+#include "sdp_core/connection/status_format.h"
 
 /* X(name, code, explanation) */
 #define PROCESS_STATES(X)                                                                                             \

@@ -7,7 +7,7 @@
 
 #include "cli/key_file.h"
 #include "cli/message.h"
-#include "conf/key.h"
+#include "common/keys/key.h"
 
 char *job_preload(const char *preloaded, const char *library)
 {

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "cli/message.h"
-#include "conf/key.h"
+#include "common/keys/key.h"
 
 /* A failure shows when the file is opened. */
 static void make_folders(char *path)

@@ -6,7 +6,7 @@
 #include "cli/key_file.h"
 #include "cli/message.h"
 #include "cli/print.h"
-#include "conf/key.h"
+#include "common/keys/key.h"
 
 static int create(const char *path)
 {

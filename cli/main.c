@@ -5,7 +5,7 @@
 
 #include "cli/cli.h"
 #include "cli/message.h"
-#include "conf/text.h"
+#include "common/input/text.h"
 
 static const struct command {
     const char *name;

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "conf/report.h"
+#include "common/input/report.h"
 
 const char *message_prefix = "sdp";
 

@@ -11,7 +11,7 @@
 #include "cli/stat/stat.h"
 #include "conf/conf.h"
 #include "sdp_core/base/clock.h"
-#include "sdp_core/reason.h"
+#include "sdp_core/base/reason.h"
 
 #define MOVE_TIME (6 * SECOND)
 #define MEASURE_TIME (250 * MILLISECOND)

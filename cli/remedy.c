@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "sdp_core/reason.h"
+#include "sdp_core/base/reason.h"
 
 static const struct advice table[REASON_COUNT] = {
 #define REASON(name, code, may_pass, meaning, remedy) {code, meaning, remedy},
-#include "sdp_core/reason_table.h"
+#include "sdp_core/base/reason_table.h"
 #undef REASON
 };
 

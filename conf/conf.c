@@ -5,10 +5,10 @@
 #include <signal.h>
 #include <sys/utsname.h>
 
-#include "conf/environment.h"
-#include "conf/log.h"
+#include "common/input/environment.h"
+#include "common/loader/spare_stack.h"
+#include "common/log/log.h"
 #include "conf/matcher.h"
-#include "conf/spare_stack.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static _Atomic bool loaded;

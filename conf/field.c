@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "conf/log.h"
+#include "common/input/text.h"
+#include "common/log/log.h"
 #include "conf/settings.h"
-#include "conf/text.h"
 
 const char *read_number(const char *text, uint64_t *number)
 {

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "conf/report.h"
+#include "common/input/report.h"
 
 struct field;
 

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/input/text.h"
+#include "common/loader/library.h"
 #include "conf/grammar.h"
-#include "conf/library.h"
-#include "conf/text.h"
 
 /* The structs differ between versions, so only the one that these headers describe will do. */
 #if LIBCONFIG_VER_MINOR >= 8

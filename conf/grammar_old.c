@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/input/text.h"
+#include "common/log/log.h"
 #include "conf/grammar.h"
-#include "conf/log.h"
-#include "conf/text.h"
 
 #define USE_FORM "use sdp|tcp|both server|client PROGRAM ADDRESS:PORTS"
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "conf/text.h"
+#include "common/input/text.h"
 
 const char *const use_names[] = {"tcp", "both", "sdp", NULL};
 const char *const role_names[] = {"client", "server", NULL};

@@ -8,9 +8,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "conf/environment.h"
+#include "common/input/environment.h"
+#include "common/input/text.h"
 #include "conf/grammar.h"
-#include "conf/text.h"
 
 void ruleset_init(struct ruleset *ruleset, struct report *report)
 {

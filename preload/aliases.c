@@ -5,7 +5,7 @@
 #include <sys/select.h>
 #include <unistd.h>
 
-#include "preload/real.h"
+#include "preload/libc/real.h"
 
 /* glibc 2.35 and 2.36 declare poll's array write-only. */
 #ifndef __clang__

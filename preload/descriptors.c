@@ -5,15 +5,15 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 
-#include "preload/newer.h"
-#include "preload/real.h"
-#include "preload/track.h"
+#include "preload/libc/newer.h"
+#include "preload/libc/real.h"
+#include "preload/table/track.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
-#include "sdp_core/leave.h"
-#include "sdp_core/process.h"
-#include "sdp_core/share.h"
-#include "sdp_core/stream.h"
+#include "sdp_core/connection/return.h"
+#include "sdp_core/connection/share.h"
+#include "sdp_core/io/data_calls.h"
+#include "sdp_core/process/process.h"
 
 enum { RANGE_UNSHARE = 1 << 1 };
 

@@ -1,9 +1,9 @@
 /* The epoll calls. */
-#include "preload/newer.h"
-#include "preload/track.h"
+#include "preload/libc/newer.h"
+#include "preload/table/track.h"
 #include "preload/waiting.h"
 #include "sdp_core/base/fd_gate.h"
-#include "sdp_core/move.h"
+#include "sdp_core/connection/move.h"
 
 static int created(int fd)
 {

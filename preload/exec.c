@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <wordexp.h>
 
-#include "preload/newer.h"
-#include "preload/real.h"
-#include "preload/track.h"
-#include "sdp_core/fatal.h"
-#include "sdp_core/process.h"
+#include "preload/libc/newer.h"
+#include "preload/libc/real.h"
+#include "preload/table/track.h"
+#include "sdp_core/process/fatal.h"
+#include "sdp_core/process/process.h"
 
 static bool replaces_us(void)
 {

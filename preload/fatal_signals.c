@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <ucontext.h>
 
-#include "preload/real.h"
-#include "preload/tail_call.h"
-#include "sdp_core/base/guard.h"
-#include "sdp_core/fatal.h"
-#include "sdp_core/process.h"
+#include "preload/libc/real.h"
+#include "preload/libc/tail_call.h"
+#include "sdp_core/base/deferral.h"
+#include "sdp_core/process/fatal.h"
+#include "sdp_core/process/process.h"
 
 static atomic_bool catching, released;
 static atomic_int programs_flags[NSIG];

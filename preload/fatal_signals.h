@@ -1,4 +1,4 @@
-/* A hidden handler in place of each default action that kills: see sdp_core/fatal.h. All keep errno. */
+/* A hidden handler in place of each default action that kills: see sdp_core/process/fatal.h. All keep errno. */
 #ifndef SDP_PRELOAD_FATAL_SIGNALS_H
 #define SDP_PRELOAD_FATAL_SIGNALS_H
 

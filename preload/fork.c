@@ -8,18 +8,18 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "preload/libc/newer.h"
+#include "preload/libc/real.h"
+#include "preload/libc/symbols.h"
+#include "preload/libc/tail_call.h"
 #include "preload/main_thread.h"
-#include "preload/newer.h"
-#include "preload/real.h"
 #include "preload/start.h"
-#include "preload/symbols.h"
-#include "preload/table.h"
-#include "preload/tail_call.h"
+#include "preload/table/table.h"
 #include "sdp_core/base/control.h"
-#include "sdp_core/base/guard.h"
+#include "sdp_core/base/deferral.h"
 #include "sdp_core/base/service.h"
-#include "sdp_core/process.h"
-#include "sdp_core/share.h"
+#include "sdp_core/connection/share.h"
+#include "sdp_core/process/process.h"
 
 bool fork_prepare(unsigned long flags)
 {

@@ -2,11 +2,11 @@
  * where that cannot be done, the process stays on TCP. These calls depend on their caller's address. */
 #include <dlfcn.h>
 
-#include "preload/real.h"
+#include "preload/libc/real.h"
+#include "preload/libc/symbols.h"
+#include "preload/libc/tail_call.h"
 #include "preload/sandbox.h"
-#include "preload/symbols.h"
-#include "preload/tail_call.h"
-#include "sdp_core/base/guard.h"
+#include "sdp_core/base/deferral.h"
 
 static atomic_bool is_bypassed;
 

@@ -4,7 +4,7 @@
 
 #include "preload/sandbox.h"
 #include "sdp_core/base/sys.h"
-#include "sdp_core/process.h"
+#include "sdp_core/process/process.h"
 
 /* Its destructor runs however libc ends a thread: by pthread_exit, thrd_exit, a cancellation, or a return from the
  * function of a thread that forked. */

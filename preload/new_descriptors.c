@@ -8,8 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "preload/real.h"
-#include "preload/track.h"
+#include "preload/libc/real.h"
+#include "preload/table/track.h"
 
 int __open_2(const char *path, int flags);
 int __openat_2(int folder, const char *path, int flags);

@@ -1,10 +1,10 @@
 /* poll and ppoll. */
-#include "sdp_core/wait/poll.h"
+#include "sdp_core/poll/poll.h"
 
 #include <sys/resource.h>
 
-#include "preload/fortify.h"
-#include "preload/track.h"
+#include "preload/libc/fortify.h"
+#include "preload/table/track.h"
 #include "preload/waiting.h"
 
 /* glibc 2.35 and 2.36 declare the array write-only. */

@@ -1,9 +1,9 @@
 /* The read and receive families. */
 #include <unistd.h>
 
-#include "preload/fortify.h"
-#include "preload/io.h"
-#include "preload/track.h"
+#include "preload/libc/fortify.h"
+#include "preload/table/io.h"
+#include "preload/table/track.h"
 
 static OUT_OF_LINE ssize_t read_by_libc(int fd, void *bytes, size_t count)
 {

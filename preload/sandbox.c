@@ -7,10 +7,10 @@
 #include <sys/resource.h>
 
 #include "preload/fatal_signals.h"
-#include "preload/real.h"
-#include "preload/track.h"
+#include "preload/libc/real.h"
+#include "preload/table/track.h"
 #include "preload/waiting.h"
-#include "sdp_core/process.h"
+#include "sdp_core/process/process.h"
 
 /* The kernel refuses a poll of more entries than the descriptor limit, and our sleeps add some. */
 enum { FEWEST_DESCRIPTORS = 16 };

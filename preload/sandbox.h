@@ -2,7 +2,7 @@
 #ifndef SDP_PRELOAD_SANDBOX_H
 #define SDP_PRELOAD_SANDBOX_H
 
-#include "sdp_core/reason.h"
+#include "sdp_core/base/reason.h"
 
 /* Returns every connection for good and ends the service thread. Later sockets stay on TCP, and show the reason. */
 void stay_on_tcp(enum reason reason);

@@ -2,11 +2,11 @@
 #include <fcntl.h>
 #include <sys/select.h>
 
-#include "preload/track.h"
+#include "preload/table/track.h"
 #include "preload/waiting.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/scratch.h"
-#include "sdp_core/wait/poll.h"
+#include "sdp_core/poll/poll.h"
 
 enum { KINDS = 3, ON_STACK = 64, BITS = 8 * sizeof(unsigned long) };
 

@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "preload/io.h"
-#include "preload/track.h"
+#include "preload/table/io.h"
+#include "preload/table/track.h"
 #include "sdp_core/base/scratch.h"
-#include "sdp_core/share.h"
+#include "sdp_core/connection/share.h"
 
 enum { LONG_PIECE = 16 << 10, SHORT_PIECE = 1 << 10, BULK = 1 << 20, ONLY_THE_KERNEL_CAN = -2 };
 

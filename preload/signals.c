@@ -2,11 +2,11 @@
 #include <signal.h>
 
 #include "preload/fatal_signals.h"
-#include "preload/real.h"
-#include "sdp_core/base/guard.h"
+#include "preload/libc/real.h"
+#include "sdp_core/base/deferral.h"
 #include "sdp_core/base/signal_order.h"
-#include "sdp_core/fatal.h"
-#include "sdp_core/process.h"
+#include "sdp_core/process/fatal.h"
+#include "sdp_core/process/process.h"
 
 typedef void handler_function(int, siginfo_t *, void *);
 

@@ -1,17 +1,17 @@
 /* Making, connecting and configuring sockets. */
 #include <netinet/in.h>
 
-#include "preload/dial.h"
-#include "preload/kernel_family.h"
-#include "preload/real.h"
-#include "preload/sdp_family.h"
-#include "preload/swap.h"
-#include "preload/track.h"
-#include "preload/twin.h"
+#include "preload/family/dial.h"
+#include "preload/family/kernel_family.h"
+#include "preload/family/sdp_family.h"
+#include "preload/family/second_listener.h"
+#include "preload/family/swap.h"
+#include "preload/libc/real.h"
+#include "preload/table/track.h"
 #include "sdp_core/base/control.h"
-#include "sdp_core/leave.h"
-#include "sdp_core/process.h"
-#include "sdp_core/share.h"
+#include "sdp_core/connection/return.h"
+#include "sdp_core/connection/share.h"
+#include "sdp_core/process/process.h"
 
 static bool is_tcp(int family, int type, int protocol)
 {

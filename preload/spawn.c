@@ -2,10 +2,10 @@
 #include <spawn.h>
 
 #include "preload/fork.h"
-#include "preload/real.h"
-#include "preload/track.h"
+#include "preload/libc/real.h"
+#include "preload/table/track.h"
 #include "sdp_core/base/control.h"
-#include "sdp_core/process.h"
+#include "sdp_core/process/process.h"
 
 /* A dup2 among some file actions, whose own list is opaque. Under the control lock. */
 struct copy {

@@ -1,10 +1,10 @@
 #include "preload/start.h"
 
 #include "conf/conf.h"
-#include "preload/table.h"
-#include "sdp_core/base/guard.h"
-#include "sdp_core/fatal.h"
-#include "sdp_core/process.h"
+#include "preload/table/table.h"
+#include "sdp_core/base/deferral.h"
+#include "sdp_core/process/fatal.h"
+#include "sdp_core/process/process.h"
 
 __attribute__((constructor)) static void at_load(int argc, char **argv, char **environment)
 {

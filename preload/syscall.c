@@ -10,14 +10,14 @@
 #include <sys/uio.h>
 
 #include "preload/fork.h"
+#include "preload/libc/newer.h"
+#include "preload/libc/real.h"
 #include "preload/main_thread.h"
-#include "preload/newer.h"
-#include "preload/real.h"
 #include "preload/sandbox.h"
 #include "preload/start.h"
-#include "preload/track.h"
-#include "sdp_core/base/guard.h"
-#include "sdp_core/process.h"
+#include "preload/table/track.h"
+#include "sdp_core/base/deferral.h"
+#include "sdp_core/process/process.h"
 
 typedef void any_function(void);
 typedef long long_function(long, long, long, long, long, long);

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 
-#include "preload/real.h"
-#include "preload/track.h"
+#include "preload/libc/real.h"
+#include "preload/table/track.h"
 
 int __vdprintf_chk(int fd, int flag, const char *format, va_list arguments);
 

@@ -2,8 +2,8 @@
 #ifndef SDP_PRELOAD_WAITING_H
 #define SDP_PRELOAD_WAITING_H
 
-#include "preload/io.h"
-#include "sdp_core/wait/epoll_set.h"
+#include "preload/table/io.h"
+#include "sdp_core/poll/epoll_set.h"
 
 static inline uint64_t span_of_milliseconds(int timeout)
 {

@@ -1,8 +1,8 @@
 /* The write and send families. */
 #include <unistd.h>
 
-#include "preload/io.h"
-#include "preload/track.h"
+#include "preload/table/io.h"
+#include "preload/table/track.h"
 
 static OUT_OF_LINE ssize_t write_by_libc(int fd, const void *bytes, size_t count)
 {

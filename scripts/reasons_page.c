@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "cli/remedy.h"
-#include "sdp_core/reason.h"
+#include "sdp_core/base/reason.h"
 
 #define HEADER "| code | meaning | tries again | remedy |\n"
 

@@ -2,7 +2,7 @@
 # The state machine under random orders of events, and proof that the simulation notices a broken rule.
 load helpers/common
 
-RULES=("$ROOT"/sdp_core/{machine,flow}.c)
+RULES=("$ROOT"/sdp_core/protocol/{machine,flow_clock}.c)
 
 setup_file() {
 	cd "$BATS_FILE_TMPDIR" && compile -c "$ROOT"/tests/simulation/*.c
@@ -15,10 +15,10 @@ caught() {
 	local file source
 	cd "$BATS_TEST_TMPDIR" || return
 	cp "${RULES[@]}" .
-	file=$(grep -lF -- "$2" machine.c flow.c) || fail "no rule has this any more: $2"
+	file=$(grep -lF -- "$2" machine.c flow_clock.c) || fail "no rule has this any more: $2"
 	source=$(<"$file")
 	echo "${source/"$2"/"$3"}" >"$file"
-	compile machine.c flow.c "$BATS_FILE_TMPDIR"/*.o -o mutant
+	compile machine.c flow_clock.c "$BATS_FILE_TMPDIR"/*.o -o mutant
 	run -1 ./mutant 1 300000
 	[[ ${lines[-1]} =~ ^seed\ [0-9]+:\ .*($1) ]]
 }

@@ -1,4 +1,4 @@
 test-programs: $(BUILD)/tests/simulation
 
-$(BUILD)/tests/simulation: $(call objects,$(wildcard tests/simulation/*.c) sdp_core/machine.c sdp_core/flow.c)
+$(BUILD)/tests/simulation: $(call objects,$(wildcard tests/simulation/*.c) sdp_core/protocol/machine.c sdp_core/protocol/flow_clock.c)
 	$(COMPILE) $(LDFLAGS) $^ -o $@

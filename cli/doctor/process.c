@@ -9,7 +9,7 @@
 #include "cli/remedy.h"
 #include "cli/stat/stat.h"
 #include "conf/conf.h"
-#include "sdp_core/reason.h"
+#include "sdp_core/base/reason.h"
 
 static unsigned long auxiliary_value(pid_t pid, unsigned long type)
 {

@@ -11,7 +11,7 @@
 #include "cli/message.h"
 #include "cli/proc.h"
 #include "cli/words.h"
-#include "conf/library.h"
+#include "common/loader/library.h"
 #include "sdp_core/base/text_file.h"
 
 #define DEVICES "/sys/class/infiniband/"

@@ -13,7 +13,7 @@
 #include "cli/netstat/holders.h"
 #include "cli/proc.h"
 #include "cli/words.h"
-#include "conf/report.h"
+#include "common/input/report.h"
 
 #define USAGE                                                                                                     \
     "Usage: sdpnetstat [-Stu] [-a | -l] [-46cenpW]\n"                                                             \

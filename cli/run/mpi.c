@@ -4,8 +4,8 @@
 
 #include "cli/message.h"
 #include "cli/run/run.h"
-#include "conf/environment.h"
-#include "conf/text.h"
+#include "common/input/environment.h"
+#include "common/input/text.h"
 
 #define AGENT_START "env LD_PRELOAD="
 

@@ -12,7 +12,7 @@
 #include "cli/cli.h"
 #include "cli/job.h"
 #include "cli/message.h"
-#include "conf/environment.h"
+#include "common/input/environment.h"
 
 #ifndef MULTIARCH
 #define MULTIARCH ""

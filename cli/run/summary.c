@@ -1,4 +1,4 @@
-/* `sdp run --summary` stays behind as the command's parent, and owns the table of sdp_core/summary.h. */
+/* `sdp run --summary` stays behind as the command's parent, and owns the table of sdp_core/connection/summary.h. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -15,12 +15,12 @@
 #include "cli/message.h"
 #include "cli/run/run.h"
 #include "cli/words.h"
-#include "conf/environment.h"
+#include "common/input/environment.h"
 #include "conf/settings.h"
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/reason.h"
 #include "sdp_core/base/sys.h"
-#include "sdp_core/reason.h"
-#include "sdp_core/summary.h"
+#include "sdp_core/connection/summary.h"
 
 static const struct summary *create_table(void)
 {

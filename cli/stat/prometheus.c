@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "cli/stat/stat.h"
-#include "conf/report.h"
+#include "common/input/report.h"
 
 static const struct counter {
     const char *name, *help;

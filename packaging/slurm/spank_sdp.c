@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "cli/job.h"
+#include "common/input/text.h"
 #include "conf/ruleset.h"
-#include "conf/text.h"
 
 #define LIBRARY_ARGUMENT "library="
 

@@ -4,8 +4,8 @@
 #include <pthread.h>
 
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/deferral.h"
 #include "sdp_core/base/fd_gate.h"
-#include "sdp_core/base/guard.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local unsigned depth;

@@ -7,8 +7,8 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/deferral.h"
 #include "sdp_core/base/fd_gate.h"
-#include "sdp_core/base/guard.h"
 #include "sdp_core/base/own_fd.h"
 
 enum { BATCH = 64, ERRAND_BATCH = 16 };

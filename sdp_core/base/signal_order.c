@@ -1,6 +1,6 @@
 #include "sdp_core/base/signal_order.h"
 
-#include "sdp_core/base/guard.h"
+#include "sdp_core/base/deferral.h"
 
 enum {
     FIRST_QUEUED = 32, /* the kernel merges the signals below it */

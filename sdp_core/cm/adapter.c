@@ -9,8 +9,8 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 
+#include "common/log/log.h"
 #include "conf/conf.h"
-#include "conf/log.h"
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sys.h"

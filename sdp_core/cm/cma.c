@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/log/log.h"
 #include "conf/conf.h"
-#include "conf/log.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/cm/manager.h"

@@ -4,7 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 
-#include "conf/log.h"
+#include "common/log/log.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/sys.h"

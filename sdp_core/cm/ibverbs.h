@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "conf/library.h"
+#include "common/loader/library.h"
 #include "sdp_core/base/service.h"
 
 /* The header hides these two functions behind macros. */

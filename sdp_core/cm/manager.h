@@ -4,7 +4,7 @@
 #define SDP_CM_MANAGER_H
 
 #include "conf/settings.h"
-#include "sdp_core/address.h"
+#include "sdp_core/base/address.h"
 #include "sdp_core/cm/adapter.h"
 
 /* One exchange of CM messages: the head of each manager's own structure. */

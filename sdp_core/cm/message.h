@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "sdp_core/reason.h"
+#include "sdp_core/base/reason.h"
 
 enum { WIRE_MAGIC = 0x76504453 /* "SDPv" */, WIRE_VERSION = 2 };
 enum { NONCE_SIZE = 16, MAX_PORTS = 8, MIN_RING_BITS = 17, MAX_RING_BITS = 22, MAX_LMC = 7, QPN_MASK = 0xffffff };

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "sdp_core/reason.h"
+#include "sdp_core/base/reason.h"
 
 struct hello_bytes {
     char magic[8];

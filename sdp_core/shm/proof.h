@@ -4,7 +4,7 @@
 #ifndef SDP_SHM_PROOF_H
 #define SDP_SHM_PROOF_H
 
-#include "sdp_core/path.h"
+#include "sdp_core/path/path.h"
 
 /* 0 if the TCP peer's socket is in this network namespace; else a negative errno, -ESRCH if it simply is not. */
 long proof_find_peer(const struct meeting *meeting);

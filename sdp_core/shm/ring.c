@@ -5,7 +5,7 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/lock.h"
 #include "sdp_core/shm/shm.h"
-#include "sdp_core/wait/wait.h"
+#include "sdp_core/sleep/wait.h"
 
 /* A reader that looks after every message of a one-way stream keeps taking the writer's line away, and both crawl. So
  * after a few such reads it leaves this long between looks. */

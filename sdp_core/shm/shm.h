@@ -4,7 +4,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/service.h"
-#include "sdp_core/path.h"
+#include "sdp_core/path/path.h"
 #include "sdp_core/shm/layout.h"
 
 enum { ONE_WAY_READS = 4, PREFETCH_AHEAD = 256 };

@@ -1,5 +1,5 @@
 /* Messages that fit the echo, served without a call or a loop. Whatever is at all unusual goes on to quick.c. */
-#include "sdp_core/quick.h"
+#include "sdp_core/path/quick.h"
 #include "sdp_core/shm/shm.h"
 
 /* 1 to SHM_ECHO_SIZE bytes, by moves that overlap. With `twice`, to `second` as well. */

@@ -6,7 +6,7 @@
 
 #include "sdp_core/base/lock.h"
 #include "sdp_core/cm/manager.h"
-#include "sdp_core/path.h"
+#include "sdp_core/path/path.h"
 #include "sdp_core/verbs/notice.h"
 
 /* After BURST messages that the peer has not answered, small ones merge while the queue is busy. */

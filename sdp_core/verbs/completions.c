@@ -8,7 +8,7 @@
 #include <sys/epoll.h>
 
 #include "sdp_core/base/clock.h"
-#include "sdp_core/base/sentry.h"
+#include "sdp_core/sleep/cq_waiter.h"
 #include "sdp_core/verbs/report.h"
 #include "sdp_core/verbs/sender.h"
 

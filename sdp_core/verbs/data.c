@@ -2,7 +2,7 @@
 #include "sdp_core/verbs/data.h"
 
 #include "sdp_core/base/clock.h"
-#include "sdp_core/quick.h"
+#include "sdp_core/path/quick.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/report.h"
 #include "sdp_core/verbs/sender.h"

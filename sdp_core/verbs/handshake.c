@@ -5,7 +5,7 @@
 #include <sys/random.h>
 #include <sys/utsname.h>
 
-#include "conf/log.h"
+#include "common/log/log.h"
 #include "sdp_core/base/clock.h"
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/completions.h"

@@ -3,7 +3,7 @@
 #define SDP_VERBS_HOSTS_H
 
 #include "conf/settings.h"
-#include "sdp_core/address.h"
+#include "sdp_core/base/address.h"
 
 /* A host that did not answer is left alone on that manager for a while, and longer each time. */
 void host_was_silent(const union address *host, enum manager manager);

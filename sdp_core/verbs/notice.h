@@ -10,7 +10,7 @@
 
 #include "sdp_core/base/sys.h"
 #include "sdp_core/cm/message.h"
-#include "sdp_core/machine.h"
+#include "sdp_core/protocol/machine.h"
 
 /* Payload in the ring: 0, 14 bits of credit, 17 of length. Anything else: 1, 7 bits of kind, 24 of value. */
 enum { MAX_PIECE = 64 << 10, LENGTH_BITS = 17, MAX_PIGGYBACK_CREDIT = (1 << 14) - 1 };

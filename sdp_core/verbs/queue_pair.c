@@ -1,7 +1,7 @@
 /* A channel's queue pair and memory. Each has a protection domain of its own, so a peer reaches no other's. */
 #include "sdp_core/verbs/queue_pair.h"
 
-#include "conf/log.h"
+#include "common/log/log.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/budget.h"
 #include "sdp_core/verbs/completions.h"

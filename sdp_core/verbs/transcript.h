@@ -2,7 +2,7 @@
 #ifndef SDP_VERBS_TRANSCRIPT_H
 #define SDP_VERBS_TRANSCRIPT_H
 
-#include "conf/key.h"
+#include "common/keys/key.h"
 #include "sdp_core/verbs/queue_pair.h"
 
 struct transcript {

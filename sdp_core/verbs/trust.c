@@ -1,7 +1,7 @@
 /* Which peers are trusted: those that prove the key, or with trust = "hosts" any at the TCP peer's address. */
 #include <stdio.h>
 
-#include "conf/log.h"
+#include "common/log/log.h"
 #include "sdp_core/base/clock.h"
 #include "sdp_core/verbs/handshake.h"
 #include "sdp_core/verbs/transcript.h"

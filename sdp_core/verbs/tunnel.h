@@ -2,7 +2,7 @@
 #ifndef SDP_VERBS_TUNNEL_H
 #define SDP_VERBS_TUNNEL_H
 
-#include "sdp_core/path.h"
+#include "sdp_core/path/path.h"
 
 /* REASON_NONE if the rules allow a bypass, or if the socket's packets show no sign of IPsec and leave by Ethernet or
  * IPoIB, or by a VLAN, bond or bridge made only of those. Otherwise REASON_TUNNEL, or why the kernel could not be

@@ -5,7 +5,7 @@
 
 #include "conf/conf.h"
 #include "sdp_core/base/clock.h"
-#include "sdp_core/base/guard.h"
+#include "sdp_core/base/deferral.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/data.h"

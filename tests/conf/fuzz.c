@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/input/text.h"
 #include "conf/matcher.h"
-#include "conf/text.h"
 
 static void check_finding(const char *finding)
 {

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "conf/key.h"
-#include "conf/log.h"
+#include "common/keys/key.h"
+#include "common/log/log.h"
 #include "conf/rule.h"
 
 static void require(bool holds, const char *what)

@@ -224,6 +224,5 @@ CASE(mixed, UNCONNECTED | ONE_ROLE | ENDS)
         far_check_holdings(-1, 0);
         FAR_FINISH();
     }
-    printf("%ld bytes, %ld connections, %ld forks, %ld kills\n", byte_total, connection_total,
-           fork_total, kill_total);
+    printf("%ld bytes, %ld connections, %ld forks, %ld kills\n", byte_total, connection_total, fork_total, kill_total);
 }

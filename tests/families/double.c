@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "packaging/sdp_inet.h"
-#include "preload/real.h"
+#include "preload/libc/real.h"
 #include "tests/families/module.h"
 
 WRAPPER int access(const char *path, int mode)

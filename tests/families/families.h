@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "packaging/sdp_inet.h"
-#include "sdp_core/address.h"
+#include "sdp_core/base/address.h"
 #include "sdp_core/base/sys.h"
 
 struct family_case {

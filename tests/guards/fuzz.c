@@ -2,7 +2,7 @@
  * library's own calls. Each ring is an allocation of its own, so that AddressSanitizer sees an overrun. */
 #include <stdlib.h>
 
-#include "sdp_core/connection.h"
+#include "sdp_core/connection/connection.h"
 #include "sdp_core/shm/hello.h"
 #include "sdp_core/shm/shm.h"
 

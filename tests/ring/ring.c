@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "sdp_core/connection.h"
+#include "sdp_core/connection/connection.h"
 #include "sdp_core/shm/memory.h"
 #include "sdp_core/shm/shm.h"
 

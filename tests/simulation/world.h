@@ -3,8 +3,8 @@
 #define SIMULATION_WORLD_H
 
 #include "sdp_core/base/clock.h"
-#include "sdp_core/flow.h"
-#include "sdp_core/machine.h"
+#include "sdp_core/protocol/flow_clock.h"
+#include "sdp_core/protocol/machine.h"
 
 enum { MOST_PAYLOAD = 240, MOST_ON_TCP = 2 * MOST_PAYLOAD + MARKER_SIZE, MOST_MESSAGES = 2 * MOST_PAYLOAD + 16 };
 

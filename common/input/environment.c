@@ -1,0 +1,117 @@
+#include "common/input/environment.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "common/input/text.h"
+#include "conf/conf.h"
+
+const char *const simple_variables[] = {"SIMPLE_LIBSDP", "ALWAYS_USE_SDP"};
+
+static atomic_bool captured;
+static bool overflowed;
+static size_t used;
+static char program[NAME_MAX + 1];
+static char variables[4 * PATH_MAX]; /* name, zero, value, zero, and so on */
+
+static bool is_ours(const char *entry)
+{
+    for (size_t i = 0; i < COUNT_OF(simple_variables); i++)
+        if (text_starts(entry, simple_variables[i]) && entry[strlen(simple_variables[i])] == '=')
+            return true;
+    return text_starts(entry, "HOME=") || (text_starts(entry, VARIABLE_PREFIX) && strchr(entry, '='));
+}
+
+static void decode(char *name, char *value)
+{
+    size_t size = strlen(value) / 2, dropped = strlen(HEX_VARIABLE_PREFIX) - strlen(VARIABLE_PREFIX);
+
+    if (text_from_hex(value, (unsigned char *)value, size))
+        value[size] = '\0';
+    char *rest = name + strlen(HEX_VARIABLE_PREFIX);
+    memmove(rest - dropped, rest, (size_t)(value - rest) + strlen(value) + 1);
+}
+
+static const char *value_of(const char *name)
+{
+    return name + strlen(name) + 1;
+}
+
+static size_t entry_size(const char *name)
+{
+    return strlen(name) + strlen(value_of(name)) + 2;
+}
+
+static void keep(const char *entry)
+{
+    size_t size = strlen(entry) + 1;
+
+    if (size > sizeof variables - used) {
+        overflowed = true;
+        return;
+    }
+    char *name = memcpy(variables + used, entry, size), *equals = strchr(name, '=');
+    *equals = '\0';
+    if (text_starts(name, HEX_VARIABLE_PREFIX))
+        decode(name, equals + 1);
+    used += entry_size(name);
+}
+
+void conf_capture(char **argv, char **environment)
+{
+    if (atomic_exchange(&captured, true))
+        return;
+    if (argv && argv[0])
+        strncpy(program, basename(argv[0]), sizeof program - 1);
+    if (getauxval(AT_SECURE))
+        return;
+    /* The first of a name counts, and a variable that the user set again must win over its inherited encoding. */
+    for (int encoded = 0; encoded <= 1; encoded++)
+        for (char **entry = environment; entry && *entry; entry++)
+            if (is_ours(*entry) && text_starts(*entry, HEX_VARIABLE_PREFIX) == encoded)
+                keep(*entry);
+}
+
+/* Another library's constructor may open a socket before ours has run. */
+static void capture_if_early(void)
+{
+    conf_capture(&program_invocation_name, environ);
+}
+
+const char *environment_program(void)
+{
+    capture_if_early();
+    return program;
+}
+
+const char *environment_next(const char *name)
+{
+    capture_if_early();
+    name = name ? name + entry_size(name) : variables;
+    return name < variables + used ? name : NULL;
+}
+
+const char *environment_get(const char *name)
+{
+    for (const char *entry = environment_next(NULL); entry; entry = environment_next(entry))
+        if (strcmp(entry, name) == 0)
+            return value_of(entry);
+    return NULL;
+}
+
+const char *environment_simple_variable(void)
+{
+    for (size_t i = 0; i < COUNT_OF(simple_variables); i++)
+        if (environment_get(simple_variables[i]))
+            return simple_variables[i];
+    return NULL;
+}
+
+bool environment_overflowed(void)
+{
+    return overflowed;
+}

@@ -1,0 +1,27 @@
+/* The program's name and our variables, as they were at load. A setuid program has no variables. */
+#ifndef SDP_COMMON_INPUT_ENVIRONMENT_H
+#define SDP_COMMON_INPUT_ENVIRONMENT_H
+
+#include <stdbool.h>
+
+#define VARIABLE_PREFIX "LIBSDP_"
+#define RULES_FILE_VARIABLE "LIBSDP_CONFIG_FILE"
+#define SUMMARY_VARIABLE "LIBSDP_SUMMARY" /* set by `sdp run --summary` */
+
+/* LIBSDP_HEX_NAME stands for LIBSDP_NAME, in hexadecimal: no shell on the way to another host can misread that. */
+#define HEX_VARIABLE_PREFIX "LIBSDP_HEX_"
+
+extern const char *const simple_variables[2];
+
+const char *environment_program(void);
+const char *environment_get(const char *name);
+
+/* Walks the names, from NULL to NULL. */
+const char *environment_next(const char *name);
+
+/* The name of the old variable that asks for `sdp` everywhere, if one is set. */
+const char *environment_simple_variable(void);
+
+bool environment_overflowed(void);
+
+#endif

@@ -1,0 +1,82 @@
+#include "preload/family/second_listener.h"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+
+#include "preload/family/swap.h"
+#include "preload/table/io.h"
+#include "sdp_core/base/control.h"
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/io/transfer.h"
+
+struct acceptance {
+    struct transfer transfer;
+    struct sockaddr *address;
+    socklen_t *size;
+    int flags;
+    bool by_twin;
+};
+
+bool twin_attach(struct connection *c, int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN};
+    if (!own_fd_adopt(&c->either, SYS(epoll_create1, EPOLL_CLOEXEC)) ||
+        SYS(epoll_ctl, c->either, EPOLL_CTL_ADD, c->fd, &event) ||
+        SYS(epoll_ctl, c->either, EPOLL_CTL_ADD, fd, &event) || !own_fd_copy(&c->twin, fd)) {
+        own_fd_close(&c->either);
+        return false;
+    }
+    own_fd_bequeath(c->either);
+    own_fd_bequeath(c->twin);
+    c->kernel_family = TRANSPORT_KERNEL_SDP;
+    swap_register(c, EPOLL_CTL_ADD, c->twin);
+    return true;
+}
+
+static void lock_among_processes(const struct connection *c, short type)
+{
+    while (SYS(fcntl, c->twin, F_SETLKW, &(struct flock){.l_type = type}) == -EINTR)
+        continue;
+}
+
+/* The descriptor may be a blocking one. Whoever lost a race for its connection would then sleep, deaf to the twin. */
+static long accept_tcp(const struct connection *c, const struct acceptance *a)
+{
+    long result = -EAGAIN;
+    if (!sys_poll_now(c->fd, POLLIN))
+        return result;
+    control_lock();
+    lock_among_processes(c, F_WRLCK);
+    if (sys_poll_now(c->fd, POLLIN))
+        result = SYS(accept4, c->fd, a->address, a->size, a->flags);
+    lock_among_processes(c, F_UNLCK);
+    control_unlock();
+    return result;
+}
+
+static long attempt(struct connection *c, struct transfer *transfer)
+{
+    static _Thread_local bool twin_was_last;
+    struct acceptance *a = CONTAINER_OF(transfer, struct acceptance, transfer);
+    long result = -EAGAIN;
+    for (int turn = 0; turn < 2 && result == -EAGAIN; turn++) {
+        a->by_twin = twin_was_last = !twin_was_last;
+        result = a->by_twin ? SYS(accept4, c->twin, a->address, a->size, a->flags) : accept_tcp(c, a);
+    }
+    return result;
+}
+
+/* It waits, times out and restarts as a receive does. */
+long twin_accept(int listener, struct sockaddr *address, socklen_t *size, int flags, bool *by_twin)
+{
+    static const struct transfer_kind accepting = {false, attempt};
+    struct acceptance a = {.address = address, .size = size, .flags = flags};
+    long result;
+    do {
+        struct connection *c = connection_at(listener);
+        cancellation_point();
+        result = twin_exists(c) ? transfer_run(c, &a.transfer, &accepting) : -EBADF;
+    } while (result == STREAM_RESTART);
+    *by_twin = a.by_twin;
+    return result;
+}

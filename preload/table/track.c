@@ -1,0 +1,193 @@
+#include "preload/table/track.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "preload/libc/real.h"
+#include "preload/table/files.h"
+#include "sdp_core/base/control.h"
+#include "sdp_core/base/deferral.h"
+#include "sdp_core/connection/return.h"
+#include "sdp_core/connection/summary.h"
+#include "sdp_core/poll/epoll_set.h"
+#include "sdp_core/process/process.h"
+
+/* Now, before the program can lose the means: by chroot, a sandbox or a signal handler. */
+static void prepare_for_sockets(void)
+{
+    process_begin();
+    real_resolve_all();
+    conf_settings();
+    summary_open();
+    service_prepare();
+}
+
+static bool may_track(void)
+{
+    return !guard.depth && !process_is_confined() && !process_is_vfork_child();
+}
+
+/* Under the control lock. The number's last user may have been closed where we could not see it, as by fclose. */
+static bool claim_number(struct table *table, int fd)
+{
+    untrack(fd);
+    return table_reserve(table, fd);
+}
+
+void track_socket(int fd, const union address *peer, const struct wishes *wishes)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!may_track())
+        return;
+    int saved = errno;
+    pthread_once(&once, prepare_for_sockets);
+    control_lock();
+    struct connection *c = claim_number(&connection_table, fd) ? connection_create(fd) : NULL;
+    if (c) {
+        table_put(&connection_table, fd, c);
+        process_note_descriptor(fd);
+        if (fd <= STDERR_FILENO)
+            c->pinned = REASON_STDIO;
+        if (wishes)
+            c->wishes = *wishes;
+        if (peer)
+            connection_established(c, ROLE_SERVER, peer);
+    }
+    control_unlock();
+    errno = saved;
+}
+
+void track_epoll_set(int fd)
+{
+    if (!may_track())
+        return;
+    process_begin();
+    control_lock();
+    if (claim_number(&epoll_table, fd))
+        table_put(&epoll_table, fd, epoll_set_create(fd));
+    control_unlock();
+}
+
+void track_copy(int original, int copy)
+{
+    if (!is_tracked(original)) {
+        track_other(copy);
+        return;
+    }
+    if (process_is_vfork_child()) {
+        hand_over(original, REASON_EXEC);
+        return;
+    }
+    control_lock();
+    struct connection *c = connection_at(original);
+    struct epoll_set *set = epoll_set_at(original);
+    struct table *table = c ? &connection_table : &epoll_table;
+    if (!claim_number(table, copy)) {
+        hand_over(original, REASON_RESOURCES);
+    } else if (c || set) {
+        table_put(table, copy, c ? (void *)c : set);
+        ++*(c ? &c->descriptors : &set->descriptors);
+        if (c && stdio_uses(copy))
+            leave_for_good(c, REASON_STDIO);
+    }
+    control_unlock();
+}
+
+static int another_descriptor(const struct connection *c, int fd)
+{
+    for (int other = 0; (unsigned)other < connection_table.size; other++)
+        if (other != fd && connection_at(other) == c)
+            return other;
+    return -1;
+}
+
+static bool untrack_connection(struct connection *c, int fd)
+{
+    /* The kernel keeps a registration for as long as any duplicate lives, and we could no longer name it. */
+    if (c->descriptors > 1 && epoll_sets_know(c, fd))
+        leave_for_good(c, REASON_UNUSUAL_CALL);
+    if (connection_at(fd) != c || !c->descriptors)
+        return false;
+    c->closing_fd = fd;
+    c->closes++;
+    connection_lock(c);
+    c->in.fd = c->out.fd = -1;
+    connection_unlock(c);
+    epoll_sets_forget(c, fd);
+    if (c->descriptors == 1)
+        return leave_by_close(c);
+    c->descriptors--;
+    if (c->fd == fd)
+        connection_rehome(c, another_descriptor(c, fd), false);
+    return true;
+}
+
+static void untrack_epoll_set(struct epoll_set *set, int fd)
+{
+    table_put(&epoll_table, fd, NULL);
+    if (!--set->descriptors)
+        epoll_set_close(set);
+    else if (set->fd == fd)
+        epoll_set_rehome(set, table_find(&epoll_table, set));
+}
+
+bool untrack_begin(int fd)
+{
+    if (process_is_vfork_child())
+        return false;
+    int saved = errno;
+    bool is_urgent = false;
+    if (connection_at(fd))
+        is_urgent = untrack_connection(connection_at(fd), fd);
+    else if (epoll_set_at(fd))
+        untrack_epoll_set(epoll_set_at(fd), fd);
+    errno = saved;
+    return is_urgent;
+}
+
+void untrack_end(int fd)
+{
+    struct connection *c = connection_at(fd);
+    if (!c || process_is_vfork_child())
+        return;
+    table_put(&connection_table, fd, NULL);
+    c->closing_fd = -1;
+}
+
+void untrack(int fd)
+{
+    if (!is_tracked(fd))
+        return;
+    control_lock();
+    untrack_begin(fd);
+    untrack_end(fd);
+    control_unlock();
+}
+
+void hand_over(int fd, enum reason reason)
+{
+    struct connection *c = connection_at(fd);
+    if (c) {
+        leave_for_good(c, reason);
+    } else if (epoll_set_at(fd)) {
+        control_lock();
+        epoll_set_hand_over(epoll_set_at(fd), reason);
+        leave_finish_all();
+        control_unlock();
+    }
+}
+
+void hand_over_inheritable(void)
+{
+    if (!connection_table.size)
+        return;
+    control_lock();
+    for (int fd = 0; (unsigned)fd < connection_table.size; fd++) {
+        struct connection *c = connection_at(fd);
+        if (c && c->mode != MODE_KERNEL && !SYS(fcntl, fd, F_GETFD))
+            leave_begin(c, REASON_EXEC, true);
+    }
+    leave_finish_all();
+    control_unlock();
+}

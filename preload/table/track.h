@@ -1,0 +1,51 @@
+/* Keeps the tables true as the program opens, duplicates and closes descriptors. All keep errno. */
+#ifndef SDP_PRELOAD_TABLE_TRACK_H
+#define SDP_PRELOAD_TABLE_TRACK_H
+
+#include "preload/table/table.h"
+#include "sdp_core/base/deferral.h"
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/connection/connection.h"
+
+/* A new TCP socket. `peer` is set for an accepted one. `wishes` may be NULL. */
+void track_socket(int fd, const union address *peer, const struct wishes *wishes);
+void track_epoll_set(int fd);
+
+/* Whether closing or copying the descriptor concerns us. */
+static inline bool is_tracked(int fd)
+{
+    return connection_at(fd) || epoll_set_at(fd);
+}
+
+/* One of ours, which the program must take for closed. Inside the guard the caller is a library that works for us. */
+static inline bool is_hidden(int fd)
+{
+    return UNLIKELY(own_fd_is(fd)) && !guard.depth;
+}
+
+/* After `copy` has become a duplicate of `original`. */
+void track_copy(int original, int copy);
+
+/* Around the closing or replacing of a descriptor, under the control lock. Calls on it wait meanwhile. If the first
+ * gives true, a call that went straight to the kernel would overtake the stream, so the kernel's change must come
+ * before the second; it does not block then. */
+bool untrack_begin(int fd);
+void untrack_end(int fd);
+
+/* Both, for a descriptor that is on TCP, or was closed where we could not see. */
+void untrack(int fd);
+
+/* A new descriptor of any other kind, or -1. */
+static inline void track_other(int fd)
+{
+    if (UNLIKELY(is_tracked(fd)) && !guard.depth)
+        untrack(fd);
+}
+
+/* The descriptor is about to reach code that we cannot see: returns what is behind it, for good. */
+void hand_over(int fd, enum reason reason);
+
+/* The same for every socket that would outlive an exec. */
+void hand_over_inheritable(void);
+
+#endif

@@ -1,0 +1,85 @@
+/* No signal handler of the program runs while its thread is inside the library: the signal is put back and arrives
+ * when the thread leaves. So a handler may call anything, or longjmp, and finds no lock held. */
+#ifndef SDP_BASE_DEFERRAL_H
+#define SDP_BASE_DEFERRAL_H
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+#include "sdp_core/base/sys.h"
+
+struct guard {
+    unsigned depth;
+    unsigned fork_depth;        /* the part of `depth` that the handlers of a fork hold while libc works */
+    volatile uint64_t deferred; /* bit N-1: signal N waits for guard_leave */
+    uint64_t blocked;           /* those of them that we blocked */
+    /* The timeout of the coming sleep. A deferred signal zeroes it, so one that comes just before is not slept on. */
+    volatile struct timespec sleep_for;
+    const void *handler_frame; /* while one of the program's handlers runs */
+};
+
+extern _Thread_local struct guard guard;
+
+/* As the system calls take them. */
+struct kernel_sigaction {
+    void *handler;
+    unsigned long flags;
+    void *restorer;
+    uint64_t mask;
+};
+
+static inline uint64_t signal_bit(int number)
+{
+    return UINT64_C(1) << (number - 1);
+}
+
+void guard_deliver(void);
+
+static inline void guard_enter(void)
+{
+    guard.depth++;
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* Leaves, but lets no signal in yet: guard_admit or guard_leave must follow soon. */
+static inline void guard_step_out(void)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    guard.depth--;
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+static inline void guard_admit(void)
+{
+    if (UNLIKELY(guard.deferred) && !guard.depth)
+        guard_deliver();
+}
+
+static inline void guard_leave(void)
+{
+    guard_step_out();
+    guard_admit();
+}
+
+/* Enters, and locks the mutex. Signals get in while it waits: the holder may be a thread that a collector has stopped.
+ */
+void guard_enter_and_lock(pthread_mutex_t *mutex);
+
+/* Between the handlers of a fork, libc waits for locks that a thread which a collector has stopped may hold. The
+ * collector waits for this thread in turn, so there a signal from another thread of the process is not deferred. */
+void guard_begin_fork(void);
+void guard_end_fork(void);
+
+/* From a signal handler. False if the thread is outside the library, and the program's handler may run. */
+bool guard_defer(int number, siginfo_t *info, void *context);
+
+/* Whether every deferred signal's handler asked for SA_RESTART. */
+bool guard_restarts(void);
+
+bool guard_in_handler(void);
+
+#endif

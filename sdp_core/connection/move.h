@@ -1,0 +1,36 @@
+/* Bringing a connection to a move: growing busy, looking for the peer, and trying again after a return. */
+#ifndef SDP_CONNECTION_MOVE_H
+#define SDP_CONNECTION_MOVE_H
+
+#include "sdp_core/base/clock.h"
+#include "sdp_core/connection/connection.h"
+
+/* Under the control lock, when the rules have allowed a new connection to move. */
+void move_begin_counting(struct connection *connection);
+
+/* Under the control lock: the connection is managed until `attempt`, which belongs to no path, is taken away or closed.
+ * A reason if it cannot be. */
+enum reason move_wait_for(struct connection *connection, struct channel *attempt);
+
+/* The countdown has run out. Under no lock; keeps errno. */
+void move_consider(struct connection *connection);
+
+/* Under the control lock, on any thread: does whatever is due. The connection may be gone afterwards. */
+void move_tend(struct connection *connection);
+
+/* A peer under `sdp` sends nothing until the move, so a connection that stays silent must try it unasked. There may be
+ * no service thread yet, so waiters do it: this moves those that are due, and says when to call again. */
+uint64_t move_check_silent(uint64_t now);
+extern _Atomic uint64_t move_silent_due; /* NEVER if there is nothing to check */
+
+/* For every wait, also one that is too busy to sleep. Under no lock. */
+static inline void move_mind_silent(void)
+{
+    if (UNLIKELY(atomic_load_explicit(&move_silent_due, memory_order_relaxed) != NEVER))
+        move_check_silent(clock_now());
+}
+
+/* Under the control lock. While any reason is set, no move begins. Returns the one before. */
+enum reason move_halt(enum reason reason);
+
+#endif

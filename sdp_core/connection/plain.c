@@ -1,0 +1,62 @@
+#include "sdp_core/connection/plain.h"
+
+#include "sdp_core/base/fd_gate.h"
+#include "sdp_core/connection/move.h"
+
+/* Bulk moves sooner: this many bytes weigh as much as a call. */
+enum { BYTES_A_CALL = 16 << 10 };
+
+static bool is_current(const struct ticket *ticket, uint64_t in_kernel)
+{
+    return in_kernel >> 32 == ticket->generation;
+}
+
+static void hand_back(struct ticket *ticket)
+{
+    struct connection *c = ticket->connection;
+    uint64_t seen = ticket->direction->in_kernel;
+    while (is_current(ticket, seen) && !atomic_compare_exchange_weak(&ticket->direction->in_kernel, &seen, seen - 1))
+        continue;
+    ticket->connection = NULL;
+    if (c->mode == MODE_MANAGED) /* the move was waiting for this call */
+        errand_request(&c->errand);
+    fd_gate_leave();
+}
+
+bool plain_enter(struct ticket *ticket, struct connection *c, struct direction *direction)
+{
+    enum mode mode = c->mode;
+    ticket->connection = NULL;
+    if (mode != MODE_PLAIN)
+        return mode == MODE_KERNEL;
+    fd_gate_enter();
+    *ticket = (struct ticket){c, direction, (uint32_t)(atomic_fetch_add(&direction->in_kernel, 1) >> 32)};
+    /* Count, then look; a move sets the mode, then looks at the count. */
+    if (c->mode != MODE_MANAGED)
+        return true;
+    hand_back(ticket);
+    return false;
+}
+
+bool plain_count(struct connection *c, struct direction *direction, size_t moved)
+{
+    direction->tcp_bytes += moved;
+    if (direction == &c->in && c->silent)
+        c->silent = false;
+    /* Two threads may lose a step between them, which only delays the move. */
+    int64_t left = atomic_load_explicit(&c->countdown, memory_order_relaxed) - 1 - (int64_t)(moved / BYTES_A_CALL);
+    atomic_store_explicit(&c->countdown, left, memory_order_relaxed);
+    return left <= 0;
+}
+
+void plain_leave(struct ticket *ticket, long moved)
+{
+    struct connection *c = ticket->connection;
+    if (!c)
+        return;
+    bool busy = moved > 0 && is_current(ticket, ticket->direction->in_kernel) &&
+                plain_count(c, ticket->direction, (size_t)moved);
+    hand_back(ticket);
+    if (busy)
+        move_consider(c);
+}

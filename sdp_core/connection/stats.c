@@ -1,0 +1,148 @@
+#include "sdp_core/connection/stats.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "sdp_core/base/tcp.h"
+#include "sdp_core/connection/connection.h"
+#include "sdp_core/connection/summary.h"
+
+/* A report must not wait for a direction's lock, and may be a moment out of date. */
+#define GLANCE(value) __atomic_load_n(&(value), __ATOMIC_RELAXED)
+
+static uint64_t moves, returns;
+static struct traffic ended;
+
+static uint64_t distance(uint64_t from, uint64_t to)
+{
+    return to > from ? to - from : 0;
+}
+
+static void add(struct traffic *sum, struct traffic more)
+{
+    sum->sent += more.sent;
+    sum->received += more.received;
+    sum->lent += more.lent;
+}
+
+/* What is resent over TCP does not count. */
+static struct traffic on_channel(const struct connection *c)
+{
+    const struct channel *channel = c->channel;
+    const struct machine *m = &c->machine;
+    struct traffic traffic = {0};
+    if (!channel)
+        return traffic;
+    if (GLANCE(m->said) & WORD_START) {
+        uint64_t end = GLANCE(channel->out.end);
+        if (GLANCE(m->writer) >= WRITER_RESENDING)
+            end = least(end, GLANCE(m->news.heard) & WORD_AT ? GLANCE(m->news.at) : GLANCE(channel->out.acked));
+        traffic.sent = distance(GLANCE(channel->out.start), end);
+        traffic.lent = least(GLANCE(channel->lent_bytes), traffic.sent);
+    }
+    if (GLANCE(m->said) & WORD_GO) {
+        uint64_t end = GLANCE(channel->in.consumed);
+        if (GLANCE(m->reader) >= READER_FROZEN) /* the cursor goes on with TCP's bytes */
+            end = least(end, GLANCE(m->said) & WORD_AT ? GLANCE(m->frozen_at) : GLANCE(m->news.arrived));
+        traffic.received = distance(GLANCE(channel->in.start), end);
+    }
+    return traffic;
+}
+
+void tally_established(struct connection *c)
+{
+    if (!c->tally.entry)
+        c->tally.entry = summary_new_entry();
+    tally_stays(c);
+}
+
+void tally_stays(struct connection *c)
+{
+    if (c->tally.entry && !c->tally.entry->moves)
+        c->tally.entry->reason = (uint8_t)c->reason;
+}
+
+void tally_moved(struct connection *c)
+{
+    struct summary_entry *entry = c->tally.entry;
+    moves++;
+    if (entry) {
+        entry->moves++;
+        entry->transport = (uint8_t)c->channel->path->transport;
+        entry->reason = REASON_NONE;
+    }
+}
+
+void tally_returned(struct connection *c)
+{
+    struct summary_entry *entry = c->tally.entry;
+    struct traffic traffic = on_channel(c);
+    returns++;
+    add(&ended, traffic);
+    add(&c->tally.ended, traffic);
+    if (entry) {
+        add(&entry->moved, traffic);
+        entry->reason = (uint8_t)c->reason;
+    }
+}
+
+void tally_forked(void)
+{
+    moves = returns = 0;
+    ended = (struct traffic){0};
+}
+
+void tally_process(struct status_head *head)
+{
+    head->moves = moves;
+    head->returns = returns;
+    head->moved = ended;
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        add(&head->moved, on_channel(c));
+}
+
+static void look_into_rings(struct connection *c, struct status_connection *record)
+{
+    struct channel *channel = c->channel;
+    if (lock_try(&c->in.lock)) {
+        record->unread = c->in.fast ? (uint32_t)channel->path->readable(channel) : 0;
+        lock_drop(&c->in.lock);
+    }
+    if (lock_try(&c->out.lock)) {
+        if (c->machine.writer == WRITER_FAST) {
+            channel->path->collect_credit(channel);
+            record->unacknowledged = (uint32_t)distance(channel->out.acked, channel->out.end);
+        }
+        lock_drop(&c->out.lock);
+    }
+}
+
+void tally_connection(struct connection *c, struct status_connection *record)
+{
+    struct stat status = {0};
+    SYS(fstat, c->fd, &status);
+    *record = (struct status_connection){.local = c->meeting.local,
+                                         .peer = c->meeting.peer,
+                                         .is_server = c->meeting.role == ROLE_SERVER,
+                                         .returns = c->returns,
+                                         .inode = status.st_ino,
+                                         .moved = c->tally.ended};
+    add(&record->moved, on_channel(c));
+    /* Our own counts stop once a connection is on TCP for good, and the kernel's are unsure once it has ended. */
+    struct backlog backlog = {0};
+    bool is_open = tcp_written(c->fd, !record->is_server, &backlog);
+    record->tcp_sent = is_open ? backlog.written : most(backlog.written, c->out.tcp_bytes);
+    if (!tcp_read(c->fd, &record->tcp_received))
+        record->tcp_received = most(record->tcp_received, c->in.tcp_bytes);
+    if (c->reason == REASON_KERNEL_FAMILY)
+        snprintf(record->path, sizeof record->path, "%s", transport_names[c->kernel_family]);
+    if (!c->channel) {
+        bool is_first_attempt = c->reason == REASON_NOT_BUSY && !connection_is_on_tcp(c);
+        snprintf(record->reason, sizeof record->reason, "%s",
+                 reason_code(is_first_attempt ? REASON_MEETING : c->reason));
+        return;
+    }
+    snprintf(record->path, sizeof record->path, "%s", c->channel->path->name);
+    snprintf(record->device, sizeof record->device, "%s", c->channel->device ?: "");
+    look_into_rings(c, record);
+}

@@ -1,0 +1,26 @@
+/* Counts for `sdp stat` and `sdp run --summary`. The hot path keeps none: they are read off the stream's cursors, and
+ * added up when a channel ends. All under the control lock. */
+#ifndef SDP_CONNECTION_STATS_H
+#define SDP_CONNECTION_STATS_H
+
+#include "sdp_core/connection/status_format.h"
+
+struct connection;
+
+/* A connection's part. */
+struct tally {
+    struct traffic ended; /* on its earlier channels */
+    struct summary_entry *entry;
+};
+
+void tally_established(struct connection *connection);
+void tally_stays(struct connection *connection);
+void tally_moved(struct connection *connection);
+/* Under both direction locks too, while the channel is still attached. */
+void tally_returned(struct connection *connection);
+void tally_forked(void);
+
+void tally_process(struct status_head *head);
+void tally_connection(struct connection *connection, struct status_connection *record);
+
+#endif

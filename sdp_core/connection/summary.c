@@ -1,0 +1,49 @@
+#include "sdp_core/connection/summary.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "common/input/environment.h"
+#include "sdp_core/base/sys.h"
+
+static struct summary *summary;
+
+/* On another host, or after the command has ended, the path names some other file, which must not even be opened. */
+static bool names_the_table(const char *value, const char *path)
+{
+    char expected[128], target[sizeof expected] = "";
+    snprintf(expected, sizeof expected, "/memfd:" SUMMARY_NAME_PREFIX "%.*s (deleted)", (int)(path - value), value);
+    SYS(readlinkat, AT_FDCWD, path, target, sizeof target - 1);
+    return !strcmp(target, expected);
+}
+
+void summary_open(void)
+{
+    const char *value = environment_get(SUMMARY_VARIABLE), *path = value ? strchr(value, '/') : NULL;
+    long fd = path && names_the_table(value, path) ? SYS(openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return;
+    struct stat status = {0};
+    SYS(fstat, fd, &status);
+    long address = status.st_size == sizeof *summary
+                       ? SYS(mmap, NULL, sizeof *summary, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+                       : -EINVAL;
+    SYS(close, fd);
+    if (address < 0)
+        return;
+    SYS(madvise, address, sizeof *summary, MADV_DONTDUMP);
+    summary = (struct summary *)address;
+}
+
+struct summary_entry *summary_new_entry(void)
+{
+    uint64_t index = summary ? summary->count++ : SUMMARY_CAPACITY;
+    if (index >= SUMMARY_CAPACITY)
+        return NULL;
+    struct summary_entry *entry = &summary->entries[index];
+    snprintf(entry->program, sizeof entry->program, "%s", environment_program());
+    return entry;
+}

@@ -1,0 +1,35 @@
+/* The table behind `sdp run --summary`: a sealed memfd of that command's, in which every process below it keeps an
+ * entry for each connection. So nothing need be sent at exit, and a process that is killed has still had its say. */
+#ifndef SDP_CONNECTION_SUMMARY_H
+#define SDP_CONNECTION_SUMMARY_H
+
+#include <stdatomic.h>
+
+#include "sdp_core/connection/status_format.h"
+
+/* SUMMARY_VARIABLE holds "NONCE/proc/PID/fd/N". The memfd's name is this and the nonce. Entries hold enumerators, so
+ * only the same release may write them. */
+#define SUMMARY_NAME_PREFIX "libsdp-summary-" SDP_VERSION "-"
+
+enum { SUMMARY_CAPACITY = 1 << 20 };
+
+struct summary_entry {
+    char program[32];
+    struct traffic moved; /* on channels that have ended */
+    uint32_t moves;
+    uint8_t transport; /* of the last move */
+    uint8_t reason;    /* why it stays, or why it last returned; REASON_NONE while it is moved */
+};
+
+struct summary {
+    _Atomic uint64_t count; /* may pass the capacity */
+    struct summary_entry entries[SUMMARY_CAPACITY];
+};
+
+/* At the first TCP socket, before the program can give up the right to. Does nothing outside `sdp run --summary`. */
+void summary_open(void);
+
+/* NULL if there is no table, or it is full. */
+struct summary_entry *summary_new_entry(void);
+
+#endif

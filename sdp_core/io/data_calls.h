@@ -1,0 +1,47 @@
+/* The data calls, in all their forms. quick.h serves the commonest first. */
+#ifndef SDP_IO_DATA_CALLS_H
+#define SDP_IO_DATA_CALLS_H
+
+#include <sys/uio.h>
+
+#include "sdp_core/base/deferral.h"
+#include "sdp_core/connection/plain.h"
+
+enum { SMALL_SEND = 4096, LONGEST_CALL = 0x7ffff000 };
+
+/* One call's buffers, and how far it has come. */
+struct transfer {
+    const struct iovec *parts;
+    size_t part_count;
+    int flags;
+    size_t skip; /* of the first part */
+    size_t left, done;
+    bool allows_zcopy;
+    struct ticket ticket;
+    int fd;          /* as the program gave it */
+    unsigned closes; /* the connection's count, when `fd` was known to be its own */
+};
+
+enum {
+    STREAM_PASS = -4096,    /* call libc, then plain_leave with the transfer's ticket */
+    STREAM_RESTART = -4097, /* a signal's handler has run: begin again with the descriptor */
+};
+
+/* A count, a negative errno, or one of the above. */
+long stream_send(struct connection *connection, struct transfer *transfer);
+long stream_receive(struct connection *connection, struct transfer *transfer);
+
+/* FIONREAD. Negative: ask the kernel. */
+long stream_unread(struct connection *connection);
+
+/* Under both locks: ends the wait for a move under `sdp`, and frees what was sent meanwhile. */
+void stream_drop_early(struct connection *connection);
+
+/* Under the incoming lock. */
+enum route stream_receive_route(const struct connection *connection, uint64_t *limit);
+
+/* Under the outgoing lock. */
+enum route stream_send_route(const struct connection *connection);
+size_t stream_room(const struct connection *connection);
+
+#endif

@@ -1,0 +1,196 @@
+/* What the stream needs from a fast path. A channel is one attempt to move one connection onto a path. */
+#ifndef SDP_PATH_PATH_H
+#define SDP_PATH_PATH_H
+
+#include <poll.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "conf/conf.h"
+#include "sdp_core/base/address.h"
+#include "sdp_core/base/sys.h"
+#include "sdp_core/protocol/machine.h"
+
+enum { LEAST_WINDOW = 128 << 10 };
+
+/* In *channel->signals: `hear` has something new. The other bits are the path's own. */
+enum { SIGNAL_NEWS = 1 };
+
+/* The byte at stream offset N lies at bytes[N & (size - 1)]. */
+struct ring {
+    char *bytes;
+    size_t size;
+};
+
+/* The head of each path's own structure. The path fills in everything above `connection` before channel_opened. */
+struct channel {
+    const struct path *path;
+    _Atomic uint32_t *signals;
+    /* Readable when the peer rang, for sleepers to watch; NULL if the service thread wakes them with channel_wake. */
+    const int *doorbell;
+    const char *device; /* for reports; may be NULL */
+    uint8_t secret[SECRET_SIZE];
+    struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
+
+    struct connection *connection;
+    size_t window; /* out.end - out.acked stays within it, but for `lend`; at most out_ring.size */
+
+    _Alignas(64) struct outgoing out; /* under the outgoing lock */
+    uint64_t lent_bytes;              /* sent without a copy */
+    _Alignas(64) struct incoming in;  /* under the incoming lock */
+};
+
+/* See quick.h. A send does not write to `bytes`. */
+typedef ssize_t slow_call(int fd, void *bytes, size_t count, int flags);
+typedef ssize_t quick_call(int fd, void *bytes, size_t count, int flags, struct connection *, slow_call *slow);
+
+struct meeting {
+    struct connection *connection;
+    const int *socket; /* the TCP socket; its number may change between callbacks */
+    enum role role;
+    enum trust trust;
+    enum tunnel tunnel;
+    union address local, peer;
+    bool is_urgent; /* it must go on while the program is busy elsewhere: see service_may_open */
+};
+
+struct path {
+    const char *name;
+    enum transport transport;
+    bool crosses_hosts;                   /* else the ends share the cursors, and the rings outlive either */
+    quick_call *send_tiny, *receive_tiny; /* optional short cuts in place of quick_send and quick_receive */
+
+    /* Under the control lock. */
+
+    /* On the service thread: begins to look for the peer, and keeps at it, across refusals, until `close` comes a few
+     * seconds later. Both ends call it, at different moments. A later callback ends with channel_opened or
+     * channel_failed. `meeting` lasts as long as the channel. NULL and a reason if it cannot begin: REASON_NO_PATH
+     * passes the turn to the next path. */
+    struct channel *(*meet)(const struct meeting *meeting, enum reason *why_not);
+    /* Optional. The attempt's time is up, but it is getting on, or waits behind others that are. */
+    bool (*needs_longer)(struct channel *);
+    /* In any state, on any thread, maybe in a signal handler. The peer comes to hear `broken`, after all that was
+     * said. No channel_* call for it may follow. */
+    void (*close)(struct channel *);
+    /* Optional. No channel is left and the service thread is about to end: cancel timers and close watches. */
+    void (*retire)(void);
+    /* Optional. In a forked child, whose copies of our descriptors are closed: forget all, and destroy nothing. */
+    void (*forked)(void);
+    /* Optional. Forked children get the open channel's memory and descriptors from now on. */
+    void (*bequeath)(struct channel *);
+    /* With `bequeath`, in such a child. The first takes the channel from a steady owner, and sets all offsets. The
+     * second lets go of the child's copy, which neither end notices. */
+    void (*take_over)(struct channel *);
+    void (*disown)(struct channel *);
+    /* Optional. No libsdp can answer, as the peer's socket is closed. On any thread, under any lock. */
+    bool (*peer_has_closed)(const struct meeting *meeting);
+
+    /* Under both direction locks, on any thread. */
+
+    void (*say)(struct channel *, enum word, uint64_t offset); /* in order with the data; does nothing once fenced */
+    void (*hear)(struct channel *, struct news *);             /* clears SIGNAL_NEWS first */
+    void (*fence)(struct channel *);                           /* returns when nothing more can arrive */
+    void (*resent)(struct channel *);                          /* optional: the resend is in the kernel */
+    /* Under the control lock too. Calls channel_has_arrivals when more arrives. A path without it has news whenever
+     * the peer calls confirm_delivery. */
+    void (*report_next_arrival)(struct channel *);
+
+    /* Under the outgoing lock. */
+
+    /* The ring's bytes from `from` to out.end are new. */
+    void (*publish)(struct channel *, uint64_t from);
+    /* Brings out.acked up to date, checked: it never falls, and never passes out.end. */
+    void (*collect_credit)(struct channel *);
+    /* Optional zero-copy, for zcopy_threshold bytes or more. Returns how many it accepted, having advanced out.end;
+     * those past out.acked are in the ring by then. It waits up to a second for the peer, so it is only for a call that
+     * may block with no timeout. With 0 the stream copies a piece. */
+    size_t (*lend)(struct channel *, const void *bytes, size_t count);
+    /* Never waits. True once every byte up to out.end is safe at the peer, whose news then says `idle` or `complete`.
+     * The first call for an out.end starts that; later calls check. */
+    bool (*confirm_delivery)(struct channel *);
+    /* Optional. The ring is empty and has long been idle: its memory may go. */
+    void (*trim)(struct channel *);
+    /* Wake the waiters once out.acked can reach `acked`. The caller checks again afterwards. */
+    void (*arm_writer)(struct channel *, uint64_t acked);
+
+    /* Under the incoming lock, once in.consumed has reached in.start. They go on working after a fence. */
+
+    /* How many bytes could be taken now. */
+    size_t (*readable)(struct channel *);
+    /* Copies out all that has arrived, up to `count`, advances in.consumed, and in time tells the writer: at the latest
+     * when a quarter of the ring is untold. `bytes` NULL discards. */
+    size_t (*take)(struct channel *, void *bytes, size_t count);
+    /* The same without consuming, beginning `skip` bytes in. */
+    size_t (*peek)(struct channel *, void *bytes, size_t count, size_t skip);
+    /* With `lend`, once `take` finds no more: receives what the writer offers straight into `bytes`, and waits up to a
+     * second for it. An offer wakes the waiters, but is not readable. `bytes` NULL declines it, and never waits. */
+    size_t (*receive_offer)(struct channel *, void *bytes, size_t count);
+    /* Wake the waiters when more arrives, even if some is unread. The caller checks again afterwards. */
+    void (*arm_reader)(struct channel *);
+    /* Asks for the time at which the next byte arrives, behind the `unread` that `readable` has just counted. */
+    void (*request_stamp)(struct channel *, size_t unread);
+    /* That time, once the byte is readable. If the byte overtook the request, it is an earlier request's time, or 0.
+     * The peer may have chosen it. */
+    uint64_t (*stamp)(struct channel *);
+    /* With a doorbell: empties it. Needs no start. */
+    void (*answer)(struct channel *);
+};
+
+/* From a service callback, holding none of the path's locks. Either may call `close` before it returns. */
+void channel_opened(struct channel *channel);
+void channel_failed(struct channel *channel, enum reason reason);
+
+/* From any thread, under the path's own locks too. */
+void channel_has_news(struct channel *channel); /* sets SIGNAL_NEWS, and has the service thread step the machine */
+void channel_has_arrivals(struct channel *channel);
+void channel_wake(struct channel *channel); /* bytes or credit came for an armed waiter */
+
+/* Under the control lock: asks for a return, so that another connection can have the resources. */
+void channel_give_way(struct channel *channel);
+
+/* The socket's own SDP_ZCOPY_THRESH, or else the setting. 0 is never. */
+size_t channel_zcopy_threshold(const struct channel *channel);
+
+/* NULL for a kernel family. */
+const struct path *path_of(enum transport transport);
+
+/* Under the outgoing lock: how many more bytes the window takes. */
+static inline size_t channel_room(const struct channel *channel)
+{
+    return channel->window - least(channel->window, channel->out.end - channel->out.acked);
+}
+
+/* As with TCP, a third of the buffer must be free. */
+static inline bool channel_is_writable(const struct channel *channel)
+{
+    return channel_room(channel) >= channel->window / 3;
+}
+
+static inline size_t ring_index(const struct ring *ring, uint64_t offset)
+{
+    return offset & (ring->size - 1);
+}
+
+/* How many of `count` bytes at `offset` lie before the ring wraps. */
+static inline size_t ring_run(const struct ring *ring, uint64_t offset, size_t count)
+{
+    return least(count, ring->size - ring_index(ring, offset));
+}
+
+static inline void ring_write(const struct ring *ring, uint64_t offset, const void *bytes, size_t count)
+{
+    size_t run = ring_run(ring, offset, count);
+    memcpy(ring->bytes + ring_index(ring, offset), bytes, run);
+    if (UNLIKELY(run < count))
+        memcpy(ring->bytes, (const char *)bytes + run, count - run);
+}
+
+static inline void ring_read(const struct ring *ring, uint64_t offset, void *bytes, size_t count)
+{
+    size_t run = ring_run(ring, offset, count);
+    memcpy(bytes, ring->bytes + ring_index(ring, offset), run);
+    if (UNLIKELY(run < count))
+        memcpy((char *)bytes + run, ring->bytes, count - run);
+}
+
+#endif

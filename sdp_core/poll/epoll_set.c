@@ -1,0 +1,462 @@
+/* Keeping a set's registrations: epoll_ctl, and moving them between the kernel and us. */
+#include "sdp_core/poll/epoll_set.h"
+
+#include "sdp_core/base/control.h"
+#include "sdp_core/base/deferral.h"
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/pool.h"
+#include "sdp_core/connection/return.h"
+#include "sdp_core/connection/share.h"
+
+static LIST_HEAD(, epoll_set) sets;
+static struct pool set_pool = {.size = sizeof(struct epoll_set)};
+static struct pool registration_pool = {.size = sizeof(struct registration)};
+
+static long control(int set, int operation, int fd, uint32_t events, uint64_t data)
+{
+    return SYS(epoll_ctl, set, operation, fd, (&(struct epoll_event){events, {.u64 = data}}));
+}
+
+struct epoll_set *epoll_set_create(int fd)
+{
+    struct epoll_set *set = pool_take(&set_pool);
+    if (!set)
+        return NULL;
+    memset(set, 0, offsetof(struct epoll_set, sleepers));
+    set->references = set->descriptors = 1;
+    set->alarm.fd = set->inner = -1;
+    set->fd = fd;
+    TAILQ_INIT(&set->polled);
+    TAILQ_INIT(&set->ready);
+    LIST_INSERT_HEAD(&sets, set, link);
+    return set;
+}
+
+static void close_inner(struct epoll_set *set)
+{
+    own_fd_close(&set->inner);
+    own_fd_close(&set->alarm.fd);
+}
+
+void epoll_set_release(void *argument)
+{
+    struct epoll_set *set = argument;
+    if (LIKELY(atomic_fetch_sub(&set->references, 1) > 1))
+        return;
+    control_lock();
+    close_inner(set);
+    LIST_REMOVE(set, link);
+    pool_give(&set_pool, set);
+    control_unlock();
+}
+
+static bool open_inner(struct epoll_set *set)
+{
+    if (set->inner >= 0)
+        return true;
+    service_may_open(true);
+    if (own_fd_adopt(&set->inner, SYS(epoll_create1, EPOLL_CLOEXEC)) && alarm_open(&set->alarm) &&
+        !control(set->inner, EPOLL_CTL_ADD, set->alarm.fd, EPOLLIN, 0) &&
+        !control(set->fd, EPOLL_CTL_ADD, set->inner, EPOLLIN, EPOLL_SET_TAG))
+        return true;
+    close_inner(set);
+    return false;
+}
+
+void epoll_set_activate(struct registration *r)
+{
+    r->idle_calls = 0;
+    if (r->present && !r->spent && r->list != &r->set->ready)
+        epoll_set_move_to(r, &r->set->polled);
+}
+
+void epoll_set_deactivate(struct registration *r)
+{
+    epoll_set_move_to(r, NULL);
+    r->ready_since = 0;
+}
+
+void epoll_set_collect_woken(struct epoll_set *set)
+{
+    if (!set->woken)
+        return;
+    struct registration *oldest = NULL;
+    list_for_each (r, atomic_exchange(&set->woken, NULL), next_woken) {
+        r->next_woken = oldest;
+        oldest = r;
+    }
+    list_for_each (r, oldest, next_woken) {
+        r->is_woken = false;
+        epoll_set_activate(r);
+    }
+}
+
+/* It takes no lock, as it may run under the set's own. */
+static void wake(struct watcher *watcher)
+{
+    struct registration *r = CONTAINER_OF(watcher, struct registration, watcher);
+    if (!atomic_exchange(&r->is_woken, true)) {
+        struct registration *first = r->set->woken;
+        do
+            r->next_woken = first;
+        while (!atomic_compare_exchange_weak(&r->set->woken, &first, r));
+    }
+    if (r->set->wants_place)
+        alarm_ring(&r->set->alarm);
+    else
+        epoll_set_rouse(r->set);
+}
+
+/* The functions from here to `discard` need the control lock and the set's. */
+
+static bool hang_doorbell(const struct registration *r)
+{
+    const struct channel *channel = r->connection->channel;
+    if (!channel || !channel->doorbell)
+        return true;
+    long result = control(r->set->inner, EPOLL_CTL_ADD, *channel->doorbell, EPOLLIN | EPOLLET,
+                          (uintptr_t)r->connection | EPOLL_SET_DOORBELL);
+    return !result || result == -EEXIST;
+}
+
+/* Has the next arrival stamped for a registration that was in the kernel's set, or alone in ours. */
+static void begin_ordering(struct registration *r)
+{
+    if (r->adopted && r->present && !r->spent)
+        epoll_set_note_interest(r, r->event.events);
+}
+
+static bool adopt(struct registration *r)
+{
+    struct epoll_set *set = r->set;
+    struct connection *c = r->connection;
+    if (!open_inner(set) || !hang_doorbell(r) ||
+        control(set->inner, EPOLL_CTL_ADD, r->fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET, (uintptr_t)c))
+        return false;
+    if (r->present) {
+        control(set->fd, EPOLL_CTL_DEL, r->fd, 0, 0);
+        c->kernel_registrations--;
+    }
+    r->adopted = r->edge = true;
+    set->adopted++;
+    set->pace.empty_answers = 0;
+    lock_take(&c->watch_lock);
+    LIST_INSERT_HEAD(&c->watchers, &r->watcher, link);
+    lock_drop(&c->watch_lock);
+    list_for_each (other, set->adopted == 2 ? LIST_FIRST(&set->registrations) : NULL, of_set.le_next)
+        if (other != r)
+            begin_ordering(other);
+    begin_ordering(r);
+    epoll_set_activate(r);
+    epoll_set_rouse(set);
+    return true;
+}
+
+static void unadopt(struct registration *r)
+{
+    lock_take(&r->connection->watch_lock);
+    LIST_REMOVE(&r->watcher, link);
+    lock_drop(&r->connection->watch_lock);
+    epoll_set_collect_woken(r->set);
+    epoll_set_deactivate(r);
+    control(r->set->inner, EPOLL_CTL_DEL, r->fd, 0, 0);
+    r->adopted = false;
+    if (!--r->set->adopted)
+        alarm_silence(&r->set->alarm);
+}
+
+static void discard(struct registration *r)
+{
+    if (r->adopted)
+        unadopt(r);
+    else if (r->present)
+        r->connection->kernel_registrations--;
+    lock_take(&r->connection->watch_lock);
+    LIST_REMOVE(r, of_connection);
+    lock_drop(&r->connection->watch_lock);
+    LIST_REMOVE(r, of_set);
+    pool_give(&registration_pool, r);
+}
+
+static void discard_locking(struct registration *r)
+{
+    struct epoll_set *set = r->set;
+    lock_take(&set->lock);
+    discard(r);
+    lock_drop(&set->lock);
+}
+
+static void give_back(struct registration *r)
+{
+    struct epoll_set *set = r->set;
+    unadopt(r);
+    /* The return's own wake-ups must not keep our entry ahead of the socket. */
+    if (!set->sleepers && !epoll_set_has_active(set)) {
+        alarm_silence(&set->alarm);
+        if (set->woken)
+            alarm_ring(&set->alarm);
+    }
+    epoll_set_vacate_place(set);
+    control(set->fd, EPOLL_CTL_ADD, r->fd, r->event.events, r->event.data.u64);
+    r->connection->kernel_registrations++;
+}
+
+/* The kernel does not tell whether a one-shot has fired, nor can it be given one that has. So a one-shot changes sides
+ * only while its state is known: when the program arms it, or while we hold it armed. */
+static bool follow(struct registration *r)
+{
+    if (r->connection->mode == MODE_MANAGED)
+        return r->adopted ? hang_doorbell(r) : r->event.events & EPOLLONESHOT || adopt(r);
+    if (r->connection->fd < 0 || (r->adopted && !r->present)) {
+        discard(r);
+    } else if (r->adopted && !r->spent) {
+        give_back(r);
+    }
+    return true;
+}
+
+void epoll_sets_follow(struct connection *c)
+{
+    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next) {
+        struct epoll_set *set = r->set;
+        lock_take(&set->lock);
+        bool followed = follow(r);
+        lock_drop(&set->lock);
+        if (!followed && !c->returning) {
+            c->returning = REASON_RESOURCES;
+            errand_request(&c->errand);
+        }
+    }
+}
+
+unsigned epoll_sets_count_descriptors(void)
+{
+    unsigned count = 0;
+    list_for_each (set, LIST_FIRST(&sets), link.le_next)
+        count += set->descriptors;
+    return count;
+}
+
+bool epoll_sets_know(const struct connection *c, int fd)
+{
+    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next)
+        if (r->fd == fd && r->present)
+            return true;
+    return false;
+}
+
+void epoll_sets_forget(struct connection *c, int fd)
+{
+    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next)
+        if (r->fd == fd)
+            discard_locking(r);
+}
+
+void epoll_set_rehome(struct epoll_set *set, int fd)
+{
+    lock_take(&set->lock);
+    set->fd = fd;
+    if (set->inner >= 0)
+        epoll_set_rouse(set);
+    lock_drop(&set->lock);
+}
+
+void epoll_set_close(struct epoll_set *set)
+{
+    while (!LIST_EMPTY(&set->registrations))
+        discard_locking(LIST_FIRST(&set->registrations));
+    epoll_set_rehome(set, -1);
+    epoll_set_release(set);
+}
+
+/* Walks the connections, not the set, whose list a return may change. */
+static bool holds(const struct epoll_set *set, const struct connection *c)
+{
+    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next)
+        if (r->set == set && r->present)
+            return true;
+    return false;
+}
+
+void epoll_set_hand_over(struct epoll_set *set, enum reason why)
+{
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        if (holds(set, c))
+            leave_begin(c, why, true);
+}
+
+void epoll_set_claim(struct epoll_set *set)
+{
+    control_lock();
+    for (struct connection *c = LIST_FIRST(&connections), *next; c; c = next) {
+        bool held = c->mode == MODE_FOREIGN && holds(set, c) && connection_hold(c);
+        if (held)
+            share_claim(c);
+        next = LIST_NEXT(c, link);
+        if (held)
+            connection_release(c);
+    }
+    set->is_inherited = false;
+    control_unlock();
+}
+
+void epoll_sets_refresh_observed(void)
+{
+    control_lock();
+    list_for_each (set, LIST_FIRST(&sets), link.le_next)
+        if (set->is_observed && set->adopted)
+            epoll_set_observe(set);
+    control_unlock();
+}
+
+/* The kernel's set is shared with the parent, which puts a registration back there when the child asks for its socket.
+ */
+static void forget_adoption(struct registration *r)
+{
+    r->connection->kernel_registrations += r->adopted && r->present;
+    r->adopted = r->spent = false;
+    r->list = NULL;
+    r->ready_since = 0;
+    r->is_woken = false;
+    lock_drop(&r->connection->watch_lock);
+    if (!r->present)
+        discard(r);
+}
+
+void epoll_sets_forked(void)
+{
+    list_for_each (set, LIST_FIRST(&sets), link.le_next) {
+        lock_drop(&set->lock);
+        TAILQ_INIT(&set->polled);
+        TAILQ_INIT(&set->ready);
+        set->woken = NULL;
+        set->inner = set->alarm.fd = -1;
+        set->sleepers = set->adopted = 0;
+        set->wants_place = false;
+        set->is_inherited = true;
+        list_for_each (r, LIST_FIRST(&set->registrations), of_set.le_next)
+            forget_adoption(r);
+    }
+}
+
+/* Under the set's lock. */
+static struct registration *find(const struct epoll_set *set, struct connection *c, int fd)
+{
+    lock_take(&c->watch_lock);
+    struct registration *r = LIST_FIRST(&c->registrations);
+    while (r && (r->set != set || r->fd != fd))
+        r = LIST_NEXT(r, of_connection);
+    lock_drop(&c->watch_lock);
+    return r;
+}
+
+static long change_adopted(struct registration *r, int operation, const struct epoll_event *event)
+{
+    if (r->present == (operation == EPOLL_CTL_ADD))
+        return r->present ? -EEXIST : -ENOENT;
+    if (operation == EPOLL_CTL_DEL) {
+        r->present = false;
+        epoll_set_deactivate(r);
+        return 0;
+    }
+    epoll_set_note_interest(r, event->events);
+    r->present = true;
+    r->event = *event;
+    r->spent = false;
+    r->edge = true;
+    epoll_set_activate(r);
+    epoll_set_rouse(r->set);
+    return 0;
+}
+
+static struct registration *create(struct epoll_set *set, struct connection *c, int fd)
+{
+    struct registration *r = pool_take(&registration_pool);
+    if (!r)
+        return NULL;
+    *r = (struct registration){.set = set, .connection = c, .fd = fd, .watcher.wake = wake};
+    LIST_INSERT_HEAD(&set->registrations, r, of_set);
+    lock_take(&c->watch_lock);
+    LIST_INSERT_HEAD(&c->registrations, r, of_connection);
+    lock_drop(&c->watch_lock);
+    return r;
+}
+
+enum { NEEDS_KERNEL = 1 };
+
+/* Under the control lock and the set's. */
+static long change(struct epoll_set *set, int operation, int fd, struct connection *c, const struct epoll_event *event)
+{
+    struct registration *r = find(set, c, fd);
+    if (!r && operation == EPOLL_CTL_ADD && c->mode != MODE_KERNEL && !(r = create(set, c, fd)))
+        return -ENOMEM;
+    if (!r)
+        return SYS(epoll_ctl, set->fd, operation, fd, event);
+    long result;
+    bool arms = operation == (r->present ? EPOLL_CTL_MOD : EPOLL_CTL_ADD);
+    if (!r->adopted && c->mode == MODE_MANAGED && arms) {
+        if (!adopt(r)) {
+            if (!r->present)
+                discard(r);
+            return NEEDS_KERNEL;
+        }
+        errand_request(&c->errand); /* the move may have been waiting for this */
+    }
+    if (r->adopted) {
+        result = change_adopted(r, operation, event);
+        follow(r);
+        return result;
+    }
+    result = SYS(epoll_ctl, set->fd, operation, fd, event);
+    if (!result && operation != EPOLL_CTL_DEL) {
+        c->kernel_registrations += !r->present;
+        r->present = true;
+        r->event = *event;
+    } else if (!result || !r->present) {
+        discard(r);
+        if (c->mode == MODE_MANAGED)
+            errand_request(&c->errand);
+    }
+    return result;
+}
+
+static long change_locking(struct epoll_set *set, int operation, int fd, struct connection *c,
+                           const struct epoll_event *event)
+{
+    control_lock();
+    lock_take(&set->lock);
+    long result = set->references && c->descriptors ? change(set, operation, fd, c, event) : -EBADF;
+    lock_drop(&set->lock);
+    control_unlock();
+    return result;
+}
+
+long epoll_set_control(struct epoll_set *set, int operation, int fd, struct connection *c,
+                       const struct epoll_event *event)
+{
+    if (operation != EPOLL_CTL_DEL && !event)
+        return -EFAULT;
+    if (operation != EPOLL_CTL_DEL && operation != EPOLL_CTL_ADD && operation != EPOLL_CTL_MOD)
+        return -EINVAL;
+    share_claim(c);
+    if (operation == EPOLL_CTL_MOD && event->events & EPOLLEXCLUSIVE)
+        return -EINVAL;
+    if (operation == EPOLL_CTL_ADD && event->events & EPOLLEXCLUSIVE)
+        leave_for_good(c, REASON_UNUSUAL_CALL);
+    if (c->mode == MODE_MANAGED) {
+        guard_enter();
+        lock_take(&set->lock);
+        struct registration *r = find(set, c, fd);
+        long result = r && r->adopted && c->mode == MODE_MANAGED ? change_adopted(r, operation, event) : NEEDS_KERNEL;
+        lock_drop(&set->lock);
+        guard_leave();
+        if (result != NEEDS_KERNEL)
+            return result;
+    }
+    long result = change_locking(set, operation, fd, c, event);
+    if (result == NEEDS_KERNEL) {
+        leave_for_good(c, REASON_RESOURCES);
+        result = change_locking(set, operation, fd, c, event);
+    }
+    return result == NEEDS_KERNEL ? -ENOMEM : result;
+}

@@ -1,0 +1,174 @@
+#include "sdp_core/process/process.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "sdp_core/base/control.h"
+#include "sdp_core/base/deferral.h"
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/signal_order.h"
+#include "sdp_core/connection/move.h"
+#include "sdp_core/connection/return.h"
+#include "sdp_core/connection/share.h"
+#include "sdp_core/poll/epoll_set.h"
+#include "sdp_core/process/fatal.h"
+#include "sdp_core/process/status.h"
+#include "sdp_core/sleep/alarm.h"
+#include "sdp_core/sleep/cq_waiter.h"
+
+static long own_pid;
+static _Thread_local bool has_vforked;
+static enum reason halted_before_leaving;
+static unsigned leaving;
+static atomic_bool confined;
+
+void process_begin(void)
+{
+    static atomic_bool begun;
+    if (begun || atomic_exchange(&begun, true))
+        return;
+    /* Registered first, our handlers hold the control lock for the shortest time: inside all the others. */
+    pthread_atfork(process_before_fork, process_in_parent, process_in_child);
+}
+
+void process_before_fork(void)
+{
+    int saved = errno;
+    control_lock();
+    share_before_fork();
+    guard_begin_fork();
+    errno = saved;
+}
+
+void process_in_parent(void)
+{
+    guard_end_fork();
+    control_unlock();
+}
+
+static void tell_paths(bool forked)
+{
+    for (enum transport transport = 0; transport < TRANSPORT_COUNT; transport++) {
+        const struct path *path = path_of(transport);
+        void (*tell)(void) = NULL;
+        if (path)
+            tell = forked ? path->forked : path->retire;
+        if (tell)
+            tell();
+    }
+}
+
+void process_in_child(void)
+{
+    guard_end_fork();
+    has_vforked = false;
+    control_forked();
+    service_forked();
+    own_fd_forked();
+    status_forked();
+    fatal_forked();
+    signal_order_forked();
+    tell_paths(true);
+    alarms_forked();
+    sentry_forked();
+    epoll_sets_forked();
+    share_in_child();
+    if (leaving)
+        move_halt(halted_before_leaving);
+    leaving = 0;
+    control_unlock();
+}
+
+void process_before_vfork(void)
+{
+    if (confined || process_is_vfork_child())
+        return;
+    own_pid = SYS(getpid);
+    has_vforked = true;
+}
+
+bool process_is_vfork_child(void)
+{
+    if (LIKELY(!has_vforked))
+        return false;
+    has_vforked = SYS(getpid) != own_pid;
+    return has_vforked;
+}
+
+void process_leave(bool exiting)
+{
+    control_lock();
+    if (!leaving)
+        halted_before_leaving = move_halt(REASON_CLOSED);
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        c->closing |= exiting;
+    bool first = !leaving++;
+    leave_begin_all(REASON_CLOSED);
+    leave_finish_all();
+    if (first)
+        share_count_all(-1);
+    control_unlock();
+}
+
+void process_stay(void)
+{
+    control_lock();
+    if (!--leaving) {
+        share_count_all(1);
+        move_halt(halted_before_leaving);
+    }
+    control_unlock();
+}
+
+enum reason process_retreat(enum reason reason)
+{
+    int saved = errno;
+    control_lock();
+    enum reason before = move_halt(reason);
+    leave_begin_all(reason);
+    leave_finish_all();
+    if (service_running()) {
+        tell_paths(false);
+        share_retire();
+        status_retire();
+        service_stop();
+    }
+    control_unlock();
+    errno = saved;
+    return before;
+}
+
+void process_resume(enum reason before)
+{
+    control_lock();
+    if (!confined)
+        move_halt(before);
+    control_unlock();
+}
+
+void process_confine(enum reason reason)
+{
+    control_lock();
+    confined = true;
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        leave_begin(c, reason, true);
+    move_silent_due = NEVER;
+    control_unlock();
+    process_retreat(reason);
+}
+
+bool process_is_confined(void)
+{
+    return confined;
+}
+
+void process_note_descriptor(int fd)
+{
+    static uint64_t not_before;
+    if (!own_fd_crowded_by(fd) || clock_now() < not_before)
+        return;
+    not_before = clock_now() + 100 * MILLISECOND;
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        if (!connection_is_on_tcp(c))
+            leave_in_background(c, REASON_RESOURCES, false);
+}

@@ -1,0 +1,35 @@
+/* Events that concern every connection of the process. All keep errno. */
+#ifndef SDP_PROCESS_PROCESS_H
+#define SDP_PROCESS_PROCESS_H
+
+#include <stdbool.h>
+
+#include "sdp_core/base/reason.h"
+
+/* At load, and harmless again: another library's constructor may open a socket before ours has run. */
+void process_begin(void);
+
+void process_before_fork(void);
+void process_in_parent(void);
+void process_in_child(void);
+
+/* A vfork child shares our memory but not our descriptors, and must leave the tables alone. */
+void process_before_vfork(void);
+bool process_is_vfork_child(void);
+
+/* Returns every connection and stops counting as their holder. process_stay undoes that, after a failed exec. */
+void process_leave(bool exiting);
+void process_stay(void);
+
+/* Returns every connection and ends the service thread. Nothing moves until process_resume gets the result. */
+enum reason process_retreat(enum reason reason);
+void process_resume(enum reason before);
+
+/* The same for good, after which the library makes no system call of its own. */
+void process_confine(enum reason reason);
+bool process_is_confined(void);
+
+/* The program was given `fd`. If it is running short, we give our descriptors up. Under the control lock. */
+void process_note_descriptor(int fd);
+
+#endif

@@ -1,0 +1,193 @@
+#include "sdp_core/process/status.h"
+
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/random.h>
+#include <sys/un.h>
+
+#include "common/input/environment.h"
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/pool.h"
+#include "sdp_core/base/text_file.h"
+#include "sdp_core/connection/return.h"
+#include "sdp_core/connection/stats.h"
+
+#define ASKER_TIME (2 * SECOND)
+enum { ASKERS = 8, BACKLOG = 64, OVERFLOW_USER = 65534 };
+
+struct asker {
+    struct watch link; /* the place is free while it has no events */
+    struct timer deadline;
+    struct status_head *answer;
+    size_t size, sent;
+};
+
+static void admit(struct watch *watch, uint32_t events);
+static void listen_again(struct timer *timer);
+
+static struct watch listener = {.fd = -1, .ready = admit};
+static struct timer pause_over = {.due = listen_again};
+static struct asker askers[ASKERS];
+static bool is_off;
+
+static void listen_again(struct timer *timer)
+{
+    (void)timer;
+    if (listener.fd >= 0)
+        watch_set(&listener, EPOLLIN);
+}
+
+static void forget(struct asker *asker)
+{
+    if (asker->answer)
+        pages_give(asker->answer, asker->size);
+    *asker = (struct asker){.link.fd = -1};
+}
+
+static void dismiss(struct asker *asker)
+{
+    watch_close(&asker->link);
+    timer_set(&asker->deadline, NEVER);
+    forget(asker);
+    listen_again(NULL);
+}
+
+static void time_is_up(struct timer *timer)
+{
+    dismiss(CONTAINER_OF(timer, struct asker, deadline));
+}
+
+static void turn_off(void)
+{
+    is_off = true;
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        if (c->connected && c->mode != MODE_KERNEL)
+            leave_in_background(c, REASON_OFF, true);
+}
+
+/* An inherited connection is its owner's to report. */
+static bool is_shown(const struct connection *c)
+{
+    return c->connected && c->mode != MODE_FOREIGN && c->fd >= 0;
+}
+
+static bool compose(struct asker *asker)
+{
+    uint32_t count = 0;
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        count += is_shown(c);
+    asker->size = sizeof(struct status_head) + count * sizeof(struct status_connection);
+    struct status_head *head = asker->answer = pages_take(asker->size);
+    if (!head)
+        return false;
+    *head = (struct status_head){.version = STATUS_VERSION, .connection_count = count, .is_off = is_off};
+    snprintf(head->program, sizeof head->program, "%s", environment_program());
+    tally_process(head);
+    struct status_connection *record = (void *)(head + 1);
+    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+        if (is_shown(c) && count--)
+            tally_connection(c, record++);
+    return true;
+}
+
+/* A negative errno, or 0 once there is an answer. Another version's order is not obeyed, and the head tells it why. */
+static long take_request(struct asker *asker)
+{
+    struct status_request request = {0};
+    long count = SYS(recvfrom, asker->link.fd, &request, sizeof request, MSG_DONTWAIT);
+    if (count != sizeof request)
+        return count < 0 ? count : -EPROTO;
+    if (request.version == STATUS_VERSION && request.order == ORDER_OFF)
+        turn_off();
+    return compose(asker) && watch_set(&asker->link, EPOLLOUT) ? 0 : -ENOMEM;
+}
+
+static void serve(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct asker *asker = CONTAINER_OF(watch, struct asker, link);
+    long result = asker->answer ? 0 : take_request(asker);
+    if (!result)
+        result = SYS(sendto, watch->fd, (char *)asker->answer + asker->sent, asker->size - asker->sent,
+                     MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (result != -EAGAIN && (result < 0 || (asker->sent += (size_t)result) == asker->size))
+        dismiss(asker);
+}
+
+/* In a user namespace, every user without a mapping looks like "nobody". */
+static bool is_ambiguous(uid_t user)
+{
+    char map[64];
+    return user == text_file_number("/proc/sys/kernel/overflowuid", OVERFLOW_USER) &&
+           (text_file_read("/proc/self/uid_map", map, sizeof map) < 0 || !strstr(map, " 4294967295\n"));
+}
+
+static bool is_owner_or_root(long link)
+{
+    struct ucred peer = {0};
+    uid_t real = 0, effective = 0, saved = 0;
+    if (SYS(getsockopt, link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}))
+        return false;
+    SYS(getresuid, &real, &effective, &saved);
+    return !peer.uid || (peer.uid == real && peer.uid == effective && peer.uid == saved && !is_ambiguous(peer.uid));
+}
+
+static void admit(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    service_may_open(true);
+    struct asker *asker = askers;
+    while (asker < askers + ASKERS && asker->link.events)
+        asker++;
+    long link = asker < askers + ASKERS ? SYS(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -EMFILE;
+    if (link == -EAGAIN)
+        return;
+    if (link < 0) { /* the backlog keeps them meanwhile */
+        watch_set(watch, 0);
+        timer_set(&pause_over, clock_now() + ASKER_TIME);
+    } else if (!is_owner_or_root(link)) {
+        SYS(close, link);
+    } else {
+        *asker = (struct asker){.link.ready = serve, .deadline.due = time_is_up};
+        timer_set(&asker->deadline, clock_now() + ASKER_TIME);
+        if (!own_fd_adopt(&asker->link.fd, link) || !watch_set(&asker->link, EPOLLIN))
+            dismiss(asker);
+    }
+}
+
+void status_open(void)
+{
+    if (listener.fd >= 0)
+        return;
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    unsigned long nonce = clock_now();
+    SYS(getrandom, &nonce, sizeof nonce, GRND_NONBLOCK);
+    int length =
+        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, STATUS_NAME_PREFIX "%ld/%lx", SYS(getpid), nonce);
+    if (!own_fd_adopt(&listener.fd, SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)) ||
+        SYS(bind, listener.fd, &name, offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length) ||
+        SYS(listen, listener.fd, BACKLOG) || !watch_set(&listener, EPOLLIN))
+        watch_close(&listener);
+}
+
+void status_retire(void)
+{
+    watch_close(&listener);
+    timer_set(&pause_over, NEVER);
+    for (struct asker *asker = askers; asker < askers + ASKERS; asker++)
+        if (asker->link.events)
+            dismiss(asker);
+}
+
+void status_forked(void)
+{
+    listener = (struct watch){.fd = -1, .ready = admit};
+    for (struct asker *asker = askers; asker < askers + ASKERS; asker++)
+        forget(asker);
+    tally_forked();
+}
+
+bool status_is_off(void)
+{
+    return is_off;
+}

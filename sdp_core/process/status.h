@@ -1,0 +1,15 @@
+/* Answers `sdp stat` and `sdp off` on the service thread. All under the control lock. */
+#ifndef SDP_PROCESS_STATUS_H
+#define SDP_PROCESS_STATUS_H
+
+#include <stdbool.h>
+
+/* Once the service thread runs; harmless again. A failure only leaves the process unable to answer. */
+void status_open(void);
+void status_retire(void);
+void status_forked(void);
+
+/* Since `sdp off`, in this process or an ancestor that forked it. */
+bool status_is_off(void);
+
+#endif

@@ -1,0 +1,559 @@
+#include "sdp_core/protocol/machine.h"
+
+#include <endian.h>
+#include <string.h>
+
+#include "sdp_core/base/clock.h"
+#include "sdp_core/base/sys.h"
+
+/* A dead link shows sooner, as the path's own error; a timer that fires early risks a reset. */
+#define ANSWER_TIME SECOND
+#define DONE_TIME (200 * MILLISECOND)
+/* No event says that TCP's send queue has emptied, so it is polled: until it stands still for longer than a delayed
+ * acknowledgement can take, or for this long in all. */
+#define BACKLOG_STANDSTILL (250 * MILLISECOND)
+#define BACKLOG_TIME (2 * SECOND)
+/* No receive buffer is sure to hold more of a resend. If the program has counted more, those get a while to come. */
+enum { RESEND_AWAITED = 32 << 10 };
+#define RESEND_TIME (500 * MILLISECOND)
+/* In a marker's offset: "my reader is undecided, so send a marker even if you have nothing to resend". */
+#define MARKER_ASKS (UINT64_C(1) << 63)
+
+static bool heard(const struct machine *m, enum word word)
+{
+    return m->news.heard & word;
+}
+
+static bool reader_has_started(const struct machine *m)
+{
+    return m->reader == READER_FAST || m->reader == READER_FROZEN;
+}
+
+static bool ring_serves(const struct machine *m)
+{
+    return reader_has_started(m) || m->reader == READER_REJOINING;
+}
+
+static bool ring_is_read(const struct machine *m)
+{
+    return m->news.arrived <= most(m->in->consumed, m->in->start);
+}
+
+static void say(struct machine *m, enum word word, uint64_t offset)
+{
+    m->said |= word;
+    m->effects->say(m, word, offset);
+}
+
+static void fence(struct machine *m, enum reason cause)
+{
+    if (m->fenced)
+        return;
+    m->fenced = true;
+    m->effects->fence(m);
+    m->effects->hear(m, &m->news);
+    if (!m->cause)
+        m->cause = heard(m, WORD_AT) ? REASON_PEER : cause;
+}
+
+static void set_writer(struct machine *m, enum writer_state state, uint64_t patience)
+{
+    m->writer = state;
+    m->writer_deadline = patience == NEVER ? NEVER : m->now + patience;
+}
+
+static void set_reader(struct machine *m, enum reader_state state)
+{
+    m->reader = state;
+    m->reader_deadline = state == READER_FROZEN && !m->fenced ? m->now + ANSWER_TIME : NEVER;
+}
+
+static void set_linger(struct machine *m, bool armed)
+{
+    if (m->linger_armed != armed)
+        m->effects->set_linger_zero(m, armed);
+    m->linger_armed = armed;
+}
+
+static void begin_resend(struct machine *m, uint64_t from)
+{
+    m->resend_at = most(from, m->out->start);
+    if (m->resend_at > m->out->end || m->resend_at < m->out->acked)
+        m->failure = REASON_PROTOCOL;
+    m->peer_left_unread = m->fenced && m->resend_at < m->out->end;
+    if (m->resend_at < m->out->end)
+        set_linger(m, true);
+    set_writer(m, WRITER_RESENDING, NEVER);
+}
+
+/* The reader's cursor is unknown, so the marker tells it where the resend begins. */
+static void begin_resend_with_marker(struct machine *m, uint64_t from)
+{
+    begin_resend(m, from);
+    bool asks = m->must_settle && reader_has_started(m) && !m->news.frozen;
+    uint64_t offset = htole64(m->resend_at | (asks ? MARKER_ASKS : 0));
+    memcpy(m->marker, m->secret, SECRET_SIZE);
+    memcpy(m->marker + SECRET_SIZE, &offset, sizeof offset);
+    m->marker_left = MARKER_SIZE;
+    m->sent_marker = true;
+}
+
+static void resend(struct machine *m)
+{
+    long sent = 1;
+    while (m->marker_left &&
+           (sent = m->effects->resend(m, m->marker + MARKER_SIZE - m->marker_left, 0, m->marker_left)) > 0)
+        m->marker_left -= (size_t)sent;
+    while (sent > 0 && m->resend_at < m->out->end &&
+           (sent = m->effects->resend(m, NULL, m->resend_at, m->out->end - m->resend_at)) > 0)
+        m->resend_at += (uint64_t)sent;
+    if (sent == RESEND_BLOCKED)
+        return;
+    set_linger(m, false);
+    m->effects->release_writer(m);
+    /* The reader may still be confirming its AT, which needs our end of the channel. */
+    set_writer(m, WRITER_DONE, heard(m, WORD_AT) ? DONE_TIME : NEVER);
+}
+
+static void start_writer(struct machine *m)
+{
+    set_writer(m, WRITER_STARTING, ANSWER_TIME);
+    say(m, WORD_START, m->out->start);
+}
+
+/* Linger 0 would discard what TCP has not delivered, so the ring takes no byte before TCP's queue is empty. */
+static void start_behind_backlog(struct machine *m)
+{
+    struct backlog backlog;
+    if (!m->effects->measure_backlog(m, &backlog)) {
+        m->backlog_since = NEVER;
+        set_writer(m, WRITER_TCP, NEVER);
+        return;
+    }
+    if (!backlog.unacknowledged && !backlog.splits_marker) {
+        *m->out = (struct outgoing){backlog.written, backlog.written, backlog.written};
+        start_writer(m);
+        return;
+    }
+    uint64_t delivered = backlog.written - backlog.unacknowledged;
+    if (m->backlog_since == NEVER || delivered != m->tcp_delivered)
+        m->tcp_delivered_at = m->now;
+    m->backlog_since = least(m->backlog_since, m->now);
+    m->tcp_delivered = delivered;
+    uint64_t waited = m->now - m->backlog_since;
+    if (waited < BACKLOG_TIME && m->now - m->tcp_delivered_at < BACKLOG_STANDSTILL) {
+        set_writer(m, m->may_pause ? WRITER_PAUSED : m->writer, MILLISECOND + waited / 4);
+    } else {
+        m->cause = REASON_STALLED;
+        set_writer(m, WRITER_DONE, NEVER);
+    }
+}
+
+/* Should the link fail before our AT is confirmed, only a marker could settle a hand-over. After STOP the peer's reader
+ * may leave, and there can be none. */
+static bool keeps_marker(const struct machine *m)
+{
+    return m->must_settle && m->return_in && reader_has_started(m) && !m->shares_cursor && m->writer == WRITER_FAST;
+}
+
+static void step_started_writer(struct machine *m)
+{
+    bool returns = heard(m, WORD_AT) || m->fenced || m->return_out;
+    if (returns && m->writer != WRITER_STOPPING && m->effects->was_bypassed(m)) {
+        m->failure = REASON_UNSEEN_IO;
+    } else if (heard(m, WORD_AT)) {
+        begin_resend(m, m->news.at);
+    } else if (m->fenced) {
+        if (heard(m, WORD_GO))
+            begin_resend_with_marker(m, m->out->acked);
+        else
+            begin_resend(m, m->out->start);
+    } else if (m->return_out && m->writer != WRITER_STOPPING && !m->writer_is_gone && !keeps_marker(m)) {
+        set_writer(m, WRITER_STOPPING, ANSWER_TIME);
+        say(m, WORD_STOP, 0);
+    } else if (m->writer == WRITER_STARTING && heard(m, WORD_GO)) {
+        set_writer(m, WRITER_FAST, NEVER);
+        m->effects->publish(m);
+    } else if (m->now >= m->writer_deadline || (m->return_out && m->writer_is_gone)) {
+        fence(m, REASON_LINK);
+    }
+}
+
+static void step_writer(struct machine *m)
+{
+    bool called_off = m->return_out || m->fenced || heard(m, WORD_AT);
+    switch (m->writer) {
+    case WRITER_TCP:
+    case WRITER_PAUSED:
+        if (called_off)
+            set_writer(m, WRITER_DONE, NEVER);
+        else if (heard(m, WORD_READY))
+            start_behind_backlog(m);
+        break;
+    case WRITER_HOLDING:
+        if (called_off)
+            begin_resend(m, m->out->start);
+        else if (heard(m, WORD_READY))
+            start_writer(m);
+        else if (m->now >= m->writer_deadline)
+            fence(m, REASON_LINK);
+        break;
+    case WRITER_STARTING:
+    case WRITER_FAST:
+    case WRITER_STOPPING:
+        step_started_writer(m);
+        break;
+    case WRITER_RESENDING:
+        resend(m);
+        break;
+    case WRITER_DONE:
+        if (m->fenced || heard(m, WORD_DONE) || m->now >= m->writer_deadline)
+            m->writer_deadline = NEVER;
+        if (m->owes_marker && m->effects->may_send_marker(m))
+            begin_resend_with_marker(m, m->out->end);
+        m->owes_marker = false;
+        break;
+    }
+}
+
+/* TCP goes on with the stream at `from`, after `skip` bytes that are not payload. */
+static void rejoin_tcp(struct machine *m, uint64_t from, size_t skip)
+{
+    m->tcp_resumes_at = most(from, m->in->start);
+    m->skip = skip;
+    set_reader(m, READER_REJOINING);
+    if (m->said & WORD_AT)
+        say(m, WORD_DONE, 0);
+}
+
+static void accept_marker(struct machine *m, const struct sighting *seen)
+{
+    uint64_t from;
+    memcpy(&from, seen->bytes + SECRET_SIZE, sizeof from);
+    m->owes_marker = le64toh(from) & MARKER_ASKS;
+    from = le64toh(from) & ~MARKER_ASKS;
+    fence(m, REASON_LINK);
+    if (from < m->in->start || from > m->in->consumed)
+        m->failure = REASON_PROTOCOL;
+    else
+        rejoin_tcp(m, from, MARKER_SIZE);
+}
+
+/* No marker: the writer took our AT, or never heard GO. Anything else on TCP has bypassed the ring. */
+static void accept_payload(struct machine *m)
+{
+    if (m->said & WORD_AT) {
+        rejoin_tcp(m, m->frozen_at, 0);
+        return;
+    }
+    fence(m, REASON_LINK);
+    if (m->news.arrived > m->in->start)
+        m->failure = REASON_UNSEEN_IO;
+    else
+        rejoin_tcp(m, m->in->start, 0);
+}
+
+/* A FIN means that linger 0 was not armed, so a writer that last called itself idle has sent nothing since. */
+static bool ring_is_whole(const struct machine *m, const struct sighting *seen)
+{
+    return m->news.complete || (seen->fin && m->news.idle);
+}
+
+/* TCP has ended with nothing behind the start offset. */
+static void accept_end(struct machine *m, const struct sighting *seen)
+{
+    if (seen->fin && !ring_is_whole(m, seen)) {
+        accept_payload(m);
+        return;
+    }
+    m->writer_is_gone = true;
+    if (!m->cause)
+        m->cause = REASON_PEER;
+    rejoin_tcp(m, m->in->consumed, 0);
+}
+
+/* Decides what TCP holds at the start offset. A marker travels in one segment, so fewer bytes are payload. */
+static void judge(struct machine *m, const struct sighting *seen)
+{
+    uint64_t before_start = m->in->start - least(m->in->start, m->in->consumed);
+    if (seen->queued < before_start) {
+        if (seen->broken || seen->fin)
+            m->failure = REASON_UNSEEN_IO;
+    } else if (seen->queued == before_start) {
+        if (seen->broken || seen->fin)
+            accept_end(m, seen);
+    } else if (before_start) {
+        if (seen->broken && m->return_in)
+            m->failure = REASON_PEER; /* a marker may lie behind the unread bytes, and waiting will not tell */
+    } else if (seen->queued >= MARKER_SIZE && !memcmp(seen->bytes, m->secret, SECRET_SIZE)) {
+        accept_marker(m, seen);
+    } else {
+        accept_payload(m);
+    }
+}
+
+static void step_unstarted_reader(struct machine *m)
+{
+    bool may_start = m->reader == READER_READY && heard(m, WORD_START) &&
+                     (m->in->consumed <= m->news.start || (m->shares_cursor && m->news.frozen));
+    /* With a shared cursor the writer needs no GO, and may have died with bytes in the ring. */
+    if (may_start && (m->shares_cursor || !(m->fenced || m->return_in))) {
+        set_reader(m, READER_FAST);
+        m->in->start = m->news.start;
+        say(m, WORD_GO, 0);
+    } else if (m->return_in) {
+        /* Without GO there can be no marker, so nothing needs confirming. */
+        say(m, WORD_AT, m->in->consumed);
+        say(m, WORD_DONE, 0);
+        set_reader(m, READER_DONE);
+    } else if (m->fenced || m->news.frozen || heard(m, WORD_START)) {
+        set_reader(m, READER_DONE);
+    } else if (m->reader == READER_TCP && m->effects->prepare_reader(m)) {
+        set_reader(m, READER_READY);
+        say(m, WORD_READY, 0);
+    }
+}
+
+static void step_started_reader(struct machine *m, const struct sighting *seen)
+{
+    bool returns = m->reader == READER_FAST && (m->return_in || (heard(m, WORD_STOP) && !m->fenced));
+    /* Left to the writer, the freeze comes when it is ready to resend, and until then the ring serves as usual. */
+    bool leaves_freeze_to_writer = m->shares_cursor && !ring_is_read(m);
+    if (m->fenced)
+        m->reader_deadline = NEVER;
+    if (m->news.frozen) {
+        rejoin_tcp(m, m->reader == READER_FROZEN ? m->frozen_at : m->in->consumed, 0);
+    } else if (returns && !leaves_freeze_to_writer) {
+        m->frozen_at = m->in->consumed;
+        set_reader(m, READER_FROZEN);
+        say(m, WORD_AT, m->frozen_at);
+    } else if ((returns && !m->fenced) || m->now >= m->reader_deadline) {
+        fence(m, returns ? REASON_PEER : REASON_LINK);
+    } else {
+        judge(m, seen);
+    }
+}
+
+/* What TCP has yet to bring of the marker, and of the bytes that the program has had from the ring. */
+static uint64_t duplicates(const struct machine *m)
+{
+    return m->skip + most(m->in->consumed, m->tcp_resumes_at) - m->tcp_resumes_at - m->discarded;
+}
+
+/* TCP has ended short of the ring's end, so the ring has the only copy. */
+static void outlive_writer(struct machine *m, const struct sighting *seen)
+{
+    bool is_whole = ring_is_whole(m, seen);
+    if (!ring_is_read(m) && !m->must_settle)
+        return;
+    bool is_lost = !is_whole || (!ring_is_read(m) && !m->effects->refill(m));
+    if (is_lost && !m->abandoned && (seen->fin || is_whole))
+        m->failure = is_whole ? REASON_UNSETTLED : REASON_UNSEEN_IO;
+    else if (is_whole && seen->broken && !m->peer_left_unread)
+        m->effects->forgive_reset(m);
+    set_reader(m, READER_DONE);
+}
+
+/* For a hand-over: the resend is under way, so the writer's death would be a reset, and TCP holds what it can. */
+static bool resend_is_far_enough(struct machine *m, size_t queued)
+{
+    if (!m->must_settle || m->in->consumed + queued <= m->tcp_resumes_at)
+        return false;
+    if (m->reader_deadline == NEVER)
+        m->reader_deadline = m->now + RESEND_TIME;
+    return m->in->consumed + queued >= most(m->in->consumed + RESEND_AWAITED, m->in->shown) ||
+           m->now >= m->reader_deadline;
+}
+
+/* Until the writer has disarmed linger 0 its death is a reset, which only we can forgive. */
+static bool awaits_disarming(struct machine *m)
+{
+    if (!m->news.complete || m->must_settle || m->abandoned)
+        return false;
+    m->reader_deadline = least(m->reader_deadline, m->now + DONE_TIME);
+    return m->now < m->reader_deadline;
+}
+
+/* For machine_can_hand_over. No event tells of the acknowledgement. */
+static void await_marker(struct machine *m)
+{
+    struct backlog backlog;
+    if (!m->must_settle || !m->news.idle || !m->sent_marker || m->marker_has_landed ||
+        !m->effects->measure_backlog(m, &backlog))
+        return;
+    m->marker_has_landed = backlog.written - backlog.unacknowledged > m->out->start;
+    if (!m->marker_has_landed)
+        m->reader_deadline = least(m->reader_deadline, m->now + DONE_TIME);
+}
+
+static void step_rejoining_reader(struct machine *m, const struct sighting *seen)
+{
+    size_t queued = seen->queued;
+    for (size_t removed = 1; queued && duplicates(m) && removed; queued -= removed)
+        m->discarded += removed = m->effects->discard(m, least(queued, duplicates(m)));
+    bool has_ended = seen->fin || seen->broken;
+    if (!duplicates(m) && (ring_is_read(m) || m->in->consumed + queued >= m->news.arrived)) {
+        if (!has_ended && awaits_disarming(m))
+            return;
+        if (seen->broken && m->news.complete && !m->peer_left_unread)
+            m->effects->forgive_reset(m);
+        set_reader(m, READER_DONE);
+    } else if (has_ended) {
+        m->reader_deadline = NEVER;
+        outlive_writer(m, seen);
+    } else if (!duplicates(m) && resend_is_far_enough(m, queued)) {
+        set_reader(m, READER_DONE);
+    } else {
+        m->reader_deadline = m->now < m->reader_deadline ? m->reader_deadline : NEVER;
+        await_marker(m);
+    }
+}
+
+/* A close with bytes unread is a reset, so nothing is left to settle, and the writer need not resend. */
+static void abandon_input(struct machine *m)
+{
+    if (m->reader == READER_FAST)
+        say(m, WORD_AT, most(m->news.arrived, m->in->start));
+    set_reader(m, READER_DONE);
+}
+
+static unsigned fingerprint(const struct machine *m)
+{
+    return (unsigned)m->writer << 8 | (unsigned)m->reader << 1 | m->fenced;
+}
+
+static void step_once(struct machine *m)
+{
+    /* Look before hearing: whatever the peer sent on TCP, it has told the channel first. */
+    struct sighting seen = {0};
+    if (!m->effects->look(m, &seen, ring_serves(m))) {
+        m->failure = REASON_UNSEEN_IO;
+        return;
+    }
+    m->effects->hear(m, &m->news);
+    if (m->news.broken || seen.broken)
+        fence(m, seen.broken ? REASON_PEER : REASON_LINK);
+    if (m->news.corrupt) {
+        m->failure = REASON_PROTOCOL;
+        return;
+    }
+
+    unsigned before = fingerprint(m);
+    step_writer(m);
+    /* The writer goes first, so that an end which leaves has stopped its own ring before the peer hears of it. */
+    if (m->failure || fingerprint(m) != before)
+        return;
+    if (ring_serves(m) && m->abandoned && (!ring_is_read(m) || m->in->consumed < m->in->start))
+        abandon_input(m);
+    else if (reader_has_started(m))
+        step_started_reader(m, &seen);
+    else if (m->reader == READER_REJOINING)
+        step_rejoining_reader(m, &seen);
+    else if (m->reader != READER_DONE)
+        step_unstarted_reader(m);
+}
+
+void machine_step(struct machine *m, uint64_t now)
+{
+    m->now = now;
+    for (unsigned before = ~0U; !m->failure && before != fingerprint(m);) {
+        before = fingerprint(m);
+        step_once(m);
+    }
+}
+
+void machine_init(struct machine *m, const struct effects *effects, struct outgoing *out, struct incoming *in,
+                  const uint8_t secret[SECRET_SIZE])
+{
+    *m = (struct machine){.effects = effects, .out = out, .in = in};
+    m->writer_deadline = m->reader_deadline = m->backlog_since = NEVER;
+    memcpy(m->secret, secret, SECRET_SIZE);
+}
+
+void machine_hold(struct machine *m, uint64_t now)
+{
+    m->now = now;
+    set_writer(m, WRITER_HOLDING, ANSWER_TIME);
+    set_linger(m, true);
+}
+
+void machine_resume(struct machine *m)
+{
+    m->writer = WRITER_FAST;
+    m->reader = READER_FAST;
+    m->said = WORD_READY | WORD_START | WORD_GO;
+    set_linger(m, true);
+}
+
+bool machine_is_steady(const struct machine *m)
+{
+    return m->writer == WRITER_FAST && m->reader == READER_FAST && m->in->consumed >= m->in->start && !m->failure;
+}
+
+void machine_before_send(struct machine *m)
+{
+    set_linger(m, true);
+}
+
+void machine_sender_is_idle(struct machine *m)
+{
+    if (m->linger_armed && m->writer == WRITER_FAST && m->effects->confirm_delivery(m))
+        set_linger(m, false);
+}
+
+bool machine_can_hand_over(const struct machine *m)
+{
+    if (m->writer != WRITER_DONE)
+        return false;
+    if (m->reader != READER_REJOINING)
+        return m->reader == READER_DONE || (m->shares_cursor && m->reader == READER_FAST && m->fenced);
+    /* An idle writer has disarmed linger 0. Its death is still a reset if our marker lies unread in its socket. */
+    return !duplicates(m) && (!m->news.idle || m->marker_has_landed);
+}
+
+void machine_give_up_ring(struct machine *m)
+{
+    set_reader(m, READER_DONE);
+}
+
+uint64_t machine_deadline(const struct machine *m)
+{
+    return least(m->writer_deadline, m->reader_deadline);
+}
+
+bool machine_finished(const struct machine *m)
+{
+    return m->writer == WRITER_DONE && m->reader == READER_DONE && m->writer_deadline == NEVER;
+}
+
+enum route machine_send_route(const struct machine *m)
+{
+    switch (m->writer) {
+    case WRITER_TCP:
+    case WRITER_DONE:
+        return ROUTE_TCP;
+    case WRITER_FAST:
+        return ROUTE_RING;
+    case WRITER_PAUSED:
+    case WRITER_RESENDING:
+        return ROUTE_WAIT;
+    default:
+        return ROUTE_HELD;
+    }
+}
+
+enum route machine_receive_route(const struct machine *m, uint64_t *limit)
+{
+    *limit = UINT64_MAX;
+    if (!ring_serves(m))
+        return ROUTE_TCP;
+    if (m->in->consumed < m->in->start) {
+        *limit = m->in->start - m->in->consumed;
+        return ROUTE_TCP;
+    }
+    if (m->reader == READER_FAST)
+        return ROUTE_RING;
+    /* The resend may never come: the writer may be dead or stopped, or idle and unaware of our AT. */
+    *limit = m->news.arrived - least(m->news.arrived, m->in->consumed);
+    return *limit ? ROUTE_FROZEN_RING : ROUTE_WAIT;
+}

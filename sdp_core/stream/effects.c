@@ -1,0 +1,213 @@
+#include "sdp_core/stream/effects.h"
+
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/tcp.h"
+#include "sdp_core/connection/plain.h"
+
+static struct connection *connection_of(struct machine *machine)
+{
+    return CONTAINER_OF(machine, struct connection, machine);
+}
+
+static void say(struct machine *machine, enum word word, uint64_t offset)
+{
+    struct channel *channel = connection_of(machine)->channel;
+    channel->path->say(channel, word, offset);
+}
+
+static void hear(struct machine *machine, struct news *news)
+{
+    struct channel *channel = connection_of(machine)->channel;
+    channel->path->hear(channel, news);
+}
+
+static void fence(struct machine *machine)
+{
+    struct channel *channel = connection_of(machine)->channel;
+    channel->path->fence(channel);
+}
+
+static void publish(struct machine *machine)
+{
+    struct channel *channel = connection_of(machine)->channel;
+    if (channel->out.end > channel->out.start)
+        channel->path->publish(channel, channel->out.start);
+}
+
+/* A difference means I/O that we cannot see. Nothing is lost yet, so the connection only returns. */
+static bool count_agrees(struct connection *c, struct direction *direction, uint64_t kernel_count)
+{
+    if (direction->count_is_stale)
+        direction->tcp_bytes = kernel_count;
+    direction->count_is_stale = false;
+    if (direction->tcp_bytes == kernel_count)
+        return true;
+    c->returning = REASON_UNSEEN_IO;
+    errand_request(&c->errand);
+    return false;
+}
+
+static bool prepare_reader(struct machine *machine)
+{
+    struct connection *c = connection_of(machine);
+    uint64_t count;
+    if (!plain_is_quiet(&c->in) || c->kernel_registrations || !tcp_read(c->fd, &count) ||
+        !count_agrees(c, &c->in, count))
+        return false;
+    machine->in->consumed = count;
+    return true;
+}
+
+static bool measure(const struct connection *c, struct backlog *backlog)
+{
+    return tcp_written(c->fd, c->meeting.role == ROLE_CLIENT, backlog);
+}
+
+static bool measure_backlog(struct machine *machine, struct backlog *backlog)
+{
+    struct connection *c = connection_of(machine);
+    return plain_is_quiet(&c->out) && !c->kernel_registrations && measure(c, backlog) &&
+           count_agrees(c, &c->out, backlog->written);
+}
+
+static bool was_bypassed(struct machine *machine)
+{
+    struct backlog backlog;
+    return measure(connection_of(machine), &backlog) && backlog.written != machine->out->start;
+}
+
+static bool may_send_marker(struct machine *machine)
+{
+    struct backlog backlog;
+    return measure(connection_of(machine), &backlog) && backlog.written == machine->out->start;
+}
+
+static void set_linger_zero(struct machine *machine, bool armed)
+{
+    options_set_linger_zero(connection_of(machine), armed);
+}
+
+static bool confirm_delivery(struct machine *machine)
+{
+    struct channel *channel = connection_of(machine)->channel;
+    return channel->path->confirm_delivery(channel);
+}
+
+static void release_writer(struct machine *machine)
+{
+    struct connection *c = connection_of(machine);
+    if (c->channel->path->resent)
+        c->channel->path->resent(c->channel);
+    options_restore_send_buffer(c);
+}
+
+static bool look(struct machine *machine, struct sighting *seen, bool at_bytes)
+{
+    struct connection *c = connection_of(machine);
+    if (!connection_has_socket(c))
+        return false;
+    unsigned events = sys_poll_now(c->fd, POLLIN | POLLRDHUP);
+    c->tcp_broken |= !!(events & POLLERR);
+    /* A hang-up before our own FIN is a reset whose error someone has already taken. */
+    c->tcp_broken |= events & POLLHUP && (!c->writing_is_shut || c->shut_wanted & SHUT_WRITING);
+    c->tcp_ended |= c->tcp_broken || events & POLLRDHUP;
+    seen->broken = c->tcp_broken;
+    seen->queued = at_bytes && events & POLLIN ? tcp_unread(c->fd) : 0;
+    /* POLLRDHUP comes with a reset too; only the count of bytes shows a FIN before it. */
+    seen->fin = seen->broken ? tcp_received(c->fd) == c->in.tcp_bytes + seen->queued + 1 : events & POLLRDHUP;
+    /* Peeking at an empty queue would take the error that the program must get. */
+    if (seen->queued >= MARKER_SIZE && machine->reader != READER_REJOINING)
+        SYS(recvfrom, c->fd, seen->bytes, sizeof seen->bytes, MSG_PEEK | MSG_DONTWAIT);
+    return true;
+}
+
+/* The program can close the socket unseen, and get another under its number, at any moment of the service thread's
+ * step. So that thread moves bytes only through a duplicate that it has checked. */
+static long transfer_bytes(struct connection *c, long call, const void *bytes, size_t count, int flags)
+{
+    int copy = -1;
+    long result = -ENOBUFS;
+    if (!service_is_this_thread() || !own_fd_copy(&copy, c->fd) || tcp_cookie(copy) == c->cookie)
+        result = sys_call(call, copy < 0 ? c->fd : copy, (long)bytes, (long)count, flags | MSG_DONTWAIT, 0, 0);
+    else
+        errand_request(&c->errand);
+    own_fd_close(&copy);
+    return result;
+}
+
+static size_t discard(struct machine *machine, size_t count)
+{
+    struct connection *c = connection_of(machine);
+    long removed = transfer_bytes(c, SYS_recvfrom, NULL, count, MSG_TRUNC);
+    if (removed <= 0)
+        return 0;
+    c->in.tcp_bytes += (uint64_t)removed;
+    return (size_t)removed;
+}
+
+static long resend(struct machine *machine, const uint8_t *marker, uint64_t offset, size_t count)
+{
+    struct connection *c = connection_of(machine);
+    const struct ring *ring = &c->channel->out_ring;
+    const void *bytes = marker;
+    if (c->tcp_broken || sys_poll_now(c->fd, 0) & POLLERR) /* a send would take the error from the program */
+        return RESEND_FAILED;
+    if (!marker) {
+        bytes = ring->bytes + ring_index(ring, offset);
+        count = ring_run(ring, offset, count);
+    }
+    long sent;
+    do
+        sent = transfer_bytes(c, SYS_sendto, bytes, count, MSG_NOSIGNAL);
+    while (sent == -EAGAIN && options_raise_send_buffer(c));
+    if (sent > 0) {
+        c->out.tcp_bytes += (uint64_t)sent;
+        return sent;
+    }
+    if (sent == -EAGAIN || sent == -ENOMEM || sent == -ENOBUFS)
+        return RESEND_BLOCKED;
+    if (sent != -EPIPE || sys_poll_now(c->fd, 0) & POLLHUP)
+        c->error = (int)-sent;
+    else
+        machine->failure = REASON_UNSEEN_IO; /* a shutdown that we did not see has cut the stream short */
+    c->tcp_ended = c->tcp_broken = true;
+    return RESEND_FAILED;
+}
+
+static void forgive_reset(struct machine *machine)
+{
+    struct connection *c = connection_of(machine);
+    sys_option(c->fd, SOL_SOCKET, SO_ERROR, 0);
+    c->error = 0;
+}
+
+static bool refill(struct machine *machine)
+{
+    struct connection *c = connection_of(machine);
+    const struct ring *ring = &c->channel->in_ring;
+    uint64_t queued = tcp_unread(c->fd), from = machine->in->consumed + queued;
+    size_t count = machine->news.arrived - from, run = ring_run(ring, from, count);
+    if (from < machine->in->start || count > ring->size)
+        return false;
+    return tcp_refill(c->fd, queued,
+                      (struct iovec[]){{ring->bytes + ring_index(ring, from), run}, {ring->bytes, count - run}});
+}
+
+const struct effects socket_effects = {
+    .say = say,
+    .hear = hear,
+    .fence = fence,
+    .publish = publish,
+    .prepare_reader = prepare_reader,
+    .measure_backlog = measure_backlog,
+    .was_bypassed = was_bypassed,
+    .may_send_marker = may_send_marker,
+    .set_linger_zero = set_linger_zero,
+    .confirm_delivery = confirm_delivery,
+    .release_writer = release_writer,
+    .look = look,
+    .discard = discard,
+    .resend = resend,
+    .forgive_reset = forgive_reset,
+    .refill = refill,
+};

@@ -1,0 +1,39 @@
+/* The word in shared memory by which the processes that hold one forked connection take turns. See share.h. */
+#ifndef SDP_STREAM_HOLDERS_H
+#define SDP_STREAM_HOLDERS_H
+
+#include "sdp_core/connection/connection.h"
+
+enum {
+    HOLDERS_OWNED = 1 << 0,    /* one holder has the stream outside the kernel */
+    HOLDERS_WANTED = 1 << 1,   /* another waits for it to return */
+    HOLDERS_ANSWERED = 1 << 2, /* and the owner is seeing to that */
+    HOLDERS_PINNED = 1 << 3,   /* nobody may move it again */
+    HOLDERS_STEADY = 1 << 4,   /* the channel's shared memory tells all, so a child can take it over */
+    HOLDERS_TAKEN = 1 << 5,    /* a child has done so, and the owner has yet to notice */
+    HOLDERS_ONE = 1 << 6,      /* the rest counts them */
+};
+
+static inline bool holders_are_several(const struct connection *c)
+{
+    return c->share && *c->share_word >= 2 * HOLDERS_ONE;
+}
+
+/* Under the outgoing lock, around each send and step. False if a child has taken the channel over. */
+static inline bool holders_begin_use(struct connection *c)
+{
+    return LIKELY(!c->children_have_channel) ||
+           !(atomic_fetch_and(c->share_word, ~(uint32_t)HOLDERS_STEADY) & HOLDERS_TAKEN);
+}
+
+static inline void holders_end_use(struct connection *c)
+{
+    if (LIKELY(!c->children_have_channel))
+        return;
+    if (!holders_are_several(c))
+        c->children_have_channel = false;
+    else if (machine_is_steady(&c->machine))
+        *c->share_word |= HOLDERS_STEADY;
+}
+
+#endif
