@@ -120,7 +120,7 @@ static bool is_reason(const char *code, enum reason reason)
 
 static bool is_undecided(const char *code)
 {
-    return !*code || is_reason(code, REASON_NOT_BUSY) || is_reason(code, REASON_MEETING);
+    return !*code || is_reason(code, REASON_NOT_BUSY) || is_reason(code, REASON_RENDEZVOUS);
 }
 
 static struct status_connection await_move(int fd)

@@ -120,7 +120,7 @@ static bool replace_locked(int fd, int target, int flags, long *result)
     bool was_open = is_open(target);
     /* A call that another thread has begun on the old file may yet reach the kernel, and find this socket. */
     if (was_open && connection_at(fd) && connection_at(fd) != connection_at(target))
-        leave_for_now(connection_at(fd), REASON_UNUSUAL_CALL);
+        return_for_now(connection_at(fd), REASON_UNUSUAL_CALL);
     bool at_once = untrack_begin(target) || !was_open; /* otherwise closing the old file may block */
     if (at_once)
         *result = SYS(dup3, fd, target, flags);
@@ -141,7 +141,7 @@ static bool replace(int fd, int target, int flags, long *result)
     if (process_is_vfork_child()) {
         /* The table stays the parent's, and must not send this child's writes to a ring. */
         if (connection_at(target))
-            leave_for_now(connection_at(target), REASON_EXEC);
+            return_for_now(connection_at(target), REASON_EXEC);
         return false;
     }
     control_lock();
@@ -171,7 +171,7 @@ static void before_flags_change(struct connection *c, bool turns_async)
 {
     share_claim(c);
     if (turns_async)
-        leave_for_good(c, REASON_UNUSUAL_OPTION);
+        return_for_good(c, REASON_UNUSUAL_OPTION);
 }
 
 WRAPPER int fcntl(int fd, int command, ...)

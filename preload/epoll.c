@@ -28,8 +28,8 @@ WRAPPER int epoll_ctl(int set_fd, int operation, int fd, struct epoll_event *eve
     struct epoll_set *set = epoll_set_at(set_fd);
     if ((!c && is_hidden(fd)) || (!set && is_hidden(set_fd)))
         return (int)libc_result(-EBADF);
-    if (c && UNLIKELY(c->twin >= 0))
-        SYS(epoll_ctl, set_fd, operation, c->twin, event);
+    if (c && UNLIKELY(c->second_listener >= 0))
+        SYS(epoll_ctl, set_fd, operation, c->second_listener, event);
     if (c && set && (c->mode != MODE_KERNEL || !LIST_EMPTY(&c->registrations)))
         return (int)libc_result(epoll_set_control(set, operation, fd, c, event));
     int result = REAL(epoll_ctl)(set_fd, operation, fd, event);
@@ -110,7 +110,7 @@ static int wait_on(int fd, struct epoll_event *events, int capacity, struct wait
         int count = sleep_in_kernel(set, fd, events, capacity, wait, in_kernel);
         int kept = count < 0 ? count : epoll_set_filter(events, count);
         if (kept < count)
-            epoll_set_quieten(set);
+            epoll_set_drain_inner(set);
         if (kept || (!count && !set->adopted && wait_verdict(wait)))
             return kept;
     }

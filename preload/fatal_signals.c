@@ -49,7 +49,7 @@ static void return_and_die(int number, siginfo_t *info, void *context)
     if (fatal_needs_return()) {
         fatal_begin(number);
         bool can_wait = !signal_is_fault(number) || (info->si_code <= 0 && info->si_pid != SYS(getpid));
-        if (can_wait && guard_defer(number, info, context))
+        if (can_wait && deferral_hold_signal(number, info, context))
             return;
         fatal_defer_to_others(number);
         fatal_return_all();

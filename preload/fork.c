@@ -85,21 +85,21 @@ static bool has_only_the_service_thread(void)
  */
 static pid_t fork_once(void)
 {
-    if (guard_in_handler() && !program_has_fork_handlers && REAL(_Fork) && has_only_the_service_thread())
+    if (deferral_in_handler() && !program_has_fork_handlers && REAL(_Fork) && has_only_the_service_thread())
         return _Fork();
     return REAL(fork)();
 }
 
 bool fork_may_lack_our_place(int error)
 {
-    return error == EAGAIN && service_running() && !guard.depth && !process_is_vfork_child();
+    return error == EAGAIN && service_running() && !deferral.depth && !process_is_vfork_child();
 }
 
 WRAPPER pid_t fork(void)
 {
     pid_t child = fork_once();
     if (child < 0 && fork_may_lack_our_place(errno)) {
-        enum reason before = process_retreat(REASON_RESOURCES);
+        enum reason before = process_suspend(REASON_RESOURCES);
         child = fork_once();
         process_resume(before);
     }
@@ -149,7 +149,7 @@ void *choose_vfork(void *arguments[3], const void *caller)
 /* Its parent ends inside libc, without returning anything or letting go. */
 WRAPPER int daemon(int keeps_folder, int keeps_streams)
 {
-    enum reason before = process_retreat(REASON_SHARED);
+    enum reason before = process_suspend(REASON_SHARED);
     long parent = SYS(getpid);
     int result = REAL(daemon)(keeps_folder, keeps_streams);
     control_lock();

@@ -37,7 +37,7 @@ UNINSTRUMENTED static void before_load(Lmid_t namespace, const char *path, int f
 {
     /* RTLD_DEEPBIND does nothing to what is loaded already. */
     bool binds_deeply = flags & RTLD_DEEPBIND && path && !path_is_glibc(path);
-    if ((binds_deeply || namespace != LM_ID_BASE) && !(flags & RTLD_NOLOAD) && !guard.depth &&
+    if ((binds_deeply || namespace != LM_ID_BASE) && !(flags & RTLD_NOLOAD) && !deferral.depth &&
         object_at(caller) != object_of_library())
         note_bypass();
 }
@@ -102,7 +102,7 @@ UNINSTRUMENTED static void *substitute(void *handle, const char *name, const cha
 {
     /* The search of all objects meets the wrapper by itself, unless it asks for a version. */
     void *wrapper = is_bypassed || (handle == RTLD_DEFAULT && !version) ? NULL : symbol_in(object_of_library(), name);
-    if (!wrapper || guard.depth)
+    if (!wrapper || deferral.depth)
         return NULL;
     const struct link_map *caller = object_at(return_address);
     if (serves_wrappers(caller, name) ||

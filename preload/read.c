@@ -13,7 +13,7 @@ static OUT_OF_LINE ssize_t read_by_libc(int fd, void *bytes, size_t count)
 static ssize_t read_slowly(int fd, void *bytes, size_t count, int flags)
 {
     struct transfer transfer = {&(struct iovec){bytes, count}, 1, .flags = flags};
-    guard_admit(); /* an empty read does not reach io_receive */
+    deferral_admit(); /* an empty read does not reach io_receive */
     ssize_t result = count ? io_receive(fd, &transfer) : STREAM_PASS;
     return result != STREAM_PASS ? result : io_passed(&transfer, read_by_libc(fd, bytes, count));
 }
@@ -21,7 +21,7 @@ static ssize_t read_slowly(int fd, void *bytes, size_t count, int flags)
 WRAPPER ssize_t read(int fd, void *bytes, size_t count)
 {
     struct connection *c = connection_at(fd);
-    return c ? hurry(fd, bytes, count, 0, c, &c->in, read_slowly) : read_by_libc(fd, bytes, count);
+    return c ? try_quick_call(fd, bytes, count, 0, c, &c->in, read_slowly) : read_by_libc(fd, bytes, count);
 }
 
 static OUT_OF_LINE ssize_t receive_slowly(int fd, void *bytes, size_t count, int flags, struct sockaddr *from,
@@ -53,7 +53,7 @@ WRAPPER ssize_t recv(int fd, void *bytes, size_t count, int flags)
         return recv_by_libc(fd, bytes, count, flags);
     if (UNLIKELY(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)))
         return recv_slowly(fd, bytes, count, flags);
-    return hurry(fd, bytes, count, flags, c, &c->in, recv_slowly);
+    return try_quick_call(fd, bytes, count, flags, c, &c->in, recv_slowly);
 }
 
 WRAPPER ssize_t recvfrom(int fd, void *bytes, size_t count, int flags, struct sockaddr *from, socklen_t *size)

@@ -28,7 +28,7 @@ void stay_on_tcp(enum reason reason)
 {
     if (process_is_confined() || process_is_vfork_child())
         return;
-    process_retreat(reason);
+    process_suspend(reason);
     fatal_signals_release();
     /* That left out the connections which an ancestor has moved, or could. */
     for (int fd = 0; (unsigned)fd < connection_table.size; fd++)
@@ -62,7 +62,7 @@ static int without_our_thread(long call, int first, int second)
 {
     if (process_is_vfork_child())
         return (int)libc_result(sys_call(call, first, second, 0, 0, 0, 0));
-    enum reason before = process_retreat(REASON_SANDBOX);
+    enum reason before = process_suspend(REASON_SANDBOX);
     long result = sys_call(call, first, second, 0, 0, 0, 0);
     process_resume(before);
     return (int)libc_result(result);

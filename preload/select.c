@@ -122,14 +122,14 @@ static long select_by_poll(const struct selection *s, struct pollfd *fds, size_t
 static void abandon(void *scratch)
 {
     scratch_give(scratch);
-    guard_leave();
+    deferral_leave();
 }
 
 /* A fiber's stack has no room for a long array. */
 static OUT_OF_LINE long select_many(const struct selection *s, size_t count, struct wait *wait)
 {
     volatile long result = -ENOMEM;
-    guard_enter();
+    deferral_enter();
     struct pollfd *fds = scratch_take(count * sizeof *fds);
     pthread_cleanup_push(abandon, fds);
     if (fds)

@@ -40,17 +40,18 @@ static enum outcome send_piece(struct copy *copy, char *buffer, size_t size, int
     return sent == length ? SENT_WHOLE : SOCKET_FULL;
 }
 
-/* A fiber's stack has no room for this buffer. It is held only inside the guard, so this send must not wait. */
+/* A fiber's stack has no room for this buffer. It is held only while signals are deferred, so this send must not wait.
+ */
 static enum outcome send_long_piece(struct copy *copy)
 {
     int cancellation;
-    guard_enter();
+    deferral_enter();
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     char *buffer = scratch_take(LONG_PIECE);
     enum outcome outcome = buffer ? send_piece(copy, buffer, LONG_PIECE, MSG_DONTWAIT) : SOCKET_FULL;
     scratch_give(buffer);
     pthread_setcancelstate(cancellation, NULL);
-    guard_leave();
+    deferral_leave();
     return outcome;
 }
 

@@ -25,7 +25,7 @@ static bool is_signal(int number)
 
 static void relay(int number, siginfo_t *info, void *context)
 {
-    if (!signal_is_fault(number) && guard_defer(number, info, context))
+    if (!signal_is_fault(number) && deferral_hold_signal(number, info, context))
         return;
     signal_order_restore(number, info);
     handler_function *function = handlers[number].function;
@@ -35,10 +35,10 @@ static void relay(int number, siginfo_t *info, void *context)
     }
     /* If this is abort's signal, it goes on to kill the process past any handler of ours. */
     bool may_abort = number == SIGABRT && info->si_code == SI_TKILL;
-    const void *outer = guard.handler_frame;
-    guard.handler_frame = __builtin_frame_address(0);
+    const void *outer = deferral.handler_frame;
+    deferral.handler_frame = __builtin_frame_address(0);
     function(number, info, context); /* a handler of one argument ignores the others */
-    guard.handler_frame = outer;
+    deferral.handler_frame = outer;
     if (may_abort && fatal_needs_return())
         fatal_return_all();
 }

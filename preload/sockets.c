@@ -25,7 +25,7 @@ WRAPPER int socket(int family, int type, int protocol)
     bool is_ours = is_tcp(plain, type, protocol);
     int fd = REAL(socket)(is_ours ? plain : family, type, protocol);
     if (fd >= 0 && is_ours)
-        track_socket(fd, NULL, &(struct wishes){plain != family, -1});
+        track_socket(fd, NULL, &(struct sdp_options){plain != family, -1});
     else if (fd >= 0)
         untrack(fd);
     return fd;
@@ -56,32 +56,32 @@ static bool is_kernel_tcp(int fd)
            sys_option(fd, SOL_SOCKET, SO_PROTOCOL, 0) == IPPROTO_TCP;
 }
 
-static int accepted(const struct connection *listener, int fd, bool by_twin)
+static int accepted(const struct connection *listener, int fd, bool by_second)
 {
     union address peer;
     if (fd < 0 || process_is_confined())
         return fd;
     if (!address_of_peer(&peer, fd) || (!listener && !is_kernel_tcp(fd)))
         untrack(fd);
-    else if (by_twin || kernel_family_has(listener))
+    else if (by_second || kernel_family_has(listener))
         kernel_family_accepted(listener, fd, &peer);
     else
-        track_socket(fd, &peer, listener ? &listener->wishes : NULL);
+        track_socket(fd, &peer, listener ? &listener->sdp_options : NULL);
     return fd;
 }
 
 static int accept_from_either(const struct connection *c, int listener, struct sockaddr *address, socklen_t *size,
                               int flags)
 {
-    bool by_twin;
-    int fd = (int)libc_result(twin_accept(listener, address, size, flags, &by_twin));
-    return accepted(c, fd, by_twin);
+    bool by_second;
+    int fd = (int)libc_result(second_listener_accept(listener, address, size, flags, &by_second));
+    return accepted(c, fd, by_second);
 }
 
 WRAPPER int accept(int listener, struct sockaddr *address, socklen_t *size)
 {
     struct connection *c = connection_at(listener);
-    if (twin_exists(c))
+    if (second_listener_exists(c))
         return accept_from_either(c, listener, address, size, 0);
     return accepted(c, REAL(accept)(listener, address, size), false);
 }
@@ -89,7 +89,7 @@ WRAPPER int accept(int listener, struct sockaddr *address, socklen_t *size)
 WRAPPER int accept4(int listener, struct sockaddr *address, socklen_t *size, int flags)
 {
     struct connection *c = connection_at(listener);
-    if (twin_exists(c))
+    if (second_listener_exists(c))
         return accept_from_either(c, listener, address, size, flags);
     return accepted(c, REAL(accept4)(listener, address, size, flags), false);
 }
@@ -101,7 +101,7 @@ static void connected(int fd, const struct sockaddr *address, socklen_t size, bo
     control_lock();
     struct connection *c = connection_at(fd);
     if (c && c->connected && is_new) /* the last attempt on this socket failed */
-        leave_for_now(c, REASON_PEER);
+        return_for_now(c, REASON_PEER);
     if (c && (!c->connected || is_new) && address_from(&peer, address, size)) {
         if (kernel_family_has(c))
             kernel_family_established(c, ROLE_CLIENT, &peer);
@@ -121,7 +121,7 @@ WRAPPER int connect(int fd, const struct sockaddr *address, socklen_t size)
     sdp_family_adapt(c, &address, &size, &plain);
     if (c && (c->connected || c->dialling) && address && size >= sizeof address->sa_family &&
         address->sa_family == AF_UNSPEC)
-        leave_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(c, REASON_UNUSUAL_CALL);
     long early = kernel_family_is_possible(c) ? dial(fd, address, size) : DIAL_PASS;
     if (early != DIAL_PASS)
         return (int)libc_result(early);
@@ -134,11 +134,11 @@ WRAPPER int connect(int fd, const struct sockaddr *address, socklen_t size)
 WRAPPER int shutdown(int fd, int how)
 {
     struct connection *c = connection_at(fd);
-    if (twin_exists(c))
-        SYS(shutdown, c->twin, how);
+    if (second_listener_exists(c))
+        SYS(shutdown, c->second_listener, how);
     if (c && c->dialling)
-        leave_for_now(c, REASON_CLOSED);
-    return c && leave_by_shutdown(c, how) ? 0 : REAL(shutdown)(fd, how);
+        return_for_now(c, REASON_CLOSED);
+    return c && return_for_shutdown(c, how) ? 0 : REAL(shutdown)(fd, how);
 }
 
 WRAPPER int setsockopt(int fd, int level, int name, const void *value, socklen_t size)
@@ -147,8 +147,8 @@ WRAPPER int setsockopt(int fd, int level, int name, const void *value, socklen_t
     long result;
     if (sdp_family_owns_option(c, level, name))
         return (int)libc_result(sdp_family_set_threshold(c, value, size));
-    if (twin_exists(c))
-        SYS(setsockopt, c->twin, level, name, value, size);
+    if (second_listener_exists(c))
+        SYS(setsockopt, c->second_listener, level, name, value, size);
     if (c && swap_would_lose(level, name))
         c->is_irreplaceable = true;
     if (c && options_set(c, level, name, value, size, &result))

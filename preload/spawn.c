@@ -75,7 +75,7 @@ static int spawn(__typeof__(posix_spawn) *call, pid_t *child, const char *name,
     hand_over_inheritable();
     int error = call(child, name, actions, attributes, argv, environment);
     if (fork_may_lack_our_place(error)) {
-        enum reason before = process_retreat(REASON_RESOURCES);
+        enum reason before = process_suspend(REASON_RESOURCES);
         error = call(child, name, actions, attributes, argv, environment);
         process_resume(before);
     }

@@ -15,8 +15,8 @@ __attribute__((constructor)) static void at_load(int argc, char **argv, char **e
 
 __attribute__((destructor)) void finish(void)
 {
-    /* Inside the guard this is a crash handler's exit, and our locks may be held. */
-    if (connection_table.size && !guard.depth && !process_is_vfork_child())
+    /* With signals deferred this is a crash handler's exit, and our locks may be held. */
+    if (connection_table.size && !deferral.depth && !process_is_vfork_child())
         process_leave(true);
     fatal_defer_to_others(0);
 }

@@ -116,7 +116,7 @@ static long set_up_io_uring(const long *a)
         return libc_result(-ENOSYS);
     long ring = to_kernel(SYS_io_uring_setup, a);
     if (ring >= 0)
-        process_retreat(REASON_IO_URING);
+        process_suspend(REASON_IO_URING);
     return ring;
 }
 
@@ -171,7 +171,7 @@ WRAPPER long syscall(long number, ...)
     for (size_t i = 0; i < COUNT_OF(a); i++)
         a[i] = va_arg(rest, long);
     va_end(rest);
-    if (number == SYS_futex || guard.depth)
+    if (number == SYS_futex || deferral.depth)
         return to_kernel(number, a);
     /* Allocators call this while they start, when the dlsym behind a wrapper would deadlock. */
     struct detour detour = detour_of(number);

@@ -26,8 +26,8 @@ WRAPPER ssize_t write(int fd, const void *bytes, size_t count)
 {
     struct connection *c = connection_at(fd);
     if (c)
-        return hurry(fd, (void *)bytes, count, 0, c, &c->out, write_slowly);
-    return UNLIKELY(guard.depth) ? write_for_library(fd, bytes, count) : write_by_libc(fd, bytes, count);
+        return try_quick_call(fd, (void *)bytes, count, 0, c, &c->out, write_slowly);
+    return UNLIKELY(deferral.depth) ? write_for_library(fd, bytes, count) : write_by_libc(fd, bytes, count);
 }
 
 static OUT_OF_LINE ssize_t sendto_slowly(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to,
@@ -55,7 +55,7 @@ WRAPPER ssize_t send(int fd, const void *bytes, size_t count, int flags)
         return send_by_libc(fd, bytes, count, flags);
     if (UNLIKELY(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE)))
         return send_slowly(fd, (void *)bytes, count, flags);
-    return hurry(fd, (void *)bytes, count, flags, c, &c->out, send_slowly);
+    return try_quick_call(fd, (void *)bytes, count, flags, c, &c->out, send_slowly);
 }
 
 WRAPPER ssize_t sendto(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to, socklen_t size)
@@ -93,7 +93,7 @@ static void hand_over_passed(int fd)
 /* Ancillary data may carry our sockets away, and on one of them it is the kernel's business. */
 static OUT_OF_LINE void hand_over_ancillary(int fd, const struct msghdr *message)
 {
-    if (!message->msg_control || guard.depth)
+    if (!message->msg_control || deferral.depth)
         return;
     hand_over(fd, REASON_UNUSUAL_CALL);
     io_for_each_passed(message, hand_over_passed);

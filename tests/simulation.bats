@@ -41,15 +41,15 @@ caught() {
 }
 
 @test "caught: a writer that resends from its last credit after an AT" {
-	caught 'lost or repeated' 'begin_resend(m, m->news.at);' 'begin_resend(m, m->out->acked);'
+	caught 'lost or repeated' 'begin_resend(m, m->peer.at);' 'begin_resend(m, m->out->acked);'
 }
 
 @test "caught: a writer that resends nothing" {
-	caught 'gap|lost or repeated' 'begin_resend(m, m->news.at);' 'begin_resend(m, m->out->end);'
+	caught 'gap|lost or repeated' 'begin_resend(m, m->peer.at);' 'begin_resend(m, m->out->end);'
 }
 
 @test "caught: a marker for a reader that never said GO" {
-	caught 'marker byte' 'if (heard(m, WORD_GO))' 'if (true)'
+	caught 'marker byte' 'if (peer_sent(m, CONTROL_GO))' 'if (true)'
 }
 
 @test "caught: a writer that answers a marker which did not ask" {
@@ -61,7 +61,7 @@ caught() {
 }
 
 @test "caught: a reader that trusts an unconfirmed AT" {
-	caught 'marker byte' 'if (m->news.frozen) {' 'if (m->news.frozen || m->reader == READER_FROZEN) {'
+	caught 'marker byte' 'if (m->peer.frozen) {' 'if (m->peer.frozen || m->reader == READER_FROZEN) {'
 }
 
 @test "caught: a writer that starts where TCP would split its marker" {
@@ -82,7 +82,7 @@ caught() {
 }
 
 @test "caught: a reset forgiven although the ring may lack bytes" {
-	caught 'gap|nobody sent' 'seen->broken && m->news.complete &&' 'seen->broken &&'
+	caught 'gap|nobody sent' 'seen->broken && m->peer.complete &&' 'seen->broken &&'
 }
 
 @test "caught: a reset never forgiven" {
@@ -94,7 +94,7 @@ caught() {
 }
 
 @test "caught: a writer that closes the channel before the reader has confirmed its AT" {
-	caught 'not listed' 'heard(m, WORD_AT) ? DONE_TIME : NEVER' 'NEVER'
+	caught 'not listed' 'peer_sent(m, CONTROL_AT) ? DONE_TIME : NEVER' 'NEVER'
 }
 
 @test "caught: a step that stops while there is more to do" {
@@ -123,7 +123,7 @@ caught() {
 }
 
 @test "caught: a reset forgiven on an idle notice that later bytes have outdated" {
-	caught 'gap' '(seen->fin && m->news.idle)' 'm->news.idle'
+	caught 'gap' '(seen->fin && m->peer.idle)' 'm->peer.idle'
 }
 
 @test "caught: a dead writer's ring thrown away at a hand-over" {
@@ -131,7 +131,7 @@ caught() {
 }
 
 @test "caught: a hand-over that goes ahead while the writer's death would be an end of file" {
-	caught 'gap' '(!m->news.idle || m->marker_has_landed)' 'true'
+	caught 'gap' '(!m->peer.idle || m->marker_has_landed)' 'true'
 }
 
 @test "caught: a blocked writer that never returns" {

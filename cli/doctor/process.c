@@ -62,7 +62,7 @@ static void examine_reason(const struct process *process, enum reason reason)
 
     for_each_connection (c, process)
         count += !strncmp(c->reason, code, sizeof c->reason);
-    bool is_meant = reason == REASON_NOT_BUSY || reason == REASON_KERNEL_FAMILY || reason == REASON_MEETING ||
+    bool is_meant = reason == REASON_NOT_BUSY || reason == REASON_KERNEL_FAMILY || reason == REASON_RENDEZVOUS ||
                     reason == REASON_RULE || reason == REASON_OFF || reason == REASON_CLOSED || reason == REASON_PEER ||
                     reason == REASON_NO_PEER;
     if (count)

@@ -6,7 +6,7 @@
 #include "cli/doctor/doctor.h"
 #include "sdp_core/shm/proof.h"
 
-static bool connect_ends(int sockets[2], struct meeting meetings[2])
+static bool connect_ends(int sockets[2], struct rendezvous ends[2])
 {
     union address address = {.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
     int listener = socket(AF_INET, SOCK_STREAM, 0);
@@ -17,9 +17,9 @@ static bool connect_ends(int sockets[2], struct meeting meetings[2])
         (sockets[1] = accept(listener, NULL, NULL)) < 0)
         return false;
     for (int i = 0; i < 2; i++) {
-        meetings[i] = (struct meeting){.socket = &sockets[i]};
-        address_of_socket(&meetings[i].local, sockets[i]);
-        address_of_peer(&meetings[i].peer, sockets[i]);
+        ends[i] = (struct rendezvous){.socket = &sockets[i]};
+        address_of_socket(&ends[i].local, sockets[i]);
+        address_of_peer(&ends[i].peer, sockets[i]);
     }
     return true;
 }
@@ -27,19 +27,19 @@ static bool connect_ends(int sockets[2], struct meeting meetings[2])
 void examine_shm(void)
 {
     int sockets[2], links[2];
-    struct meeting meetings[2];
+    struct rendezvous ends[2];
     long error;
 
-    if (!connect_ends(sockets, meetings))
+    if (!connect_ends(sockets, ends))
         found_problem("shm", "Bring loopback up: `ip link set lo up`.", "no TCP over loopback: %m");
     else if (socketpair(AF_UNIX, SOCK_STREAM, 0, links))
         found_problem("shm", "Allow AF_UNIX in this sandbox.", "no Unix sockets: %m");
     else if (memfd_create("libsdp", MFD_ALLOW_SEALING) < 0)
         found_problem("shm", "Allow memfd_create in this sandbox.", "no shared memory: %m");
-    else if ((error = proof_find_peer(&meetings[0])))
+    else if ((error = proof_find_peer(&ends[0])))
         found_problem("shm", "Allow AF_NETLINK in this sandbox, and run `modprobe tcp_diag`.",
                       "the kernel does not say who holds a socket: %s", strerror((int)-error));
-    else if (proof_check(&meetings[1], links[1], (int)proof_make(&meetings[0], links[0])))
+    else if (proof_check(&ends[1], links[1], (int)proof_make(&ends[0], links[0])))
         found_problem("shm", "Mount /proc, and run `modprobe unix_diag`.", "a peer cannot prove itself");
     else
         found_good("shm", "peers on this host can prove themselves and share memory");

@@ -55,7 +55,7 @@ static void print_fate(const struct summary_entry *entry, size_t count, struct t
                 transport_names[entry->transport]);
     else
         fprintf(stderr, "moved to %s: %s sent (%s zero-copy), %s received", transport_names[entry->transport],
-                size_word(moved.sent).text, share_word(moved.lent, moved.sent ?: 1).text,
+                size_word(moved.sent).text, share_word(moved.zero_copied, moved.sent ?: 1).text,
                 size_word(moved.received).text);
     if (entry->reason && (!entry->moves || entry->reason != REASON_CLOSED))
         fprintf(stderr, "%s (%s): %s", entry->moves ? "; then returned" : "", reason_code(entry->reason),
@@ -94,7 +94,7 @@ static void print_summary(const struct summary *summary)
         for (; next < count && !by_fate(&entries[first], &entries[next]); next++) {
             sum.sent += entries[next].moved.sent;
             sum.received += entries[next].moved.received;
-            sum.lent += entries[next].moved.lent;
+            sum.zero_copied += entries[next].moved.zero_copied;
         }
         print_fate(&entries[first], next - first, sum);
     }

@@ -18,7 +18,7 @@ static void print_traffic(const struct traffic *moved)
 {
     print_count("moved_sent", moved->sent);
     print_count("moved_received", moved->received);
-    print_count("zero_copy_sent", moved->lent);
+    print_count("zero_copy_sent", moved->zero_copied);
 }
 
 static void print_connection(const struct status_connection *c)

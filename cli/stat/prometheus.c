@@ -15,7 +15,7 @@ static const struct counter {
     {"returns_total", "Returns to TCP, closes included.", offsetof(struct status_head, returns)},
     {"moved_sent_bytes_total", "Bytes sent on a fast path.", offsetof(struct status_head, moved.sent)},
     {"moved_received_bytes_total", "Bytes received on a fast path.", offsetof(struct status_head, moved.received)},
-    {"zero_copy_sent_bytes_total", "Bytes sent without a copy.", offsetof(struct status_head, moved.lent)},
+    {"zero_copy_sent_bytes_total", "Bytes sent without a copy.", offsetof(struct status_head, moved.zero_copied)},
 };
 
 static void declare(const char *name, const char *type, const char *help)

@@ -17,7 +17,8 @@ static void print_connection(const struct status_connection *c)
     printf(ROW, address_text(&c->local).text, address_text(&c->peer).text, path_word(c).text,
            or_dash(NAME_WORD(c->device)), size_word(sent).text, size_word(received).text,
            share_word(c->moved.sent + c->moved.received, sent + received).text,
-           share_word(c->moved.lent, c->moved.sent).text, size_word(c->returns).text, or_dash(NAME_WORD(c->reason)));
+           share_word(c->moved.zero_copied, c->moved.sent).text, size_word(c->returns).text,
+           or_dash(NAME_WORD(c->reason)));
 }
 
 void print_table(const struct survey *survey)

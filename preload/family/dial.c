@@ -78,7 +78,7 @@ static void answered(struct watch *watch, uint32_t events)
     struct connection *c = d->attempt.connection;
     if (watch->fd >= 0 && sys_poll_now(watch->fd, POLLOUT)) {
         settle(&d->attempt);
-        move_tend(c);
+        move_process(c);
     }
 }
 
@@ -128,7 +128,7 @@ static long choose(struct connection *c, const struct sockaddr *address, socklen
     if (failure)
         kernel_family_missed(substitute.family, &peer, failure);
     SYS(close, substitute.fd);
-    move_tend(c);
+    move_process(c);
     return c->dialling ? -EINPROGRESS : DIAL_PASS;
 }
 

@@ -105,7 +105,7 @@ long kernel_family_open(struct connection *c, const struct decision *decision, c
 static void mark(struct connection *c, enum transport family)
 {
     c->kernel_family = family;
-    c->pinned = c->reason = REASON_KERNEL_FAMILY;
+    c->tcp_only = c->reason = REASON_KERNEL_FAMILY;
     if (family == TRANSPORT_KERNEL_SDP)
         sdp_family_pass_threshold(c, c->fd);
 }
@@ -119,22 +119,22 @@ void kernel_family_take(struct connection *c, enum transport family, int fd)
 void kernel_family_established(struct connection *c, enum role role, const union address *peer)
 {
     char what[32];
-    c->meeting = (struct meeting){.connection = c, .socket = &c->fd, .role = role, .peer = *peer};
-    c->connected = address_of_socket(&c->meeting.local, c->fd);
-    tally_established(c);
+    c->rendezvous = (struct rendezvous){.connection = c, .socket = &c->fd, .role = role, .peer = *peer};
+    c->connected = address_of_socket(&c->rendezvous.local, c->fd);
+    stats_established(c);
     snprintf(what, sizeof what, "on %s", transport_names[c->kernel_family]);
     connection_log(c, LOG_AT_CONNECTION, what, REASON_KERNEL_FAMILY);
 }
 
 void kernel_family_accepted(const struct connection *listener, int fd, const union address *peer)
 {
-    track_socket(fd, NULL, &listener->wishes);
+    track_socket(fd, NULL, &listener->sdp_options);
     control_lock();
     struct connection *c = connection_at(fd);
     if (c) {
         mark(c, listener->kernel_family);
         kernel_family_established(c, ROLE_SERVER, peer);
-        move_tend(c);
+        move_process(c);
     }
     control_unlock();
 }
@@ -145,7 +145,7 @@ static struct decision decide_for_listener(const struct connection *c, const uni
     struct decision chosen = connection_decide(c, ROLE_SERVER, local, NULL);
     struct ifaddrs *all;
     int saved = errno;
-    if (is_wildcard(local) && !c->wishes.is_sdp_family && !getifaddrs(&all)) {
+    if (is_wildcard(local) && !c->sdp_options.is_sdp_family && !getifaddrs(&all)) {
         bool needs_tcp = allows_tcp_socket(&chosen);
         bool takes_ipv4 = local->any.sa_family == AF_INET || !sys_option(c->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
         for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
@@ -170,8 +170,8 @@ static struct decision decide_for_listener(const struct connection *c, const uni
 
 long kernel_family_listen(struct connection *c, int backlog)
 {
-    if (twin_exists(c))
-        SYS(listen, c->twin, backlog);
+    if (second_listener_exists(c))
+        SYS(listen, c->second_listener, backlog);
     share_claim(c);
     if (c->mode != MODE_PLAIN || c->connected)
         return 0;
@@ -185,10 +185,10 @@ long kernel_family_listen(struct connection *c, int backlog)
     if (substitute.fd >= 0) {
         if (!substitute.needs_tcp)
             kernel_family_take(c, substitute.family, substitute.fd);
-        else if (!twin_attach(c, substitute.fd))
+        else if (!second_listener_attach(c, substitute.fd))
             kernel_family_missed(substitute.family, &local, REASON_RESOURCES);
         SYS(close, substitute.fd);
-        move_tend(c);
+        move_process(c);
     }
     control_unlock();
     return result;

@@ -8,12 +8,12 @@
 /* These two accept NULL. */
 static inline bool kernel_family_is_possible(const struct connection *connection)
 {
-    return connection && (conf_names_kernel_family() || connection->wishes.is_sdp_family);
+    return connection && (conf_names_kernel_family() || connection->sdp_options.is_sdp_family);
 }
 
 static inline bool kernel_family_has(const struct connection *connection)
 {
-    return connection && connection->pinned == REASON_KERNEL_FAMILY;
+    return connection && connection->tcp_only == REASON_KERNEL_FAMILY;
 }
 
 /* A socket of a kernel family, made to take a TCP socket's place. */
@@ -28,7 +28,7 @@ struct substitute {
 long kernel_family_open(struct connection *connection, const struct decision *decision, const union address *server,
                         const int *backlog, struct substitute *substitute);
 
-/* Under the control lock: swaps the socket. `fd` stays open. move_tend must follow. */
+/* Under the control lock: swaps the socket. `fd` stays open. move_process must follow. */
 void kernel_family_take(struct connection *connection, enum transport family, int fd);
 
 /* Under the control lock: logs a connection that the family has taken, or one that it has not. */

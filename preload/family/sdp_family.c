@@ -27,7 +27,7 @@ static void change_version(struct connection *c, int family)
 
 void sdp_family_adapt(struct connection *c, const struct sockaddr **address, socklen_t *size, union address *room)
 {
-    if (LIKELY(!c || !c->wishes.is_sdp_family) || !*address || *size < sizeof room->v4)
+    if (LIKELY(!c || !c->sdp_options.is_sdp_family) || !*address || *size < sizeof room->v4)
         return;
     int family = sdp_family_plain((*address)->sa_family);
     bool is_infiniband = (*address)->sa_family == AF_INET_SDP && *size == SIZE_OF_SOCKADDR_IB;
@@ -42,8 +42,8 @@ void sdp_family_adapt(struct connection *c, const struct sockaddr **address, soc
 
 void sdp_family_pass_threshold(const struct connection *c, int fd)
 {
-    if (c->wishes.zcopy_threshold >= 0)
-        sys_set_option(fd, IPPROTO_TCP, SDP_ZCOPY_THRESH, c->wishes.zcopy_threshold);
+    if (c->sdp_options.zcopy_threshold >= 0)
+        sys_set_option(fd, IPPROTO_TCP, SDP_ZCOPY_THRESH, c->sdp_options.zcopy_threshold);
 }
 
 long sdp_family_set_threshold(struct connection *c, const void *value, socklen_t size)
@@ -56,7 +56,7 @@ long sdp_family_set_threshold(struct connection *c, const void *value, socklen_t
     memcpy(&threshold, value, sizeof threshold);
     if (threshold && (threshold < getpagesize() || threshold > HIGHEST_THRESHOLD))
         return -EINVAL;
-    c->wishes.zcopy_threshold = threshold;
+    c->sdp_options.zcopy_threshold = threshold;
     if (kernel_family_has(c) && c->kernel_family == TRANSPORT_KERNEL_SDP)
         sdp_family_pass_threshold(c, c->fd);
     return 0;
@@ -64,7 +64,7 @@ long sdp_family_set_threshold(struct connection *c, const void *value, socklen_t
 
 long sdp_family_get_threshold(const struct connection *c, void *value, socklen_t *size)
 {
-    int threshold = c->wishes.zcopy_threshold;
+    int threshold = c->sdp_options.zcopy_threshold;
     if (!value || !size)
         return -EFAULT;
     if (*size > INT32_MAX)

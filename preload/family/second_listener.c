@@ -14,32 +14,33 @@ struct acceptance {
     struct sockaddr *address;
     socklen_t *size;
     int flags;
-    bool by_twin;
+    bool by_second;
 };
 
-bool twin_attach(struct connection *c, int fd)
+bool second_listener_attach(struct connection *c, int fd)
 {
     struct epoll_event event = {.events = EPOLLIN};
-    if (!own_fd_adopt(&c->either, SYS(epoll_create1, EPOLL_CLOEXEC)) ||
-        SYS(epoll_ctl, c->either, EPOLL_CTL_ADD, c->fd, &event) ||
-        SYS(epoll_ctl, c->either, EPOLL_CTL_ADD, fd, &event) || !own_fd_copy(&c->twin, fd)) {
-        own_fd_close(&c->either);
+    if (!own_fd_adopt(&c->both_listeners, SYS(epoll_create1, EPOLL_CLOEXEC)) ||
+        SYS(epoll_ctl, c->both_listeners, EPOLL_CTL_ADD, c->fd, &event) ||
+        SYS(epoll_ctl, c->both_listeners, EPOLL_CTL_ADD, fd, &event) || !own_fd_copy(&c->second_listener, fd)) {
+        own_fd_close(&c->both_listeners);
         return false;
     }
-    own_fd_bequeath(c->either);
-    own_fd_bequeath(c->twin);
+    own_fd_keep_in_children(c->both_listeners);
+    own_fd_keep_in_children(c->second_listener);
     c->kernel_family = TRANSPORT_KERNEL_SDP;
-    swap_register(c, EPOLL_CTL_ADD, c->twin);
+    swap_register(c, EPOLL_CTL_ADD, c->second_listener);
     return true;
 }
 
 static void lock_among_processes(const struct connection *c, short type)
 {
-    while (SYS(fcntl, c->twin, F_SETLKW, &(struct flock){.l_type = type}) == -EINTR)
+    while (SYS(fcntl, c->second_listener, F_SETLKW, &(struct flock){.l_type = type}) == -EINTR)
         continue;
 }
 
-/* The descriptor may be a blocking one. Whoever lost a race for its connection would then sleep, deaf to the twin. */
+/* The descriptor may be a blocking one. Whoever lost a race for its connection would then sleep, deaf to the second
+ * listener. */
 static long accept_tcp(const struct connection *c, const struct acceptance *a)
 {
     long result = -EAGAIN;
@@ -56,18 +57,18 @@ static long accept_tcp(const struct connection *c, const struct acceptance *a)
 
 static long attempt(struct connection *c, struct transfer *transfer)
 {
-    static _Thread_local bool twin_was_last;
+    static _Thread_local bool second_was_last;
     struct acceptance *a = CONTAINER_OF(transfer, struct acceptance, transfer);
     long result = -EAGAIN;
     for (int turn = 0; turn < 2 && result == -EAGAIN; turn++) {
-        a->by_twin = twin_was_last = !twin_was_last;
-        result = a->by_twin ? SYS(accept4, c->twin, a->address, a->size, a->flags) : accept_tcp(c, a);
+        a->by_second = second_was_last = !second_was_last;
+        result = a->by_second ? SYS(accept4, c->second_listener, a->address, a->size, a->flags) : accept_tcp(c, a);
     }
     return result;
 }
 
 /* It waits, times out and restarts as a receive does. */
-long twin_accept(int listener, struct sockaddr *address, socklen_t *size, int flags, bool *by_twin)
+long second_listener_accept(int listener, struct sockaddr *address, socklen_t *size, int flags, bool *by_second)
 {
     static const struct transfer_kind accepting = {false, attempt};
     struct acceptance a = {.address = address, .size = size, .flags = flags};
@@ -75,8 +76,8 @@ long twin_accept(int listener, struct sockaddr *address, socklen_t *size, int fl
     do {
         struct connection *c = connection_at(listener);
         cancellation_point();
-        result = twin_exists(c) ? transfer_run(c, &a.transfer, &accepting) : -EBADF;
+        result = second_listener_exists(c) ? transfer_run(c, &a.transfer, &accepting) : -EBADF;
     } while (result == STREAM_RESTART);
-    *by_twin = a.by_twin;
+    *by_second = a.by_second;
     return result;
 }

@@ -68,7 +68,7 @@ bool swap_would_lose(int level, int name)
 enum reason swap_obstacle(struct connection *c)
 {
     if (c->mode == MODE_KERNEL)
-        return c->pinned;
+        return c->tcp_only;
     return c->is_irreplaceable ? REASON_UNUSUAL_OPTION : share_take(c);
 }
 

@@ -12,7 +12,7 @@ WRAPPER int pthread_cancel(pthread_t thread)
 
 static inline ssize_t serve(int fd, struct transfer *transfer, long (*call)(struct connection *, struct transfer *))
 {
-    guard_admit(); /* what the hot path held back */
+    deferral_admit(); /* what the hot path held back */
     for (const struct transfer fresh = *transfer;; *transfer = fresh) {
         struct connection *c = connection_at(fd);
         if (!c || (c->mode == MODE_KERNEL && !c->error))
@@ -20,7 +20,7 @@ static inline ssize_t serve(int fd, struct transfer *transfer, long (*call)(stru
         transfer->fd = fd;
         transfer->closes = c->closes;
         if (UNLIKELY(c->closing_fd == fd || connection_at(fd) != c)) {
-            sys_nap(20 * MICROSECOND);
+            sys_sleep(20 * MICROSECOND);
             continue;
         }
         cancellation_point();

@@ -25,7 +25,7 @@ static void prepare_for_sockets(void)
 
 static bool may_track(void)
 {
-    return !guard.depth && !process_is_confined() && !process_is_vfork_child();
+    return !deferral.depth && !process_is_confined() && !process_is_vfork_child();
 }
 
 /* Under the control lock. The number's last user may have been closed where we could not see it, as by fclose. */
@@ -35,7 +35,7 @@ static bool claim_number(struct table *table, int fd)
     return table_reserve(table, fd);
 }
 
-void track_socket(int fd, const union address *peer, const struct wishes *wishes)
+void track_socket(int fd, const union address *peer, const struct sdp_options *sdp_options)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!may_track())
@@ -48,9 +48,9 @@ void track_socket(int fd, const union address *peer, const struct wishes *wishes
         table_put(&connection_table, fd, c);
         process_note_descriptor(fd);
         if (fd <= STDERR_FILENO)
-            c->pinned = REASON_STDIO;
-        if (wishes)
-            c->wishes = *wishes;
+            c->tcp_only = REASON_STDIO;
+        if (sdp_options)
+            c->sdp_options = *sdp_options;
         if (peer)
             connection_established(c, ROLE_SERVER, peer);
     }
@@ -89,7 +89,7 @@ void track_copy(int original, int copy)
         table_put(table, copy, c ? (void *)c : set);
         ++*(c ? &c->descriptors : &set->descriptors);
         if (c && stdio_uses(copy))
-            leave_for_good(c, REASON_STDIO);
+            return_for_good(c, REASON_STDIO);
     }
     control_unlock();
 }
@@ -106,7 +106,7 @@ static bool untrack_connection(struct connection *c, int fd)
 {
     /* The kernel keeps a registration for as long as any duplicate lives, and we could no longer name it. */
     if (c->descriptors > 1 && epoll_sets_know(c, fd))
-        leave_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(c, REASON_UNUSUAL_CALL);
     if (connection_at(fd) != c || !c->descriptors)
         return false;
     c->closing_fd = fd;
@@ -116,7 +116,7 @@ static bool untrack_connection(struct connection *c, int fd)
     connection_unlock(c);
     epoll_sets_forget(c, fd);
     if (c->descriptors == 1)
-        return leave_by_close(c);
+        return return_for_close(c);
     c->descriptors--;
     if (c->fd == fd)
         connection_rehome(c, another_descriptor(c, fd), false);
@@ -169,11 +169,11 @@ void hand_over(int fd, enum reason reason)
 {
     struct connection *c = connection_at(fd);
     if (c) {
-        leave_for_good(c, reason);
+        return_for_good(c, reason);
     } else if (epoll_set_at(fd)) {
         control_lock();
         epoll_set_hand_over(epoll_set_at(fd), reason);
-        leave_finish_all();
+        return_finish_all();
         control_unlock();
     }
 }
@@ -186,8 +186,8 @@ void hand_over_inheritable(void)
     for (int fd = 0; (unsigned)fd < connection_table.size; fd++) {
         struct connection *c = connection_at(fd);
         if (c && c->mode != MODE_KERNEL && !SYS(fcntl, fd, F_GETFD))
-            leave_begin(c, REASON_EXEC, true);
+            return_begin(c, REASON_EXEC, true);
     }
-    leave_finish_all();
+    return_finish_all();
     control_unlock();
 }

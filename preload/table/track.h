@@ -7,8 +7,8 @@
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/connection/connection.h"
 
-/* A new TCP socket. `peer` is set for an accepted one. `wishes` may be NULL. */
-void track_socket(int fd, const union address *peer, const struct wishes *wishes);
+/* A new TCP socket. `peer` is set for an accepted one. `sdp_options` may be NULL. */
+void track_socket(int fd, const union address *peer, const struct sdp_options *sdp_options);
 void track_epoll_set(int fd);
 
 /* Whether closing or copying the descriptor concerns us. */
@@ -17,10 +17,11 @@ static inline bool is_tracked(int fd)
     return connection_at(fd) || epoll_set_at(fd);
 }
 
-/* One of ours, which the program must take for closed. Inside the guard the caller is a library that works for us. */
+/* One of ours, which the program must take for closed. While signals are deferred, the caller is a library that works
+ * for us. */
 static inline bool is_hidden(int fd)
 {
-    return UNLIKELY(own_fd_is(fd)) && !guard.depth;
+    return UNLIKELY(own_fd_is(fd)) && !deferral.depth;
 }
 
 /* After `copy` has become a duplicate of `original`. */
@@ -38,7 +39,7 @@ void untrack(int fd);
 /* A new descriptor of any other kind, or -1. */
 static inline void track_other(int fd)
 {
-    if (UNLIKELY(is_tracked(fd)) && !guard.depth)
+    if (UNLIKELY(is_tracked(fd)) && !deferral.depth)
         untrack(fd);
 }
 

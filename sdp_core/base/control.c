@@ -15,11 +15,11 @@ static unsigned waiters;
 
 void control_lock(void)
 {
-    guard_enter();
+    deferral_enter();
     if (!depth && pthread_mutex_trylock(&mutex)) {
-        guard_step_out();
+        deferral_step_out();
         fd_gate_enter(); /* the service thread may hold the lock while it waits for that */
-        guard_enter_and_lock(&mutex);
+        deferral_enter_and_lock(&mutex);
         fd_gate_leave_now();
     }
     depth++;
@@ -29,7 +29,7 @@ void control_unlock(void)
 {
     if (!--depth)
         pthread_mutex_unlock(&mutex);
-    guard_leave();
+    deferral_leave();
 }
 
 static void sleep_unlocked(_Atomic uint32_t *word, int operation, uint32_t seen, uint64_t span)

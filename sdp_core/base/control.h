@@ -1,5 +1,5 @@
 /* The control lock covers all that is not a data call: creating and ending connections, channels and descriptors.
- * It is recursive, and enters the guard. Order: control, an epoll set, a connection's incoming direction, its outgoing
+ * It is recursive, and defers signals. Order: control, an epoll set, a connection's incoming direction, its outgoing
  * direction, a path's own locks, a connection's watchers. */
 #ifndef SDP_BASE_CONTROL_H
 #define SDP_BASE_CONTROL_H

@@ -12,17 +12,17 @@
 
 #include "sdp_core/base/sys.h"
 
-struct guard {
+struct signal_deferral {
     unsigned depth;
     unsigned fork_depth;        /* the part of `depth` that the handlers of a fork hold while libc works */
-    volatile uint64_t deferred; /* bit N-1: signal N waits for guard_leave */
+    volatile uint64_t deferred; /* bit N-1: signal N waits for deferral_leave */
     uint64_t blocked;           /* those of them that we blocked */
     /* The timeout of the coming sleep. A deferred signal zeroes it, so one that comes just before is not slept on. */
     volatile struct timespec sleep_for;
     const void *handler_frame; /* while one of the program's handlers runs */
 };
 
-extern _Thread_local struct guard guard;
+extern _Thread_local struct signal_deferral deferral;
 
 /* As the system calls take them. */
 struct kernel_sigaction {
@@ -37,49 +37,49 @@ static inline uint64_t signal_bit(int number)
     return UINT64_C(1) << (number - 1);
 }
 
-void guard_deliver(void);
+void deferral_deliver(void);
 
-static inline void guard_enter(void)
+static inline void deferral_enter(void)
 {
-    guard.depth++;
+    deferral.depth++;
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* Leaves, but lets no signal in yet: guard_admit or guard_leave must follow soon. */
-static inline void guard_step_out(void)
+/* Leaves, but lets no signal in yet: deferral_admit or deferral_leave must follow soon. */
+static inline void deferral_step_out(void)
 {
     atomic_signal_fence(memory_order_seq_cst);
-    guard.depth--;
+    deferral.depth--;
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-static inline void guard_admit(void)
+static inline void deferral_admit(void)
 {
-    if (UNLIKELY(guard.deferred) && !guard.depth)
-        guard_deliver();
+    if (UNLIKELY(deferral.deferred) && !deferral.depth)
+        deferral_deliver();
 }
 
-static inline void guard_leave(void)
+static inline void deferral_leave(void)
 {
-    guard_step_out();
-    guard_admit();
+    deferral_step_out();
+    deferral_admit();
 }
 
 /* Enters, and locks the mutex. Signals get in while it waits: the holder may be a thread that a collector has stopped.
  */
-void guard_enter_and_lock(pthread_mutex_t *mutex);
+void deferral_enter_and_lock(pthread_mutex_t *mutex);
 
 /* Between the handlers of a fork, libc waits for locks that a thread which a collector has stopped may hold. The
  * collector waits for this thread in turn, so there a signal from another thread of the process is not deferred. */
-void guard_begin_fork(void);
-void guard_end_fork(void);
+void deferral_begin_fork(void);
+void deferral_end_fork(void);
 
 /* From a signal handler. False if the thread is outside the library, and the program's handler may run. */
-bool guard_defer(int number, siginfo_t *info, void *context);
+bool deferral_hold_signal(int number, siginfo_t *info, void *context);
 
 /* Whether every deferred signal's handler asked for SA_RESTART. */
-bool guard_restarts(void);
+bool deferral_restarts(void);
 
-bool guard_in_handler(void);
+bool deferral_in_handler(void);
 
 #endif

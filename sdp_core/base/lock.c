@@ -12,6 +12,6 @@ void lock_contended(struct lock *lock)
         else if (round < SPINS + YIELDS)
             SYS(sched_yield);
         else /* A holder of lower priority runs only if we really sleep. */
-            sys_nap(NAP_NS);
+            sys_sleep(NAP_NS);
     }
 }

@@ -1,5 +1,5 @@
-/* A lock for short stretches. Free, it costs one exchange; a waiter spins, yields, then naps, so unlocking is a store.
- * Hold it only between guard_enter and guard_leave, or on the service thread. */
+/* A lock for short stretches. Free, it costs one exchange; a waiter spins, yields, then sleeps briefly, so unlocking is
+ * a store. Hold it only between deferral_enter and deferral_leave, or on the service thread. */
 #ifndef SDP_BASE_LOCK_H
 #define SDP_BASE_LOCK_H
 

@@ -13,7 +13,7 @@ enum { HIGHEST_BASE = 1 << 15, SLOTS = 1 << 17, LOWEST_BASE = 32 };
 struct slot {
     int *_Atomic home;
     void *tag;
-    bool bequeathed;
+    bool is_inheritable;
 };
 
 static struct slot *_Atomic slots; /* by number */
@@ -48,7 +48,7 @@ static int place(int *home, int fd)
     if (copy < 0 || copy >= SLOTS)
         return -1;
     slots[copy].tag = NULL;
-    slots[copy].bequeathed = false;
+    slots[copy].is_inheritable = false;
     slots[copy].home = home;
     if (copy < lowest)
         lowest = copy;
@@ -89,16 +89,16 @@ void own_fd_close(int *home)
     SYS(close, fd);
 }
 
-void own_fd_bequeath(int fd)
+void own_fd_keep_in_children(int fd)
 {
-    slot_of(fd)->bequeathed = true;
+    slot_of(fd)->is_inheritable = true;
 }
 
 void own_fd_forked(void)
 {
     /* Homes stay as they are: some lie in memory that a child does not get. */
     for (int fd = own_fd_next(0); fd >= 0; fd = own_fd_next((unsigned)fd + 1)) {
-        if (!slots[fd].bequeathed) {
+        if (!slots[fd].is_inheritable) {
             own_fd_disown(fd);
             SYS(close, fd);
         }
@@ -125,7 +125,7 @@ int own_fd_evict(int fd)
     if (moved < 0)
         return -1;
     slots[moved].tag = old->tag;
-    slots[moved].bequeathed = old->bequeathed;
+    slots[moved].is_inheritable = old->is_inheritable;
     *old->home = moved;
     old->home = NULL;
     return moved;

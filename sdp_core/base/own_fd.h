@@ -19,7 +19,7 @@ void own_fd_close(int *home);
 void own_fd_disown(int fd);
 
 /* A forked child closes all of them but those marked here. */
-void own_fd_bequeath(int fd);
+void own_fd_keep_in_children(int fd);
 void own_fd_forked(void);
 
 bool own_fd_is(int fd);

@@ -18,7 +18,7 @@ REASON(BAD_RULES, "bad-rules", false, "the rules file is broken or missing",
        "`sdp check` names the line. Correct it, and restart the program.")
 REASON(OFF, "off", false, "`sdp off` was run on the process",
        "Restart the program. A forked child inherits this from its parent.")
-REASON(MEETING, "meeting", true, "it is looking for the peer",
+REASON(RENDEZVOUS, "meeting", true, "it is looking for the peer",
        "Ask again in a few seconds.")
 REASON(NO_PATH, "no-path", false, "none of the allowed transports reaches the peer",
        "In `transports`, allow `shm` for a peer in this network namespace, and `verbs` for any other.")

@@ -1,4 +1,4 @@
-/* Working memory for one call, too large for the stack. It is kept for reuse. Inside the guard. */
+/* Working memory for one call, too large for the stack. It is kept for reuse. With signals deferred. */
 #ifndef SDP_BASE_SCRATCH_H
 #define SDP_BASE_SCRATCH_H
 

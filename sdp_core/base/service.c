@@ -11,7 +11,7 @@
 #include "sdp_core/base/fd_gate.h"
 #include "sdp_core/base/own_fd.h"
 
-enum { BATCH = 64, ERRAND_BATCH = 16 };
+enum { BATCH = 64, WORK_BATCH = 16 };
 
 static void bell_rang(struct watch *watch, uint32_t events);
 
@@ -25,8 +25,8 @@ static LIST_HEAD(, timer) timers, postponed_timers;
 static LIST_HEAD(, watch) postponed_watches;
 static _Atomic uint64_t next_due = NEVER;
 static atomic_bool bell_was_spared;
-static struct errand *_Atomic errands; /* newest first */
-static struct errand *backlog;         /* taken from there, oldest first */
+static struct work_item *_Atomic work_queue; /* newest first */
+static struct work_item *backlog;            /* taken from there, oldest first */
 
 /* Held while callbacks run. A fork takes it before the allocator's locks, which a callback may need. */
 static pthread_mutex_t working = PTHREAD_MUTEX_INITIALIZER;
@@ -170,68 +170,68 @@ static void run_timers(uint64_t now)
 }
 
 /* True if the service thread may not know of any request. */
-static bool queue_errand(struct errand *errand)
+static bool queue_work(struct work_item *work)
 {
-    if (atomic_exchange(&errand->queued, true))
+    if (atomic_exchange(&work->queued, true))
         return bell_was_spared;
-    struct errand *first = errands;
+    struct work_item *first = work_queue;
     do
-        errand->next = first;
-    while (!atomic_compare_exchange_weak(&errands, &first, errand));
+        work->next = first;
+    while (!atomic_compare_exchange_weak(&work_queue, &first, work));
     return !first || bell_was_spared;
 }
 
-void errand_request(struct errand *errand)
+void work_schedule(struct work_item *work)
 {
-    if (queue_errand(errand) && !on_service_thread) {
+    if (queue_work(work) && !on_service_thread) {
         bell_was_spared = false;
         ring_bell();
     }
 }
 
-void errand_request_within(struct errand *errand, uint64_t span)
+void work_schedule_within(struct work_item *work, uint64_t span)
 {
     /* Set first, so that whoever finds this request in the queue rings. */
     bell_was_spared = true;
-    queue_errand(errand);
+    queue_work(work);
     if (next_due > clock_now() + span)
         ring_bell();
 }
 
-void errand_follow(struct errand *errand, int operation, int fd, uint32_t events)
+void work_schedule_on_events(struct work_item *work, int operation, int fd, uint32_t events)
 {
-    SYS(epoll_ctl, poller, operation, fd, (&(struct epoll_event){events | EPOLLET, {.ptr = errand}}));
+    SYS(epoll_ctl, poller, operation, fd, (&(struct epoll_event){events | EPOLLET, {.ptr = work}}));
 }
 
 /* The oldest request, or NULL. */
-static struct errand *next_errand(void)
+static struct work_item *next_work(void)
 {
     if (!backlog) {
-        list_for_each (errand, atomic_exchange(&errands, NULL), next) {
-            errand->next = backlog;
-            backlog = errand;
+        list_for_each (work, atomic_exchange(&work_queue, NULL), next) {
+            work->next = backlog;
+            backlog = work;
         }
     }
-    struct errand *errand = backlog;
-    if (errand) {
-        backlog = errand->next;
-        errand->queued = false;
+    struct work_item *work = backlog;
+    if (work) {
+        backlog = work->next;
+        work->queued = false;
     }
-    return errand;
+    return work;
 }
 
 /* Only a few at a time: in a burst of connections, handshakes under way must finish before more begin. */
-static void run_errands(void)
+static void run_work(void)
 {
-    struct errand *errand;
-    for (int count = 0; count < ERRAND_BATCH && (errand = next_errand()); count++)
-        errand->run(errand);
+    struct work_item *work;
+    for (int count = 0; count < WORK_BATCH && (work = next_work()); count++)
+        work->run(work);
 }
 
 static void dispatch(const struct epoll_event *event)
 {
     if (event->data.ptr && !(event->data.u64 & 1)) {
-        errand_request(event->data.ptr);
+        work_schedule(event->data.ptr);
         return;
     }
     void **tag = own_fd_tag((int)(event->data.u64 >> 1));
@@ -252,7 +252,7 @@ static void *serve(void *unused)
         control_lock();
         for (long i = 0; i < count; i++)
             dispatch(&events[i]);
-        run_errands();
+        run_work();
         uint64_t now = clock_now();
         /* A deadline must not pass only because its answer is still in our queue. */
         if (now >= next_due && (count < BATCH || now - next_due > SECOND))
@@ -263,9 +263,9 @@ static void *serve(void *unused)
         if (!has_postponed())
             fd_gate_withdraw();
         fd_gate_release();
-        bool has_errands = errands || backlog || (resumes && has_postponed());
-        int timeout = has_errands ? 0 : clock_milliseconds(clock_left(next_due, now));
-        bool finished = state == STOPPING && !has_errands;
+        bool has_work = work_queue || backlog || (resumes && has_postponed());
+        int timeout = has_work ? 0 : clock_milliseconds(clock_left(next_due, now));
+        bool finished = state == STOPPING && !has_work;
         int fd = poller;
         control_unlock();
         pthread_mutex_unlock(&working);
@@ -277,17 +277,17 @@ static void *serve(void *unused)
 
 static void pause_for_fork(void)
 {
-    guard_enter_and_lock(&working);
+    deferral_enter_and_lock(&working);
     is_forking = true;
-    guard_begin_fork();
+    deferral_begin_fork();
 }
 
 static void resume_after_fork(void)
 {
-    guard_end_fork();
+    deferral_end_fork();
     is_forking = false;
     pthread_mutex_unlock(&working);
-    guard_leave();
+    deferral_leave();
 }
 
 void service_prepare(void)
@@ -315,7 +315,7 @@ static void close_descriptors(void)
 
 bool service_start(void)
 {
-    if (state != STOPPED || guard_in_handler())
+    if (state != STOPPED || deferral_in_handler())
         return state == RUNNING;
     /* Descriptors first: with a second thread, growing the kernel's table takes an RCU grace period. */
     if (own_fd_adopt(&poller, SYS(epoll_create1, EPOLL_CLOEXEC)) &&
@@ -343,7 +343,7 @@ void service_stop(void)
         return;
     state = STOPPING;
     ring_bell();
-    guard_enter();
+    deferral_enter();
     control_unlock();
     int cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
@@ -353,7 +353,7 @@ void service_stop(void)
     for (uint64_t deadline = clock_now() + SECOND; !SYS(tgkill, SYS(getpid), thread_id, 0) && clock_now() < deadline;)
         SYS(sched_yield);
     control_lock();
-    guard_leave();
+    deferral_leave();
     close_descriptors();
     state = STOPPED;
 }
@@ -372,6 +372,6 @@ void service_forked(void)
     LIST_INIT(&postponed_watches);
     fd_gate_forked();
     next_due = NEVER;
-    while (next_errand())
+    while (next_work())
         continue;
 }

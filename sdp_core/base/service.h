@@ -24,10 +24,10 @@ struct timer {
 };
 
 /* Work that any thread can ask for, under any lock. It must outlive its last request: keep it static or in a pool. */
-struct errand {
-    void (*run)(struct errand *errand);
+struct work_item {
+    void (*run)(struct work_item *work);
     atomic_bool queued;
-    struct errand *next;
+    struct work_item *next;
 };
 
 /* Once, under no lock, and after the allocator has set itself up. */
@@ -49,10 +49,10 @@ void watch_postpone(struct watch *watch);
 void timer_postpone(struct timer *timer);
 
 /* From any thread while the service runs. */
-void errand_request(struct errand *errand);
-void errand_request_within(struct errand *errand, uint64_t span); /* spares a wake-up if one is due by then */
-/* Runs the errand on edges of a descriptor that is not ours. `operation` is epoll_ctl's. */
-void errand_follow(struct errand *errand, int operation, int fd, uint32_t events);
+void work_schedule(struct work_item *work);
+void work_schedule_within(struct work_item *work, uint64_t span); /* spares a wake-up if one is due by then */
+/* Runs the work item on edges of a descriptor that is not ours. `operation` is epoll_ctl's. */
+void work_schedule_on_events(struct work_item *work, int operation, int fd, uint32_t events);
 
 /* Under the control lock, which it drops meanwhile. Returns when the kernel no longer counts the thread. */
 void service_stop(void);

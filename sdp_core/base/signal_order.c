@@ -93,8 +93,8 @@ const sigset_t *signal_order_sleep_mask(const sigset_t *mask)
         let_in |= signal_bit(kept[i].number);
     let_in &= pending_signals() & ~*(const unsigned long *)mask;
     if (let_in) {
-        guard.deferred |= let_in;
-        guard.sleep_for.tv_sec = guard.sleep_for.tv_nsec = 0;
+        deferral.deferred |= let_in;
+        deferral.sleep_for.tv_sec = deferral.sleep_for.tv_nsec = 0;
     }
     SYS(rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof before);
     return let_in ? NULL : mask;

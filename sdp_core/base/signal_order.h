@@ -11,8 +11,8 @@ void signal_order_put_back(int number, const siginfo_t *info);
 /* Before the program's handler: makes `info` the oldest of its number. */
 void signal_order_restore(int number, siginfo_t *info);
 
-/* Inside the guard, before a sleep under this mask. If the mask lets in a signal that is kept, it is marked as deferred
- * and the result is NULL: the sleep would otherwise take one more from the queue at each call. */
+/* With signals deferred, before a sleep under this mask. If the mask lets in a signal that is kept, it is marked as
+ * deferred and the result is NULL: the sleep would otherwise take one more from the queue at each call. */
 const sigset_t *signal_order_sleep_mask(const sigset_t *mask);
 
 /* A child inherits no pending signal. */

@@ -57,7 +57,7 @@ static inline size_t most(size_t a, size_t b)
 }
 
 /* For under a second. */
-static inline void sys_nap(size_t nanoseconds)
+static inline void sys_sleep(size_t nanoseconds)
 {
     SYS(nanosleep, &(struct timespec){.tv_nsec = (long)nanoseconds});
 }

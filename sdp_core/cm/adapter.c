@@ -24,13 +24,13 @@ enum { DEFAULT_INLINE = 220, DEFAULT_DEPTH = 64, MAX_FOREIGN = 64, PARTITION_MAS
 enum { MAX_GIDS = 4 * 256 }; /* of all an adapter's ports: with one too few places the query fails */
 
 static void device_file_removed(struct watch *watch, uint32_t events);
-static void close_lost_adapters(struct errand *errand);
+static void close_lost_adapters(struct work_item *work);
 
 static LIST_HEAD(, adapter) adapters;
 static uint64_t next_scan;
 static struct ibv_context *foreign[MAX_FOREIGN];
 static struct watch removals = {.fd = -1, .ready = device_file_removed};
-static struct errand closing = {.run = close_lost_adapters};
+static struct work_item closing = {.run = close_lost_adapters};
 
 static void close_adapter(struct adapter *adapter)
 {
@@ -42,9 +42,9 @@ static void close_adapter(struct adapter *adapter)
     free(adapter);
 }
 
-static void close_lost_adapters(struct errand *errand)
+static void close_lost_adapters(struct work_item *work)
 {
-    (void)errand;
+    (void)work;
     list_for_each (adapter, LIST_FIRST(&adapters), link.le_next)
         if (adapter->lost && LIST_EMPTY(&adapter->users))
             close_adapter(adapter);
@@ -53,7 +53,7 @@ static void close_lost_adapters(struct errand *errand)
 void adapter_remove_user(struct adapter_user *user)
 {
     LIST_REMOVE(user, link);
-    errand_request(&closing);
+    work_schedule(&closing);
 }
 
 static void announce(struct adapter *adapter, const struct ibv_async_event *event)
@@ -61,7 +61,7 @@ static void announce(struct adapter *adapter, const struct ibv_async_event *even
     if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
         adapter->lost = true;
         watch_close(&adapter->events);
-        errand_request(&closing);
+        work_schedule(&closing);
     }
     list_for_each (user, LIST_FIRST(&adapter->users), link.le_next)
         user->notify(user, event);
@@ -135,9 +135,9 @@ void adapter_adopt_context(struct ibv_context *context)
     foreign[slot] = context;
     /* The other library goes on using the context in a forked child. */
     if (own_fd_adopt(&context->cmd_fd, context->cmd_fd))
-        own_fd_bequeath(context->cmd_fd);
+        own_fd_keep_in_children(context->cmd_fd);
     if (own_fd_adopt(&context->async_fd, context->async_fd))
-        own_fd_bequeath(context->async_fd);
+        own_fd_keep_in_children(context->async_fd);
 }
 
 static void open_adapter(struct ibv_device *device)

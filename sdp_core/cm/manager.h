@@ -28,7 +28,7 @@ struct connection_manager {
     /* Connects to the TCP client at `peer`; the handler `ready` or `ended` follows. NULL if it cannot. */
     struct cm_connection *(*connect)(const union address *local, const union address *peer);
     bool (*send)(struct cm_connection *, const struct cm_message *);
-    /* Frees the CM connection, after what was sent. Nothing more is heard of it. */
+    /* Frees the CM connection, after what was sent. No callback follows. */
     void (*disconnect)(struct cm_connection *);
 
     /* Optional: the manager itself picks the ports, and completes the attributes for each state of the queue pair.

@@ -41,7 +41,7 @@ struct ucm_connection {
     LIST_ENTRY(ucm_connection) link;
 };
 
-static void report_new_connections(struct errand *errand);
+static void report_new_connections(struct work_item *work);
 
 static struct memory {
     struct known_peer known[KNOWN];
@@ -49,7 +49,7 @@ static struct memory {
     unsigned known_total, cookie_total;
 } * memory;
 static LIST_HEAD(, ucm_connection) connections, new_connections;
-static struct errand reporting = {.run = report_new_connections};
+static struct work_item reporting = {.run = report_new_connections};
 
 static void receive(const void *bytes, size_t size);
 
@@ -125,9 +125,9 @@ static struct ucm_connection *new_connection(void)
     return self;
 }
 
-static void report_new_connections(struct errand *errand)
+static void report_new_connections(struct work_item *work)
 {
-    (void)errand;
+    (void)work;
     for (struct ucm_connection *self; (self = LIST_FIRST(&new_connections));) {
         LIST_REMOVE(self, link);
         LIST_INSERT_HEAD(&connections, self, link);
@@ -152,7 +152,7 @@ static struct cm_connection *connect_to_client(const union address *local, const
             self->asked[self->asked_count++] = known;
     }
     LIST_INSERT_HEAD(&new_connections, self, link);
-    errand_request(&reporting);
+    work_schedule(&reporting);
     return &self->cm;
 }
 

@@ -21,14 +21,14 @@ enum { LOCK_TRIES = 200 };
 struct connection_list connections;
 static struct pool pool = {.size = sizeof(struct connection)};
 
-static void errand_due(struct errand *errand)
+static void work_due(struct work_item *work)
 {
-    move_tend(CONTAINER_OF(errand, struct connection, errand));
+    move_process(CONTAINER_OF(work, struct connection, work));
 }
 
 static void timer_due(struct timer *timer)
 {
-    move_tend(CONTAINER_OF(timer, struct connection, timer));
+    move_process(CONTAINER_OF(timer, struct connection, timer));
 }
 
 static void reset_direction(struct direction *direction, quick_call *quick)
@@ -48,14 +48,14 @@ struct connection *connection_create(int fd)
     memset(&c->watchers, 0, sizeof *c - offsetof(struct connection, watchers));
     reset_direction(&c->in, quick_receive);
     reset_direction(&c->out, quick_send);
-    c->errand.run = errand_due;
+    c->work.run = work_due;
     c->timer.due = timer_due;
-    flow_timer_init(c);
+    flow_monitor_init(c);
     c->closing_fd = -1;
     c->countdown = INT64_MAX;
     c->fd = fd;
-    c->twin = c->either = -1;
-    c->wishes.zcopy_threshold = -1;
+    c->second_listener = c->both_listeners = -1;
+    c->sdp_options.zcopy_threshold = -1;
     c->descriptors = 1;
     c->reason = REASON_NOT_BUSY;
     c->references = 1;
@@ -67,25 +67,25 @@ struct connection *connection_create(int fd)
 struct decision connection_decide(const struct connection *c, enum role role, const union address *server,
                                   const union address *peer)
 {
-    if (c->wishes.is_sdp_family)
+    if (c->sdp_options.is_sdp_family)
         return conf_decide_for_sdp_family();
     return conf_decide(&(struct question){role, &server->any, peer ? &peer->any : NULL});
 }
 
 void connection_established(struct connection *c, enum role role, const union address *peer)
 {
-    c->meeting = (struct meeting){.connection = c, .socket = &c->fd, .role = role, .peer = *peer};
-    if (!address_of_socket(&c->meeting.local, c->fd))
+    c->rendezvous = (struct rendezvous){.connection = c, .socket = &c->fd, .role = role, .peer = *peer};
+    if (!address_of_socket(&c->rendezvous.local, c->fd))
         return;
     c->connected = true;
-    tally_established(c);
-    c->decision = connection_decide(c, role, role == ROLE_SERVER ? &c->meeting.local : peer, peer);
-    c->meeting.trust = c->decision.trust;
-    c->meeting.tunnel = c->decision.tunnel;
+    stats_established(c);
+    c->decision = connection_decide(c, role, role == ROLE_SERVER ? &c->rendezvous.local : peer, peer);
+    c->rendezvous.trust = c->decision.trust;
+    c->rendezvous.tunnel = c->decision.tunnel;
     if (c->decision.use == USE_TCP)
-        leave_for_good(c, conf_is_broken() ? REASON_BAD_RULES : REASON_RULE);
+        return_for_good(c, conf_is_broken() ? REASON_BAD_RULES : REASON_RULE);
     else if (status_is_off())
-        leave_for_good(c, REASON_OFF);
+        return_for_good(c, REASON_OFF);
     else
         move_begin_counting(c);
 }
@@ -116,8 +116,8 @@ void connection_release(struct connection *c)
     timer_set(&c->timer, NEVER);
     if (c->fd_is_own)
         own_fd_close(&c->fd);
-    own_fd_close(&c->twin);
-    own_fd_close(&c->either);
+    own_fd_close(&c->second_listener);
+    own_fd_close(&c->both_listeners);
     share_let_go(c);
     LIST_REMOVE(c, link);
     pool_give(&pool, c);
@@ -154,8 +154,8 @@ void connection_log(const struct connection *c, enum log_level level, const char
 {
     if (!c->connected || !log_wanted(level))
         return;
-    struct address_text local = address_text(&c->meeting.local), peer = address_text(&c->meeting.peer);
-    const char *arrow = c->meeting.role == ROLE_CLIENT ? "->" : "<-";
+    struct address_text local = address_text(&c->rendezvous.local), peer = address_text(&c->rendezvous.peer);
+    const char *arrow = c->rendezvous.role == ROLE_CLIENT ? "->" : "<-";
     if (reason)
         log_line(level, "%s %s %s: %s (%s): %s", local.text, arrow, peer.text, what, reason_code(reason),
                  reason_text(reason));
@@ -170,5 +170,5 @@ void connection_stays(struct connection *c, enum reason reason)
     if (reason != c->reason)
         connection_log(c, LOG_AT_CONNECTION, "stays on TCP", reason);
     c->reason = reason;
-    tally_stays(c);
+    stats_stays(c);
 }

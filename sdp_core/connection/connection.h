@@ -37,7 +37,7 @@ struct watcher {
 };
 
 /* What the program has asked of SDP itself. An accepted socket takes it from its listener. */
-struct wishes {
+struct sdp_options {
     bool is_sdp_family;         /* opened as family 27 or 28 */
     atomic_int zcopy_threshold; /* SDP_ZCOPY_THRESH; -1 until set */
 };
@@ -49,7 +49,7 @@ struct connection {
     atomic_uint references; /* one for all the descriptors, and one for each slow call */
     atomic_uint closes;     /* of any of its descriptors */
     atomic_int closing_fd;  /* calls on this descriptor wait until it is closed or replaced; or -1 */
-    struct errand errand, flow_errand;
+    struct work_item work, flow_work;
     struct lock watch_lock;
 
     /* Under watch_lock. */
@@ -66,25 +66,26 @@ struct connection {
     atomic_bool silent; /* nothing has come yet: the peer may be waiting for a move */
     atomic_bool wait_was_seen;
     atomic_bool awaits_owner; /* a forked relative has the stream outside the kernel, and is slow to return it */
-    _Atomic uint64_t expired_patience; /* it returned because bytes lay unread for this long; 0 after the next read */
+    _Atomic uint64_t
+        expired_unread_limit; /* it returned because bytes lay unread for this long; 0 after the next read */
     _Atomic uint64_t returned_at;
     atomic_bool dialling; /* a kernel family is being tried: the socket is not connected, but must seem connecting */
     struct blocking blocking;
-    struct wishes wishes;
-    int twin, either; /* a second listener, of ib_sdp, and an epoll set of the two; or -1 */
+    struct sdp_options sdp_options;
+    int second_listener, both_listeners; /* a second listener, of ib_sdp, and an epoll set of the two; or -1 */
 
     /* Changed under both direction locks. */
     int fd;
     uint64_t cookie;         /* SO_COOKIE, since the first attempt */
     struct channel *channel; /* open */
     struct machine machine;
-    struct borrowed borrowed;
-    size_t send_buffer;      /* the program's SO_SNDBUF, if it has set one */
-    atomic_bool insisting;   /* under `sdp`, and not moved yet */
-    atomic_uint shut_wanted; /* SHUT_*: shutdowns that wait behind a return */
+    struct overrides overrides;
+    size_t send_buffer;        /* the program's SO_SNDBUF, if it has set one */
+    atomic_bool move_required; /* under `sdp`, and not moved yet */
+    atomic_uint shut_wanted;   /* SHUT_*: shutdowns that wait behind a return */
     bool writing_is_shut, tcp_ended, tcp_broken;
     uint32_t followed_events; /* of the TCP socket, by the service thread */
-    struct flow flow;
+    struct flow_clock flow;
     bool dormant; /* nothing has been sent for a long time */
     uint64_t reader_reminded_at;
     bool is_handed_over; /* though the peer has not resent, and the ring still serves */
@@ -106,16 +107,16 @@ struct connection {
     bool connected, closing, fd_is_own, descriptors_released;
     bool call_outlives_close;     /* another thread's, which may yet read */
     bool is_irreplaceable;        /* it has an option that cannot be copied to another socket */
-    enum transport kernel_family; /* while `pinned` is REASON_KERNEL_FAMILY */
-    struct meeting meeting;
+    enum transport kernel_family; /* while `tcp_only` is REASON_KERNEL_FAMILY */
+    struct rendezvous rendezvous;
     struct decision decision;
     struct channel *attempt; /* still looking for the peer */
     bool wants_attempt, eager;
     unsigned attempts, moves, returns, stalls;
-    struct tally tally;
-    enum reason reason; /* why it is on TCP */
-    enum reason pinned; /* why it will stay there */
-    uint64_t attempt_deadline, insist_deadline, moved_at;
+    struct connection_stats stats;
+    enum reason reason;   /* why it is on TCP */
+    enum reason tcp_only; /* why it will stay there */
+    uint64_t attempt_deadline, required_by, moved_at;
     uint64_t awaited_since; /* when someone began to wait for the return; or 0 */
     bool may_keep_ring;     /* that someone leaves the socket to this process too */
     struct timer timer, flow_timer;
@@ -142,7 +143,7 @@ void connection_established(struct connection *connection, enum role role, const
 /* Under the control lock: `fd` stands for the socket from now on. With `copy`, a descriptor of our own does. */
 bool connection_rehome(struct connection *connection, int fd, bool copy);
 
-/* False if it is gone. Both inside the guard. */
+/* False if it is gone. Both with signals deferred. */
 static inline bool connection_hold(struct connection *connection)
 {
     return pool_hold(&connection->references);
@@ -183,13 +184,13 @@ static inline bool connection_is_ours(const struct connection *connection)
 
 static inline bool connection_concerns_poll(const struct connection *connection)
 {
-    return connection->mode != MODE_KERNEL || connection->error || connection->either >= 0;
+    return connection->mode != MODE_KERNEL || connection->error || connection->both_listeners >= 0;
 }
 
 /* Under the control lock: nothing of the stream is outside the kernel, or about to be. */
 static inline bool connection_is_on_tcp(const struct connection *connection)
 {
-    return !connection->channel && !connection->attempt && !connection->wants_attempt && !connection->insisting &&
+    return !connection->channel && !connection->attempt && !connection->wants_attempt && !connection->move_required &&
            !connection->awaits_owner;
 }
 

@@ -44,7 +44,7 @@ static void pause_attempts(struct connection *c, uint64_t now)
     c->countdown = (int64_t)least(c->decision.move_after, RETRY_CALLS);
 }
 
-static void stop_insisting(struct connection *c, enum reason failure)
+static void stop_requiring_move(struct connection *c, enum reason failure)
 {
     connection_lock(c);
     if (failure)
@@ -64,20 +64,20 @@ static void give_up_attempt(struct connection *c, enum reason reason, uint64_t n
     c->attempt = NULL;
     c->wants_attempt = c->eager = false;
     pause_attempts(c, now);
-    /* That the peer is silent or gone, after a better reason is known, is no news. */
+    /* That the peer is silent or gone, after a better reason is known, is not worth a log line. */
     bool is_vague = reason == REASON_NO_PEER || reason == REASON_PEER || reason == REASON_CLOSED;
     if (!is_vague || c->reason == REASON_NOT_BUSY || c->reason == REASON_SHARED)
         connection_stays(c, reason);
-    if (!reason_may_pass(reason) && !c->pinned)
-        c->pinned = reason;
-    if (c->insisting && (c->pinned || reason == REASON_NO_DEVICE))
-        stop_insisting(c, reason);
+    if (!reason_may_pass(reason) && !c->tcp_only)
+        c->tcp_only = reason;
+    if (c->move_required && (c->tcp_only || reason == REASON_NO_DEVICE))
+        stop_requiring_move(c, reason);
 }
 
 static enum reason obstacle(struct connection *c)
 {
-    if (!c->insisting && (halted || c->pinned))
-        return c->pinned ? c->pinned : halted;
+    if (!c->move_required && (halted || c->tcp_only))
+        return c->tcp_only ? c->tcp_only : halted;
     enum reason found = obstacle_in_process(c);
     if (!found)
         found = share_take(c);
@@ -86,16 +86,16 @@ static enum reason obstacle(struct connection *c)
     return found;
 }
 
-static enum reason meet_on_some_path(struct connection *c)
+static enum reason open_some_path(struct connection *c)
 {
     enum reason first = REASON_NO_PATH;
-    /* The kernel's word on the peer, which differs from connect's for a wildcard address. */
-    if (!address_of_peer(&c->meeting.peer, c->fd))
+    /* The kernel's address of the peer, which differs from connect's for a wildcard address. */
+    if (!address_of_peer(&c->rendezvous.peer, c->fd))
         return REASON_PEER;
     for (unsigned i = 0; i < c->decision.transports.count; i++) {
         const struct path *path = path_of(c->decision.transports.items[i]);
         enum reason why_not = REASON_NO_PATH;
-        if (path && (c->attempt = path->meet(&c->meeting, &why_not))) {
+        if (path && (c->attempt = path->open(&c->rendezvous, &why_not))) {
             c->attempt->connection = c;
             return REASON_NONE;
         }
@@ -110,15 +110,15 @@ static void begin_attempt(struct connection *c, uint64_t now)
     enum tcp_phase phase = tcp_phase(c->fd);
     if (phase == PHASE_CONNECTING) {
         c->not_before = now + least(MILLISECOND << least(c->attempts++, 16), 100 * MILLISECOND);
-        c->insist_deadline = now + conf_settings()->move_deadline_ms * MILLISECOND;
+        c->required_by = now + conf_settings()->move_deadline_ms * MILLISECOND;
         return;
     }
     enum reason failure = phase == PHASE_ENDED ? REASON_PEER : obstacle(c);
-    c->meeting.is_urgent = c->eager || c->insisting;
+    c->rendezvous.is_urgent = c->eager || c->move_required;
     if (!failure)
-        failure = meet_on_some_path(c);
+        failure = open_some_path(c);
     c->wants_attempt = false;
-    c->attempt_deadline = c->insisting ? c->insist_deadline : now + ATTEMPT_TIME;
+    c->attempt_deadline = c->move_required ? c->required_by : now + ATTEMPT_TIME;
     if (failure)
         give_up_attempt(c, failure, now);
 }
@@ -139,7 +139,7 @@ static void watch_for_early_end(struct connection *c)
     drive_follow(c, EPOLLRDHUP);
     connection_unlock(c);
     if (tcp_phase(c->fd) == PHASE_ENDED) /* the kernel has an error of its own, but bytes must not come before it */
-        stop_insisting(c, tcp_unread(c->fd) ? REASON_NO_PEER : REASON_NONE);
+        stop_requiring_move(c, tcp_unread(c->fd) ? REASON_NO_PEER : REASON_NONE);
     else if (sys_poll_now(c->fd, POLLRDHUP))
         connection_wake(c);
 }
@@ -149,23 +149,23 @@ static void lose_socket(struct connection *c)
     connection_lock(c);
     drive_lose_socket(c);
     connection_unlock(c);
-    c->pinned = REASON_UNSEEN_IO;
+    c->tcp_only = REASON_UNSEEN_IO;
 }
 
 /* False if it must be called again once the service thread may open descriptors. */
-static bool tend_attempt(struct connection *c, uint64_t now)
+static bool process_attempt(struct connection *c, uint64_t now)
 {
-    if ((c->wants_attempt || c->insisting) && !connection_has_socket(c))
+    if ((c->wants_attempt || c->move_required) && !connection_has_socket(c))
         lose_socket(c);
-    if (c->insisting)
+    if (c->move_required)
         watch_for_early_end(c);
-    if (c->insisting && c->closing && !c->early_count && !holders_are_several(c))
-        stop_insisting(c, REASON_NONE);
-    if (c->insisting && now >= c->insist_deadline) {
+    if (c->move_required && c->closing && !c->early_count && !holders_are_several(c))
+        stop_requiring_move(c, REASON_NONE);
+    if (c->move_required && now >= c->required_by) {
         give_up_attempt(c, REASON_NO_PEER, now);
-        stop_insisting(c, c->reason);
+        stop_requiring_move(c, c->reason);
     }
-    if (c->insisting) /* a return waits for the move */
+    if (c->move_required) /* a return waits for the move */
         c->wants_attempt = !c->attempt;
     else if (c->returning && (c->attempt || c->wants_attempt))
         give_up_attempt(c, c->attempt && c->returning == REASON_CLOSED ? REASON_NO_PEER : c->returning, now);
@@ -173,11 +173,11 @@ static bool tend_attempt(struct connection *c, uint64_t now)
         end_or_prolong_attempt(c, now);
 
     if (c->wants_attempt && now >= c->not_before && service_is_this_thread()) {
-        if (!service_may_open(c->eager || c->insisting))
+        if (!service_may_open(c->eager || c->move_required))
             return false;
         begin_attempt(c, now);
     }
-    c->wants_attempt |= c->insisting && !c->attempt;
+    c->wants_attempt |= c->move_required && !c->attempt;
     return true;
 }
 
@@ -189,13 +189,13 @@ static void plan_next_move(struct connection *c, uint64_t now)
         c->not_before = now + (STALL_PAUSE << 2 * least(c->stalls++, MOST_STALLS));
     /* A peer that forks right after accept has only just returned, and its child will look for us. */
     c->wants_attempt =
-        !c->decision.move_after && c->moves < EAGER_MOVES && !c->returning && !c->pinned && !c->awaits_owner;
+        !c->decision.move_after && c->moves < EAGER_MOVES && !c->returning && !c->tcp_only && !c->awaits_owner;
 }
 
 static void set_mode(struct connection *c)
 {
-    enum mode mode = c->pinned ? MODE_KERNEL : MODE_PLAIN;
-    if (c->channel || c->insisting || c->eager || c->awaits_owner)
+    enum mode mode = c->tcp_only ? MODE_KERNEL : MODE_PLAIN;
+    if (c->channel || c->move_required || c->eager || c->awaits_owner)
         mode = MODE_MANAGED;
     if (c->mode == mode || c->mode == MODE_FOREIGN)
         return;
@@ -216,7 +216,7 @@ static void come_to_rest(struct connection *c)
     }
 }
 
-void move_tend(struct connection *c)
+void move_process(struct connection *c)
 {
     if (!c->references)
         return;
@@ -228,17 +228,17 @@ void move_tend(struct connection *c)
         c->may_keep_ring = false;
     }
     if (c->channel) {
-        due = open_channel_tend(c, now);
+        due = open_channel_process(c, now);
         if (!c->channel)
             plan_next_move(c, now);
     }
     if (!c->channel) {
-        is_postponed = !tend_attempt(c, now);
+        is_postponed = !process_attempt(c, now);
         due = c->attempt ? c->attempt_deadline : NEVER;
         due = least(due, c->wants_attempt ? c->not_before : NEVER);
-        due = least(due, c->insisting ? c->insist_deadline : NEVER);
+        due = least(due, c->move_required ? c->required_by : NEVER);
     }
-    due = least(due, share_tend(c, now));
+    due = least(due, takeover_process(c, now));
     set_mode(c);
     if (is_postponed)
         timer_postpone(&c->timer);
@@ -268,25 +268,25 @@ void channel_opened(struct channel *channel)
     epoll_sets_follow(c);
     connection_lock(c);
     drive_attach(c, channel);
-    flow_timer_start(c);
-    tally_moved(c);
+    flow_monitor_start(c);
+    stats_moved(c);
     connection_unlock(c);
     epoll_sets_follow(c); /* now there is a doorbell */
     connection_wake(c);
-    move_tend(c);
+    move_process(c);
 }
 
 void channel_failed(struct channel *channel, enum reason reason)
 {
     struct connection *c = channel->connection;
     give_up_attempt(c, reason, clock_now());
-    move_tend(c);
+    move_process(c);
 }
 
 void channel_give_way(struct channel *channel)
 {
     channel->connection->returning = REASON_RESOURCES;
-    errand_request(&channel->connection->errand);
+    work_schedule(&channel->connection->work);
 }
 
 /* False if the number is no longer that of the socket that we saw connected. */
@@ -294,23 +294,23 @@ static bool note_socket(struct connection *c)
 {
     union address local;
     c->cookie = tcp_cookie(c->fd);
-    return c->cookie && address_of_socket(&local, c->fd) && address_port(&local) == address_port(&c->meeting.local);
+    return c->cookie && address_of_socket(&local, c->fd) && address_port(&local) == address_port(&c->rendezvous.local);
 }
 
 /* `eager`: from now on no call blocks in the kernel, where a move could not reach it. */
 static void want_attempt(struct connection *c, bool eager, uint64_t now)
 {
-    if (!c->cookie && !c->pinned && !note_socket(c))
+    if (!c->cookie && !c->tcp_only && !note_socket(c))
         lose_socket(c);
-    enum reason failure = c->pinned ? c->pinned : halted;
-    if (!failure && !c->insisting && holders_are_several(c))
+    enum reason failure = c->tcp_only ? c->tcp_only : halted;
+    if (!failure && !c->move_required && holders_are_several(c))
         failure = REASON_SHARED;
     if (!failure && (!service_start() || !share_prepare()))
         failure = REASON_RESOURCES;
     if (failure) {
         give_up_attempt(c, failure, now);
-        if (c->insisting)
-            stop_insisting(c, failure);
+        if (c->move_required)
+            stop_requiring_move(c, failure);
         if (failure == REASON_SHARED) /* the other holder is likely about to close it */
             c->not_before = least(c->not_before, now + SHORTEST_PAUSE);
     } else {
@@ -318,7 +318,7 @@ static void want_attempt(struct connection *c, bool eager, uint64_t now)
         c->wants_attempt = true;
         c->eager = eager;
         c->countdown = INT64_MAX;
-        errand_request(&c->errand);
+        work_schedule(&c->work);
     }
     set_mode(c);
 }
@@ -330,7 +330,7 @@ enum reason move_wait_for(struct connection *c, struct channel *attempt)
     c->attempt = attempt;
     c->attempt_deadline = clock_now() + conf_settings()->move_deadline_ms * MILLISECOND;
     c->eager = true;
-    move_tend(c);
+    move_process(c);
     return REASON_NONE;
 }
 
@@ -355,11 +355,11 @@ void move_begin_counting(struct connection *c)
 {
     uint64_t now = clock_now();
     c->countdown = c->decision.move_after;
-    c->insisting = c->decision.use == USE_SDP;
-    c->insist_deadline = now + conf_settings()->move_deadline_ms * MILLISECOND;
-    if (c->insisting)
+    c->move_required = c->decision.use == USE_SDP;
+    c->required_by = now + conf_settings()->move_deadline_ms * MILLISECOND;
+    if (c->move_required)
         c->decision.move_after = 0;
-    if (c->pinned || !c->decision.move_after) {
+    if (c->tcp_only || !c->decision.move_after) {
         want_attempt(c, true, now);
         return;
     }

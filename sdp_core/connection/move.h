@@ -16,7 +16,7 @@ enum reason move_wait_for(struct connection *connection, struct channel *attempt
 void move_consider(struct connection *connection);
 
 /* Under the control lock, on any thread: does whatever is due. The connection may be gone afterwards. */
-void move_tend(struct connection *connection);
+void move_process(struct connection *connection);
 
 /* A peer under `sdp` sends nothing until the move, so a connection that stays silent must try it unasked. There may be
  * no service thread yet, so waiters do it: this moves those that are due, and says when to call again. */
@@ -24,7 +24,7 @@ uint64_t move_check_silent(uint64_t now);
 extern _Atomic uint64_t move_silent_due; /* NEVER if there is nothing to check */
 
 /* For every wait, also one that is too busy to sleep. Under no lock. */
-static inline void move_mind_silent(void)
+static inline void move_silent_connections(void)
 {
     if (UNLIKELY(atomic_load_explicit(&move_silent_due, memory_order_relaxed) != NEVER))
         move_check_silent(clock_now());

@@ -21,8 +21,8 @@ static void log_return(struct connection *c)
         c->reason = m->cause ? m->cause : REASON_PEER;
     else
         c->reason = asked;
-    if (!reason_may_pass(c->reason) && !c->pinned)
-        c->pinned = c->reason;
+    if (!reason_may_pass(c->reason) && !c->tcp_only)
+        c->tcp_only = c->reason;
     bool is_close = c->reason == REASON_CLOSED || c->reason == REASON_PEER || c->reason == REASON_STALLED;
     if (!m->failure)
         connection_log(c, c->decision.use == USE_SDP && !is_close ? LOG_AT_ERROR : LOG_AT_CONNECTION, "returned to TCP",
@@ -62,8 +62,8 @@ static uint64_t enforce_deadlines(struct connection *c, uint64_t now)
         c->awaited_since = c->is_handed_over && c->may_keep_ring ? 0 : c->awaited_since;
         return NEVER;
     }
-    if (now < c->awaited_since + LEAVE_TIME)
-        return c->awaited_since + LEAVE_TIME;
+    if (now < c->awaited_since + RETURN_TIME)
+        return c->awaited_since + RETURN_TIME;
     if (m->writer != WRITER_DONE || m->must_settle)
         drive_reset(c, REASON_UNSETTLED);
     else
@@ -83,25 +83,25 @@ static uint64_t step(struct connection *c, uint64_t now)
     return least(due, machine_deadline(m));
 }
 
-uint64_t open_channel_tend(struct connection *c, uint64_t now)
+uint64_t open_channel_process(struct connection *c, uint64_t now)
 {
     struct channel *channel = c->channel;
     const struct machine *m = &c->machine;
     if (!connection_try_lock(c)) {
-        atomic_fetch_or(channel->signals, SIGNAL_NEWS); /* so that whoever has the lock takes the step */
+        atomic_fetch_or(channel->signals, SIGNAL_PEER_CHANGED); /* so that whoever has the lock takes the step */
         return now + MILLISECOND;
     }
     uint64_t due = step(c, now);
     if (!machine_finished(m)) {
-        flow_timer_sample(c);
+        flow_monitor_sample(c);
         connection_unlock(c);
         return due;
     }
-    if (m->abandoned && m->cause != REASON_SHARED && m->news.arrived > most(channel->in.consumed, m->news.start))
+    if (m->abandoned && m->cause != REASON_SHARED && m->peer.arrived > most(channel->in.consumed, m->peer.start))
         options_set_linger_zero(c, true); /* TCP answers a close with unread bytes by a reset */
     log_return(c);
-    tally_returned(c);
-    flow_timer_stop(c);
+    stats_returned(c);
+    flow_monitor_stop(c);
     drive_detach(c);
     connection_unlock(c);
     channel->path->close(channel);

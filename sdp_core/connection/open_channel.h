@@ -5,6 +5,6 @@
 #include "sdp_core/connection/connection.h"
 
 /* Under the control lock. Closes the channel once both directions have returned; else says when it is due again. */
-uint64_t open_channel_tend(struct connection *connection, uint64_t now);
+uint64_t open_channel_process(struct connection *connection, uint64_t now);
 
 #endif

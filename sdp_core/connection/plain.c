@@ -19,7 +19,7 @@ static void hand_back(struct ticket *ticket)
         continue;
     ticket->connection = NULL;
     if (c->mode == MODE_MANAGED) /* the move was waiting for this call */
-        errand_request(&c->errand);
+        work_schedule(&c->work);
     fd_gate_leave();
 }
 

@@ -9,14 +9,14 @@
 /* The service thread enforces the deadlines. This one only keeps a stuck thread from hanging the program. */
 static uint64_t backstop(void)
 {
-    return clock_now() + conf_settings()->move_deadline_ms * MILLISECOND + LEAVE_TIME + 2 * SECOND;
+    return clock_now() + conf_settings()->move_deadline_ms * MILLISECOND + RETURN_TIME + 2 * SECOND;
 }
 
 static void finish(struct connection *c, uint64_t deadline)
 {
-    if (c->mode == MODE_FOREIGN && c->pinned) {
+    if (c->mode == MODE_FOREIGN && c->tcp_only) {
         share_claim(c);
-        leave_begin(c, c->pinned, true);
+        return_begin(c, c->tcp_only, true);
     }
     while (c->awaited_since && control_wait(deadline))
         continue;
@@ -24,9 +24,9 @@ static void finish(struct connection *c, uint64_t deadline)
 
 static void ask_for_return(struct connection *c, enum reason reason, bool for_good, bool is_awaited)
 {
-    if (for_good && !c->pinned) {
-        c->pinned = reason;
-        share_pin(c);
+    if (for_good && !c->tcp_only) {
+        c->tcp_only = reason;
+        share_keep_on_tcp(c);
         if (connection_is_on_tcp(c) && reason != REASON_CLOSED)
             connection_stays(c, reason);
     }
@@ -44,28 +44,28 @@ static void ask_for_return(struct connection *c, enum reason reason, bool for_go
     }
     /* A vfork child has descriptors of its own, so the parent's thread must do the work. */
     if (process_is_vfork_child() && !connection_is_on_tcp(c))
-        errand_request(&c->errand);
+        work_schedule(&c->work);
     else
-        move_tend(c);
+        move_process(c);
 }
 
-void leave_begin(struct connection *c, enum reason reason, bool for_good)
+void return_begin(struct connection *c, enum reason reason, bool for_good)
 {
     ask_for_return(c, reason, for_good, true);
 }
 
-void leave_in_background(struct connection *c, enum reason reason, bool for_good)
+void return_in_background(struct connection *c, enum reason reason, bool for_good)
 {
     ask_for_return(c, reason, for_good, false);
 }
 
-static void leave(struct connection *c, enum reason reason, bool for_good)
+static void return_and_wait(struct connection *c, enum reason reason, bool for_good)
 {
     if (c->mode == MODE_KERNEL)
         return;
     control_lock();
     if (connection_hold(c)) {
-        leave_begin(c, reason, for_good);
+        return_begin(c, reason, for_good);
         if (c->awaited_since || c->mode == MODE_FOREIGN)
             finish(c, backstop());
         connection_release(c);
@@ -73,24 +73,24 @@ static void leave(struct connection *c, enum reason reason, bool for_good)
     control_unlock();
 }
 
-void leave_for_now(struct connection *c, enum reason reason)
+void return_for_now(struct connection *c, enum reason reason)
 {
-    leave(c, reason, false);
+    return_and_wait(c, reason, false);
 }
 
-void leave_for_good(struct connection *c, enum reason reason)
+void return_for_good(struct connection *c, enum reason reason)
 {
-    leave(c, reason, true);
+    return_and_wait(c, reason, true);
 }
 
-void leave_begin_all(enum reason reason)
+void return_begin_all(enum reason reason)
 {
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         if (!connection_is_on_tcp(c))
-            leave_begin(c, reason, false);
+            return_begin(c, reason, false);
 }
 
-void leave_finish_all(void)
+void return_finish_all(void)
 {
     uint64_t deadline = 0;
     for (struct connection *c = LIST_FIRST(&connections), *next; c; c = next) {
@@ -104,24 +104,24 @@ void leave_finish_all(void)
     }
 }
 
-/* move_tend enforces the deadlines. */
-void leave_all_unaided(enum reason reason)
+/* move_process enforces the deadlines. */
+void return_all_unaided(enum reason reason)
 {
     for (bool waits = true; waits;) {
         waits = false;
         list_for_each (c, LIST_FIRST(&connections), link.le_next) {
             if (c->mode == MODE_FOREIGN || !connection_hold(c))
                 continue;
-            leave_begin(c, reason, true);
+            return_begin(c, reason, true);
             waits |= !connection_is_on_tcp(c);
             connection_release(c);
         }
         if (waits)
-            sys_nap(MILLISECOND);
+            sys_sleep(MILLISECOND);
     }
 }
 
-bool leave_by_shutdown(struct connection *c, int how)
+bool return_for_shutdown(struct connection *c, int how)
 {
     share_claim(c);
     if (c->mode == MODE_KERNEL || how < SHUT_RD || how > SHUT_RDWR)
@@ -140,13 +140,13 @@ bool leave_by_shutdown(struct connection *c, int how)
     }
     connection_unlock(c);
     if (wanted & SHUT_READING && c->connected)
-        leave_in_background(c, REASON_CLOSED, true);
+        return_in_background(c, REASON_CLOSED, true);
     connection_wake(c);
     control_unlock();
     return ours;
 }
 
-bool leave_by_close(struct connection *c)
+bool return_for_close(struct connection *c)
 {
     c->call_outlives_close = c->references > 1;
     connection_hold(c);
@@ -156,9 +156,9 @@ bool leave_by_close(struct connection *c)
     if (c->reason == REASON_NOT_BUSY && connection_is_on_tcp(c) && !c->share)
         connection_log(c, LOG_AT_CONNECTION, "stays on TCP", c->reason);
     if (c->mode == MODE_FOREIGN)
-        move_tend(c);
+        move_process(c);
     else
-        leave_begin(c, REASON_CLOSED, false);
+        return_begin(c, REASON_CLOSED, false);
     if (!connection_is_on_tcp(c) && options_close_blocks(c))
         finish(c, backstop());
     /* The service thread, or a call that another thread is blocked in, still needs the socket. */

@@ -6,29 +6,29 @@
 #include "sdp_core/connection/connection.h"
 
 /* How long a return may take before the connection is reset. */
-#define LEAVE_TIME (10 * SECOND)
+#define RETURN_TIME (10 * SECOND)
 
 /* When these return, the kernel has the whole stream, or will get the rest when a stopped peer goes on. After the
  * second the connection never moves again. */
-void leave_for_now(struct connection *connection, enum reason reason);
-void leave_for_good(struct connection *connection, enum reason reason);
+void return_for_now(struct connection *connection, enum reason reason);
+void return_for_good(struct connection *connection, enum reason reason);
 
 /* For many connections under one deadline: begin each, then wait for all. Under the control lock. */
-void leave_begin(struct connection *connection, enum reason reason, bool for_good);
-void leave_begin_all(enum reason reason);
-void leave_finish_all(void);
+void return_begin(struct connection *connection, enum reason reason, bool for_good);
+void return_begin_all(enum reason reason);
+void return_finish_all(void);
 
 /* Under the control lock: a return that nobody waits for. It has no deadline, and so never ends in a reset. */
-void leave_in_background(struct connection *connection, enum reason reason, bool for_good);
+void return_in_background(struct connection *connection, enum reason reason, bool for_good);
 
 /* Returns all for good, while the service thread is paused for a fork. */
-void leave_all_unaided(enum reason reason);
+void return_all_unaided(enum reason reason);
 
 /* False: call the kernel. */
-bool leave_by_shutdown(struct connection *connection, int how);
+bool return_for_shutdown(struct connection *connection, int how);
 
 /* Under the control lock, just before the program's last descriptor for it is closed. True if the library goes on
  * with a descriptor of its own. */
-bool leave_by_close(struct connection *connection);
+bool return_for_close(struct connection *connection);
 
 #endif

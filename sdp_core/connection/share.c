@@ -50,7 +50,7 @@ static void bell_rang(struct watch *watch, uint32_t events)
     SYS(read, watch->fd, rings, sizeof rings);
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         if (is_wanted(c))
-            errand_request(&c->errand);
+            work_schedule(&c->work);
 }
 
 void share_retire(void)
@@ -73,7 +73,7 @@ bool share_prepare(void)
         share_retire();
         return false;
     }
-    own_fd_bequeath(*bell_push);
+    own_fd_keep_in_children(*bell_push);
     return true;
 }
 
@@ -95,14 +95,14 @@ static bool goes_to_child(const struct connection *c)
     return c->mode != MODE_KERNEL && c->descriptors;
 }
 
-static void bequeath_channel(struct connection *c)
+static void share_channel_with_children(struct connection *c)
 {
-    if (!c->channel || !c->channel->path->bequeath)
+    if (!c->channel || !c->channel->path->share_with_children)
         return;
     connection_lock(c);
     if (holders_begin_use(c)) {
-        c->channel->path->bequeath(c->channel);
-        options_bequeath_linger(c);
+        c->channel->path->share_with_children(c->channel);
+        options_note_linger(c);
         c->children_have_channel = true;
         drive_open_sending_lane(c);
         holders_end_use(c);
@@ -117,7 +117,7 @@ void share_before_fork(void)
         unshared += goes_to_child(c) && !c->share;
     struct share *share = NULL;
     if (unshared && !(share = map_share(unshared))) {
-        leave_all_unaided(REASON_RESOURCES);
+        return_all_unaided(REASON_RESOURCES);
         return;
     }
     list_for_each (c, LIST_FIRST(&connections), link.le_next) {
@@ -127,10 +127,10 @@ void share_before_fork(void)
             c->share = share;
             c->share_word = &share->words[share->users++];
             *c->share_word =
-                HOLDERS_ONE | (connection_is_on_tcp(c) ? 0U : HOLDERS_OWNED) | (c->pinned ? HOLDERS_PINNED : 0U);
+                HOLDERS_ONE | (connection_is_on_tcp(c) ? 0U : HOLDERS_OWNED) | (c->tcp_only ? HOLDERS_TCP_ONLY : 0U);
         }
         *c->share_word += HOLDERS_ONE;
-        bequeath_channel(c);
+        share_channel_with_children(c);
     }
 }
 
@@ -155,12 +155,12 @@ static void forget_parents_work(struct connection *c)
     plain_forget_calls(&c->out);
     stream_drop_early(c);
     c->in.fast = c->out.fast = NULL;
-    if (c->channel && c->channel->path->bequeath)
+    if (c->channel && c->channel->path->share_with_children)
         c->inherited = c->channel;
     c->channel = c->attempt = NULL;
     c->wants_attempt = c->eager = false;
     c->dialling = c->awaits_owner = c->children_have_channel = c->blocking.known = false;
-    c->borrowed = (struct borrowed){.linger = c->borrowed.linger};
+    c->overrides = (struct overrides){.linger = c->overrides.linger};
     c->followed_events = 0;
     c->shut_wanted = 0;
     c->returning = REASON_NONE;
@@ -200,10 +200,10 @@ enum reason share_take(struct connection *c)
     if (!c->share)
         return REASON_NONE;
     uint32_t word = *c->share_word;
-    if (c->insisting) {
+    if (c->move_required) {
         *c->share_word |= HOLDERS_OWNED;
-    } else if (word & HOLDERS_PINNED) {
-        c->pinned = REASON_SHARED;
+    } else if (word & HOLDERS_TCP_ONLY) {
+        c->tcp_only = REASON_SHARED;
         return REASON_SHARED;
     } else if (word >= 2 * HOLDERS_ONE) {
         return REASON_SHARED;
@@ -223,10 +223,10 @@ void share_give_up(struct connection *c)
         SYS(futex, c->share_word, FUTEX_WAKE, INT32_MAX);
 }
 
-void share_pin(struct connection *c)
+void share_keep_on_tcp(struct connection *c)
 {
     if (c->share)
-        *c->share_word |= HOLDERS_PINNED;
+        *c->share_word |= HOLDERS_TCP_ONLY;
 }
 
 void share_let_go(struct connection *c)
@@ -279,12 +279,12 @@ static void end_waiting(struct connection *c, enum reason failure)
     drive_shut_down(c);
     connection_unlock(c);
     if (failure)
-        c->pinned = c->reason = failure;
+        c->tcp_only = c->reason = failure;
     if (c->countdown > c->decision.move_after && c->connected)
         c->countdown = c->decision.move_after;
     c->not_before = c->attempts = 0;
     if (c->mode == MODE_FOREIGN)
-        c->mode = c->pinned ? MODE_KERNEL : MODE_PLAIN;
+        c->mode = c->tcp_only ? MODE_KERNEL : MODE_PLAIN;
 }
 
 static bool take_over(struct connection *c)
@@ -315,29 +315,29 @@ static bool take_over(struct connection *c)
 static void return_taken_channel(struct connection *c)
 {
     uint64_t deadline = clock_now() + UNAIDED_TIME;
-    for (move_tend(c); c->channel && clock_now() < deadline; move_tend(c))
-        sys_nap(50 * MICROSECOND);
+    for (move_process(c); c->channel && clock_now() < deadline; move_process(c))
+        sys_sleep(50 * MICROSECOND);
     if (!c->channel)
         return;
     connection_lock(c);
     drive_follow(c, 0);
     connection_unlock(c);
     if (service_start()) {
-        move_tend(c);
+        move_process(c);
         return;
     }
-    for (leave_begin(c, REASON_SHARED, false); c->channel; move_tend(c))
-        sys_nap(MILLISECOND);
+    for (return_begin(c, REASON_SHARED, false); c->channel; move_process(c))
+        sys_sleep(MILLISECOND);
 }
 
-/* A child that took over has no bell, so it looks for wishes, and its silence is the only sign of its death. */
-uint64_t share_tend(struct connection *c, uint64_t now)
+/* A child that took over has no bell, so it polls for requests, and its silence is the only sign of its death. */
+uint64_t takeover_process(struct connection *c, uint64_t now)
 {
     if (!c->awaits_owner || c->channel)
         return c->channel && c->share && !c->children_have_channel && c->returning ? now + OWNER_CHECK_TIME : NEVER;
     uint32_t word = *c->share_word;
-    bool is_overdue = c->awaited_since && now >= c->awaited_since + LEAVE_TIME;
-    bool is_silent = !c->owner_bell && word & HOLDERS_WANTED && now >= c->asked_owner_at + 2 * LEAVE_TIME;
+    bool is_overdue = c->awaited_since && now >= c->awaited_since + RETURN_TIME;
+    bool is_silent = !c->owner_bell && word & HOLDERS_WANTED && now >= c->asked_owner_at + 2 * RETURN_TIME;
     if (!(word & HOLDERS_OWNED)) {
         end_waiting(c, REASON_NONE);
     } else if (c->returning == REASON_CLOSED && !c->shut_wanted) { /* the owner keeps it */
@@ -356,7 +356,7 @@ uint64_t share_tend(struct connection *c, uint64_t now)
 /* Drops the lock meanwhile. False if the owner seems stopped. */
 static bool await_owner(struct connection *c, uint64_t patience)
 {
-    uint64_t began = clock_now(), longest = LEAVE_TIME + conf_settings()->move_deadline_ms * MILLISECOND;
+    uint64_t began = clock_now(), longest = RETURN_TIME + conf_settings()->move_deadline_ms * MILLISECOND;
     for (uint64_t waited = 0; c->mode == MODE_FOREIGN; waited = clock_now() - began) {
         bool is_gone = owner_is_gone(c);
         /* Only the owner can put its registrations back into an inherited epoll set without a race. */
@@ -394,7 +394,7 @@ void share_claim_slowly(struct connection *c)
             await_owner(c, NEVER);
         }
         if (c->awaits_owner)
-            move_tend(c);
+            move_process(c);
         connection_release(c);
     }
     control_unlock();

@@ -18,7 +18,7 @@ bool share_answer(struct connection *connection);      /* whether another holder
 void share_retire(void);                               /* the service thread is about to end */
 
 /* Any holder's. */
-void share_pin(struct connection *connection); /* nobody may move it again */
+void share_keep_on_tcp(struct connection *connection); /* nobody may move it again */
 void share_let_go(struct connection *connection);
 void share_count_all(int change); /* -1 before exit or exec, +1 if that fails */
 
@@ -26,7 +26,7 @@ void share_count_all(int change); /* -1 before exit or exec, +1 if that fails */
 void share_claim_slowly(struct connection *connection);
 void share_disown_channel(struct connection *connection);
 /* While the connection awaits its owner: looks whether that is over, and says when to look again. */
-uint64_t share_tend(struct connection *connection, uint64_t now);
+uint64_t takeover_process(struct connection *connection, uint64_t now);
 
 /* Before any use of the socket. It waits for an owner that runs; for a stopped one the socket is just not ready. */
 static inline void share_claim(struct connection *connection)

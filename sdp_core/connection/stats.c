@@ -8,7 +8,7 @@
 #include "sdp_core/connection/summary.h"
 
 /* A report must not wait for a direction's lock, and may be a moment out of date. */
-#define GLANCE(value) __atomic_load_n(&(value), __ATOMIC_RELAXED)
+#define LOAD_RELAXED(value) __atomic_load_n(&(value), __ATOMIC_RELAXED)
 
 static uint64_t moves, returns;
 static struct traffic ended;
@@ -22,7 +22,7 @@ static void add(struct traffic *sum, struct traffic more)
 {
     sum->sent += more.sent;
     sum->received += more.received;
-    sum->lent += more.lent;
+    sum->zero_copied += more.zero_copied;
 }
 
 /* What is resent over TCP does not count. */
@@ -33,38 +33,40 @@ static struct traffic on_channel(const struct connection *c)
     struct traffic traffic = {0};
     if (!channel)
         return traffic;
-    if (GLANCE(m->said) & WORD_START) {
-        uint64_t end = GLANCE(channel->out.end);
-        if (GLANCE(m->writer) >= WRITER_RESENDING)
-            end = least(end, GLANCE(m->news.heard) & WORD_AT ? GLANCE(m->news.at) : GLANCE(channel->out.acked));
-        traffic.sent = distance(GLANCE(channel->out.start), end);
-        traffic.lent = least(GLANCE(channel->lent_bytes), traffic.sent);
+    if (LOAD_RELAXED(m->sent_controls) & CONTROL_START) {
+        uint64_t end = LOAD_RELAXED(channel->out.end);
+        if (LOAD_RELAXED(m->writer) >= WRITER_RESENDING)
+            end = least(end, LOAD_RELAXED(m->peer.controls) & CONTROL_AT ? LOAD_RELAXED(m->peer.at)
+                                                                         : LOAD_RELAXED(channel->out.acked));
+        traffic.sent = distance(LOAD_RELAXED(channel->out.start), end);
+        traffic.zero_copied = least(LOAD_RELAXED(channel->zero_copied), traffic.sent);
     }
-    if (GLANCE(m->said) & WORD_GO) {
-        uint64_t end = GLANCE(channel->in.consumed);
-        if (GLANCE(m->reader) >= READER_FROZEN) /* the cursor goes on with TCP's bytes */
-            end = least(end, GLANCE(m->said) & WORD_AT ? GLANCE(m->frozen_at) : GLANCE(m->news.arrived));
-        traffic.received = distance(GLANCE(channel->in.start), end);
+    if (LOAD_RELAXED(m->sent_controls) & CONTROL_GO) {
+        uint64_t end = LOAD_RELAXED(channel->in.consumed);
+        if (LOAD_RELAXED(m->reader) >= READER_FROZEN) /* the cursor goes on with TCP's bytes */
+            end = least(end, LOAD_RELAXED(m->sent_controls) & CONTROL_AT ? LOAD_RELAXED(m->frozen_at)
+                                                                         : LOAD_RELAXED(m->peer.arrived));
+        traffic.received = distance(LOAD_RELAXED(channel->in.start), end);
     }
     return traffic;
 }
 
-void tally_established(struct connection *c)
+void stats_established(struct connection *c)
 {
-    if (!c->tally.entry)
-        c->tally.entry = summary_new_entry();
-    tally_stays(c);
+    if (!c->stats.entry)
+        c->stats.entry = summary_new_entry();
+    stats_stays(c);
 }
 
-void tally_stays(struct connection *c)
+void stats_stays(struct connection *c)
 {
-    if (c->tally.entry && !c->tally.entry->moves)
-        c->tally.entry->reason = (uint8_t)c->reason;
+    if (c->stats.entry && !c->stats.entry->moves)
+        c->stats.entry->reason = (uint8_t)c->reason;
 }
 
-void tally_moved(struct connection *c)
+void stats_moved(struct connection *c)
 {
-    struct summary_entry *entry = c->tally.entry;
+    struct summary_entry *entry = c->stats.entry;
     moves++;
     if (entry) {
         entry->moves++;
@@ -73,26 +75,26 @@ void tally_moved(struct connection *c)
     }
 }
 
-void tally_returned(struct connection *c)
+void stats_returned(struct connection *c)
 {
-    struct summary_entry *entry = c->tally.entry;
+    struct summary_entry *entry = c->stats.entry;
     struct traffic traffic = on_channel(c);
     returns++;
     add(&ended, traffic);
-    add(&c->tally.ended, traffic);
+    add(&c->stats.ended, traffic);
     if (entry) {
         add(&entry->moved, traffic);
         entry->reason = (uint8_t)c->reason;
     }
 }
 
-void tally_forked(void)
+void stats_forked(void)
 {
     moves = returns = 0;
     ended = (struct traffic){0};
 }
 
-void tally_process(struct status_head *head)
+void stats_of_process(struct status_head *head)
 {
     head->moves = moves;
     head->returns = returns;
@@ -117,16 +119,16 @@ static void look_into_rings(struct connection *c, struct status_connection *reco
     }
 }
 
-void tally_connection(struct connection *c, struct status_connection *record)
+void stats_of_connection(struct connection *c, struct status_connection *record)
 {
     struct stat status = {0};
     SYS(fstat, c->fd, &status);
-    *record = (struct status_connection){.local = c->meeting.local,
-                                         .peer = c->meeting.peer,
-                                         .is_server = c->meeting.role == ROLE_SERVER,
+    *record = (struct status_connection){.local = c->rendezvous.local,
+                                         .peer = c->rendezvous.peer,
+                                         .is_server = c->rendezvous.role == ROLE_SERVER,
                                          .returns = c->returns,
                                          .inode = status.st_ino,
-                                         .moved = c->tally.ended};
+                                         .moved = c->stats.ended};
     add(&record->moved, on_channel(c));
     /* Our own counts stop once a connection is on TCP for good, and the kernel's are unsure once it has ended. */
     struct backlog backlog = {0};
@@ -139,7 +141,7 @@ void tally_connection(struct connection *c, struct status_connection *record)
     if (!c->channel) {
         bool is_first_attempt = c->reason == REASON_NOT_BUSY && !connection_is_on_tcp(c);
         snprintf(record->reason, sizeof record->reason, "%s",
-                 reason_code(is_first_attempt ? REASON_MEETING : c->reason));
+                 reason_code(is_first_attempt ? REASON_RENDEZVOUS : c->reason));
         return;
     }
     snprintf(record->path, sizeof record->path, "%s", c->channel->path->name);

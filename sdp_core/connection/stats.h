@@ -8,19 +8,19 @@
 struct connection;
 
 /* A connection's part. */
-struct tally {
+struct connection_stats {
     struct traffic ended; /* on its earlier channels */
     struct summary_entry *entry;
 };
 
-void tally_established(struct connection *connection);
-void tally_stays(struct connection *connection);
-void tally_moved(struct connection *connection);
+void stats_established(struct connection *connection);
+void stats_stays(struct connection *connection);
+void stats_moved(struct connection *connection);
 /* Under both direction locks too, while the channel is still attached. */
-void tally_returned(struct connection *connection);
-void tally_forked(void);
+void stats_returned(struct connection *connection);
+void stats_forked(void);
 
-void tally_process(struct status_head *head);
-void tally_connection(struct connection *connection, struct status_connection *record);
+void stats_of_process(struct status_head *head);
+void stats_of_connection(struct connection *connection, struct status_connection *record);
 
 #endif

@@ -21,7 +21,7 @@ struct status_request {
 
 /* Bytes that crossed a fast path. */
 struct traffic {
-    uint64_t sent, received, lent;
+    uint64_t sent, received, zero_copied;
 };
 
 struct status_head {

@@ -16,11 +16,11 @@ struct option {
 };
 
 /* With the value that we impose. */
-static const struct option loans[LOAN_COUNT] = {
-    [LOAN_KEEPALIVE] = {SOL_SOCKET, SO_KEEPALIVE, 1},
-    [LOAN_KEEPIDLE] = {IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS},
-    [LOAN_SNDBUF] = {SOL_SOCKET, SO_SNDBUF, INT32_MAX / 2},
-    [LOAN_NOTSENT_LOWAT] = {IPPROTO_TCP, TCP_NOTSENT_LOWAT, INT32_MAX},
+static const struct option overridden[OVERRIDE_COUNT] = {
+    [OVERRIDE_KEEPALIVE] = {SOL_SOCKET, SO_KEEPALIVE, 1},
+    [OVERRIDE_KEEPIDLE] = {IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS},
+    [OVERRIDE_SNDBUF] = {SOL_SOCKET, SO_SNDBUF, INT32_MAX / 2},
+    [OVERRIDE_NOTSENT_LOWAT] = {IPPROTO_TCP, TCP_NOTSENT_LOWAT, INT32_MAX},
 };
 
 /* With the one value under which a connection may move. */
@@ -45,7 +45,7 @@ static uint64_t timeout_of(int fd, int name)
     return value.tv_sec || value.tv_usec ? clock_span(value.tv_sec, value.tv_usec * 1000) : NEVER;
 }
 
-uint64_t options_patience(struct connection *c, bool sending)
+uint64_t options_timeout(struct connection *c, bool sending)
 {
     struct blocking *blocking = &c->blocking;
     if (UNLIKELY(!blocking->known)) {
@@ -66,11 +66,11 @@ uint64_t options_patience(struct connection *c, bool sending)
 
 void options_flags_changed(struct connection *c)
 {
-    guard_enter();
+    deferral_enter();
     lock_take(&c->in.lock);
     c->blocking.known = false;
     lock_drop(&c->in.lock);
-    guard_leave();
+    deferral_leave();
 }
 
 /* What the kernel's send buffer can be made to take at once. */
@@ -99,36 +99,37 @@ bool options_allow_move(int fd)
     return !(SYS(fcntl, fd, F_GETFL) & O_ASYNC);
 }
 
-static void borrow(struct connection *c, enum loan loan)
+static void impose(struct connection *c, enum override override)
 {
-    const struct option *option = &loans[loan];
-    if (loan == LOAN_SNDBUF)
-        c->borrowed.buffer_lock = sys_option(c->fd, SOL_SOCKET, OPTION_BUF_LOCK, 0);
-    c->borrowed.values[loan] = sys_option(c->fd, option->level, option->name, 0);
-    c->borrowed.loans |= 1U << loan;
+    const struct option *option = &overridden[override];
+    if (override == OVERRIDE_SNDBUF)
+        c->overrides.buffer_lock = sys_option(c->fd, SOL_SOCKET, OPTION_BUF_LOCK, 0);
+    c->overrides.values[override] = sys_option(c->fd, option->level, option->name, 0);
+    c->overrides.overridden |= 1U << override;
     sys_set_option(c->fd, option->level, option->name, option->value);
 }
 
-static bool is_borrowed(const struct connection *c, enum loan loan)
+static bool is_overridden(const struct connection *c, enum override override)
 {
-    return c->borrowed.loans & 1U << loan;
+    return c->overrides.overridden & 1U << override;
 }
 
-static void give_back(struct connection *c, enum loan loan)
+static void give_back(struct connection *c, enum override override)
 {
-    if (!is_borrowed(c, loan))
+    if (!is_overridden(c, override))
         return;
-    c->borrowed.loans &= ~(1U << loan);
-    int value = c->borrowed.values[loan];
-    sys_set_option(c->fd, loans[loan].level, loans[loan].name, loan == LOAN_SNDBUF ? value / 2 : value);
-    if (loan == LOAN_SNDBUF) /* setting the size ended its autotuning */
-        sys_set_option(c->fd, SOL_SOCKET, OPTION_BUF_LOCK, c->borrowed.buffer_lock);
+    c->overrides.overridden &= ~(1U << override);
+    int value = c->overrides.values[override];
+    sys_set_option(c->fd, overridden[override].level, overridden[override].name,
+                   override == OVERRIDE_SNDBUF ? value / 2 : value);
+    if (override == OVERRIDE_SNDBUF) /* setting the size ended its autotuning */
+        sys_set_option(c->fd, SOL_SOCKET, OPTION_BUF_LOCK, c->overrides.buffer_lock);
 }
 
 static struct linger linger_of(const struct connection *c)
 {
-    struct linger value = c->borrowed.linger;
-    if (!c->borrowed.linger_armed)
+    struct linger value = c->overrides.linger;
+    if (!c->overrides.linger_armed)
         SYS(getsockopt, c->fd, SOL_SOCKET, SO_LINGER, &value, &(socklen_t){sizeof value});
     return value;
 }
@@ -138,23 +139,23 @@ static void set_linger(int fd, int on, int seconds)
     SYS(setsockopt, fd, SOL_SOCKET, SO_LINGER, (&(struct linger){on, seconds}), sizeof(struct linger));
 }
 
-void options_bequeath_linger(struct connection *c)
+void options_note_linger(struct connection *c)
 {
-    c->borrowed.linger = linger_of(c);
+    c->overrides.linger = linger_of(c);
 }
 
 void options_inherit_linger(struct connection *c)
 {
-    c->borrowed.linger_armed = true;
+    c->overrides.linger_armed = true;
     set_linger(c->fd, 1, 0);
 }
 
 void options_set_linger_zero(struct connection *c, bool armed)
 {
-    if (c->borrowed.linger_armed == armed)
+    if (c->overrides.linger_armed == armed)
         return;
-    struct linger wanted = c->borrowed.linger = linger_of(c);
-    c->borrowed.linger_armed = armed;
+    struct linger wanted = c->overrides.linger = linger_of(c);
+    c->overrides.linger_armed = armed;
     if (armed)
         wanted = (struct linger){1, 0};
     else if (!wanted.l_onoff && wanted.l_linger) /* the kernel takes the time only while lingering is on */
@@ -164,29 +165,29 @@ void options_set_linger_zero(struct connection *c, bool armed)
 
 bool options_raise_send_buffer(struct connection *c)
 {
-    if (is_borrowed(c, LOAN_SNDBUF))
+    if (is_overridden(c, OVERRIDE_SNDBUF))
         return false;
-    borrow(c, LOAN_SNDBUF);
-    borrow(c, LOAN_NOTSENT_LOWAT);
+    impose(c, OVERRIDE_SNDBUF);
+    impose(c, OVERRIDE_NOTSENT_LOWAT);
     return true;
 }
 
 void options_restore_send_buffer(struct connection *c)
 {
-    give_back(c, LOAN_SNDBUF);
-    give_back(c, LOAN_NOTSENT_LOWAT);
+    give_back(c, OVERRIDE_SNDBUF);
+    give_back(c, OVERRIDE_NOTSENT_LOWAT);
 }
 
 void options_keep_alive(struct connection *c, bool on)
 {
-    if (c->borrowed.keeps_alive == on)
+    if (c->overrides.keeps_alive == on)
         return;
-    c->borrowed.keeps_alive = on;
-    give_back(c, LOAN_KEEPALIVE);
-    give_back(c, LOAN_KEEPIDLE);
+    c->overrides.keeps_alive = on;
+    give_back(c, OVERRIDE_KEEPALIVE);
+    give_back(c, OVERRIDE_KEEPIDLE);
     if (on && !sys_option(c->fd, SOL_SOCKET, SO_KEEPALIVE, 0)) {
-        borrow(c, LOAN_KEEPALIVE);
-        borrow(c, LOAN_KEEPIDLE); /* in this order, the time that TCP has been silent counts */
+        impose(c, OVERRIDE_KEEPALIVE);
+        impose(c, OVERRIDE_KEEPIDLE); /* in this order, the time that TCP has been silent counts */
     }
 }
 
@@ -203,21 +204,21 @@ static bool is_linger(int level, int name)
 
 static long set_locked(struct connection *c, int level, int name, const void *value, socklen_t size)
 {
-    if (is_linger(level, name) && c->borrowed.linger_armed && value && size >= sizeof(struct linger)) {
+    if (is_linger(level, name) && c->overrides.linger_armed && value && size >= sizeof(struct linger)) {
         struct linger wanted;
         memcpy(&wanted, value, sizeof wanted);
-        c->borrowed.linger.l_onoff = !!wanted.l_onoff;
+        c->overrides.linger.l_onoff = !!wanted.l_onoff;
         if (wanted.l_onoff)
-            c->borrowed.linger.l_linger = wanted.l_linger;
+            c->overrides.linger.l_linger = wanted.l_linger;
         return 0;
     }
-    int loan = find(loans, LOAN_COUNT, level, name);
-    if (loan == LOAN_KEEPALIVE || loan == LOAN_KEEPIDLE)
+    int override = find(overridden, OVERRIDE_COUNT, level, name);
+    if (override == OVERRIDE_KEEPALIVE || override == OVERRIDE_KEEPIDLE)
         options_keep_alive(c, false);
-    if (loan >= 0)
-        give_back(c, (enum loan)loan);
+    if (override >= 0)
+        give_back(c, (enum override) override);
     long result = SYS(setsockopt, c->fd, level, name, value, size);
-    if (loan == LOAN_SNDBUF && !result) {
+    if (override == OVERRIDE_SNDBUF && !result) {
         c->send_buffer = (size_t)sys_option(c->fd, SOL_SOCKET, SO_SNDBUF, 0);
         if (c->channel)
             options_size_window(c);
@@ -230,21 +231,21 @@ bool options_set(struct connection *c, int level, int name, const void *value, s
 {
     int unusual = find(kernel_only, COUNT_OF(kernel_only), level, name);
     if (unusual >= 0 && value && (size < sizeof(int) || memcmp(value, &kernel_only[unusual].value, sizeof(int)) != 0))
-        leave_for_good(c, REASON_UNUSUAL_OPTION);
-    bool matters = is_linger(level, name) || find(loans, LOAN_COUNT, level, name) >= 0 ||
+        return_for_good(c, REASON_UNUSUAL_OPTION);
+    bool matters = is_linger(level, name) || find(overridden, OVERRIDE_COUNT, level, name) >= 0 ||
                    (level == SOL_SOCKET && (name == SO_RCVTIMEO || name == SO_SNDTIMEO));
     if (!matters)
         return false;
     share_claim(c);
     if (is_linger(level, name) && c->children_have_channel) /* they would restore the old value */
-        leave_for_now(c, REASON_SHARED);
+        return_for_now(c, REASON_SHARED);
     if (c->mode == MODE_KERNEL)
         return false;
-    guard_enter();
+    deferral_enter();
     connection_lock(c);
     *result = set_locked(c, level, name, value, size);
     connection_unlock(c);
-    guard_leave();
+    deferral_leave();
     return true;
 }
 
@@ -257,11 +258,11 @@ static bool answer(void *value, socklen_t *size, const void *ours, size_t our_si
 
 static bool get_locked(struct connection *c, int level, int name, void *value, socklen_t *size)
 {
-    int loan = find(loans, LOAN_COUNT, level, name);
-    if (loan >= 0 && is_borrowed(c, (enum loan)loan))
-        return answer(value, size, &c->borrowed.values[loan], sizeof(int));
-    if (is_linger(level, name) && c->borrowed.linger_armed)
-        return answer(value, size, &c->borrowed.linger, sizeof(struct linger));
+    int override = find(overridden, OVERRIDE_COUNT, level, name);
+    if (override >= 0 && is_overridden(c, (enum override) override))
+        return answer(value, size, &c->overrides.values[override], sizeof(int));
+    if (is_linger(level, name) && c->overrides.linger_armed)
+        return answer(value, size, &c->overrides.linger, sizeof(struct linger));
     return !SYS(getsockopt, c->fd, level, name, value, size);
 }
 
@@ -271,15 +272,15 @@ bool options_get(struct connection *c, int level, int name, void *value, socklen
         return false;
     if (level == SOL_SOCKET && name == SO_ERROR && c->error)
         return answer(value, size, &(int){atomic_exchange(&c->error, 0)}, sizeof(int));
-    if (!is_linger(level, name) && find(loans, LOAN_COUNT, level, name) < 0)
+    if (!is_linger(level, name) && find(overridden, OVERRIDE_COUNT, level, name) < 0)
         return false;
     share_claim(c);
     if (c->mode == MODE_KERNEL)
         return false;
-    guard_enter();
+    deferral_enter();
     lock_take(&c->out.lock);
     bool answered = get_locked(c, level, name, value, size);
     lock_drop(&c->out.lock);
-    guard_leave();
+    deferral_leave();
     return answered;
 }

@@ -1,4 +1,5 @@
-/* Socket options: those that decide how a call blocks, those that we borrow unseen, and those that only TCP serves. */
+/* Socket options: those that decide how a call blocks, those that we override unseen, and those that only TCP serves.
+ */
 #ifndef SDP_IO_OPTIONS_H
 #define SDP_IO_OPTIONS_H
 
@@ -15,19 +16,19 @@ struct blocking {
     _Atomic uint64_t receive_timeout, send_timeout;
 };
 
-enum loan { LOAN_KEEPALIVE, LOAN_KEEPIDLE, LOAN_SNDBUF, LOAN_NOTSENT_LOWAT, LOAN_COUNT };
+enum override { OVERRIDE_KEEPALIVE, OVERRIDE_KEEPIDLE, OVERRIDE_SNDBUF, OVERRIDE_NOTSENT_LOWAT, OVERRIDE_COUNT };
 
 /* The program's own values. */
-struct borrowed {
-    unsigned loans; /* a bit for each */
-    int values[LOAN_COUNT];
+struct overrides {
+    unsigned overridden; /* a bit for each */
+    int values[OVERRIDE_COUNT];
     int buffer_lock;
     bool linger_armed, keeps_alive;
     struct linger linger;
 };
 
 /* How long a call may block: 0 to NEVER. */
-uint64_t options_patience(struct connection *connection, bool sending);
+uint64_t options_timeout(struct connection *connection, bool sending);
 void options_flags_changed(struct connection *connection);
 
 /* Under both locks: how much the channel may hold. It follows a small SO_SNDBUF, down to 128 KiB. */
@@ -40,7 +41,7 @@ void options_set_linger_zero(struct connection *connection, bool armed);
 bool options_raise_send_buffer(struct connection *connection); /* false if it was raised before */
 void options_restore_send_buffer(struct connection *connection);
 /* Notes the program's linger for a child about to be forked; and has that child take it as the value to restore. */
-void options_bequeath_linger(struct connection *connection);
+void options_note_linger(struct connection *connection);
 void options_inherit_linger(struct connection *connection);
 void options_keep_alive(struct connection *connection, bool on);
 bool options_close_blocks(struct connection *connection);

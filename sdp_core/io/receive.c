@@ -24,7 +24,7 @@ enum route stream_receive_route(const struct connection *c, uint64_t *limit)
     if (c->channel)
         return machine_receive_route(&c->machine, limit);
     /* Under `sdp` the program must not act on the bytes of a peer that will be reset. It may learn of the end. */
-    if (c->insisting && (!sys_poll_now(c->fd, POLLRDHUP) || tcp_unread(c->fd)))
+    if (c->move_required && (!sys_poll_now(c->fd, POLLRDHUP) || tcp_unread(c->fd)))
         return ROUTE_WAIT;
     return ROUTE_TCP;
 }
@@ -61,10 +61,10 @@ static long receive_from_ring(struct channel *channel, struct transfer *t)
 static size_t beyond_start(const struct connection *c)
 {
     const struct machine *m = &c->machine;
-    return least(m->news.arrived - least(m->news.arrived, m->in->start), c->channel->in_ring.size);
+    return least(m->peer.arrived - least(m->peer.arrived, m->in->start), c->channel->in_ring.size);
 }
 
-/* Copies from the ring with no word to the writer. Returns how many; fewer than it could if it met a null pointer. */
+/* Copies from the ring without telling the writer. Returns how many; fewer than it could if it met a null pointer. */
 static size_t copy_from_ring(const struct ring *ring, uint64_t offset, size_t count, struct transfer *t)
 {
     size_t at = 0;
@@ -130,22 +130,22 @@ static void step_if(struct connection *c, bool needed)
     lock_drop(&c->out.lock);
 }
 
-/* The service thread hears of TCP's events a moment later. That matters only to a call that the ring cannot satisfy:
+/* The service thread learns of TCP's events a moment later. That matters only to a call that the ring cannot satisfy:
  * one that finds it empty, or asks how much there is. Or if another reader may have been at the socket. */
 static bool needs_step(const struct connection *c, bool counts)
 {
     uint64_t limit;
     if (!c->channel || c->in.fast || c->machine.reader < READER_FAST || c->machine.reader == READER_DONE)
-        return drive_has_news(c);
-    return drive_has_news(c) || counts || c->is_handed_over || stream_receive_route(c, &limit) == ROUTE_WAIT;
+        return drive_peer_changed(c);
+    return drive_peer_changed(c) || counts || c->is_handed_over || stream_receive_route(c, &limit) == ROUTE_WAIT;
 }
 
 /* The ring froze under us, or we have emptied its last bytes. */
 static bool ring_may_have_ended(const struct connection *c, enum route route)
 {
     bool is_last = route == ROUTE_FROZEN_RING || (route == ROUTE_RING && c->machine.fenced);
-    return is_last ? c->channel->in.consumed >= c->machine.news.arrived || drive_has_news(c)
-                   : route == ROUTE_RING && drive_has_news(c);
+    return is_last ? c->channel->in.consumed >= c->machine.peer.arrived || drive_peer_changed(c)
+                   : route == ROUTE_RING && drive_peer_changed(c);
 }
 
 static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
@@ -162,7 +162,7 @@ static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
         else if (route == ROUTE_FROZEN_RING)
             outcome = receive_from_frozen_ring(c->channel, t, limit);
 
-        if (UNLIKELY(outcome < 0) && route == ROUTE_TCP && drive_has_news(c) && outcome != -EFAULT && !steps++) {
+        if (UNLIKELY(outcome < 0) && route == ROUTE_TCP && drive_peer_changed(c) && outcome != -EFAULT && !steps++) {
             c->error = (int)-outcome; /* the peer may have filled the ring before it died */
             step_if(c, true);
         } else if (outcome == AT_START) {
@@ -236,12 +236,12 @@ long stream_receive(struct connection *c, struct transfer *t)
         return STREAM_PASS;
     share_claim(c);
     if (t->flags & ~SERVED_FLAGS)
-        leave_for_good(c, REASON_UNUSUAL_CALL);
-    if (UNLIKELY(c->expired_patience) && flow_reader_waits_unseen(c))
-        leave_for_good(c, REASON_UNSEEN_IO);
+        return_for_good(c, REASON_UNUSUAL_CALL);
+    if (UNLIKELY(c->expired_unread_limit) && flow_reader_waits_unseen(c))
+        return_for_good(c, REASON_UNSEEN_IO);
     transfer_measure(t);
     if (UNLIKELY(c->silent))
-        move_mind_silent();
+        move_silent_connections();
     bool in_pieces =
         c->error || (c->mode == MODE_PLAIN && (c->silent || (t->flags & MSG_WAITALL && transfer_is_bulk(t))));
     if (!in_pieces && plain_enter(&t->ticket, c, &c->in))
@@ -267,11 +267,11 @@ long stream_unread(struct connection *c)
     share_claim(c);
     if (c->mode != MODE_MANAGED)
         return -1;
-    guard_enter();
+    deferral_enter();
     lock_take(&c->in.lock);
     size_t count = unread_locked(c);
     note_shown(c, count);
     lock_drop(&c->in.lock);
-    guard_leave();
+    deferral_leave();
     return (long)count;
 }

@@ -25,7 +25,7 @@ enum route stream_send_route(const struct connection *c)
         return ROUTE_WAIT;
     if (c->channel)
         return machine_send_route(&c->machine);
-    return c->insisting ? ROUTE_HELD : ROUTE_TCP;
+    return c->move_required ? ROUTE_HELD : ROUTE_TCP;
 }
 
 size_t stream_room(const struct connection *c)
@@ -39,7 +39,7 @@ void stream_drop_early(struct connection *c)
         pages_give(c->early, EARLY_SIZE);
     c->early = NULL;
     c->early_count = 0;
-    c->insisting = false;
+    c->move_required = false;
 }
 
 /* Copies up to `count` bytes. False if it met a null pointer. */
@@ -60,19 +60,19 @@ static bool copy_in(struct transfer *t, const struct ring *ring, uint64_t *end, 
 
 size_t channel_zcopy_threshold(const struct channel *channel)
 {
-    int wish = atomic_load_explicit(&channel->connection->wishes.zcopy_threshold, memory_order_relaxed);
+    int wish = atomic_load_explicit(&channel->connection->sdp_options.zcopy_threshold, memory_order_relaxed);
     return wish < 0 ? conf_settings()->zcopy_threshold : (size_t)wish;
 }
 
-static bool lend(struct channel *channel, struct transfer *t)
+static bool send_zcopy(struct channel *channel, struct transfer *t)
 {
     size_t threshold = channel_zcopy_threshold(channel);
     struct iovec part = transfer_next(t);
     if (!threshold || part.iov_len < threshold || !part.iov_base)
         return false;
-    size_t lent = channel->path->lend(channel, part.iov_base, part.iov_len);
-    transfer_advance(t, lent);
-    return lent;
+    size_t zero_copied = channel->path->send_zcopy(channel, part.iov_base, part.iov_len);
+    transfer_advance(t, zero_copied);
+    return zero_copied;
 }
 
 /* After an idle time nothing has looked at the descriptor, which the program may have closed unseen. */
@@ -81,7 +81,7 @@ static bool arm_linger(struct connection *c)
     if (!connection_has_socket(c))
         return false;
     machine_before_send(&c->machine);
-    errand_request_within(&c->flow_errand, SAMPLE_DELAY);
+    work_schedule_within(&c->flow_work, SAMPLE_DELAY);
     return true;
 }
 
@@ -92,7 +92,7 @@ static long send_to_ring(struct connection *c, struct transfer *t, bool held)
         return -EBADF;
     if (UNLIKELY(!c->out.fast))
         drive_open_sending_lane(c);
-    if (!held && t->allows_zcopy && channel->path->lend && lend(channel, t))
+    if (!held && t->allows_zcopy && channel->path->send_zcopy && send_zcopy(channel, t))
         return 0;
     if (!held && stream_room(c) < least(t->left, PIECE))
         channel->path->collect_credit(channel);
@@ -124,7 +124,7 @@ static long send_to_tcp(struct connection *c, struct transfer *t, bool *busy)
 static bool peer_has_closed(const struct connection *c)
 {
     const struct path *path = path_of(TRANSPORT_SHM);
-    return path->peer_has_closed(&c->meeting);
+    return path->peer_has_closed(&c->rendezvous);
 }
 
 static long send_early(struct connection *c, struct transfer *t, bool *busy)
@@ -169,7 +169,7 @@ static long send_piece(struct connection *c, struct transfer *t, bool *busy)
     if (!c->channel)
         return send_early(c, t, busy);
     if (UNLIKELY(!holders_begin_use(c))) {
-        channel_has_news(c->channel);
+        channel_peer_changed(c->channel);
         return 0;
     }
     long result = send_to_ring(c, t, route == ROUTE_HELD);
@@ -179,7 +179,7 @@ static long send_piece(struct connection *c, struct transfer *t, bool *busy)
 
 static bool waits_to_start(const struct connection *c)
 {
-    return c->channel && c->machine.writer == WRITER_TCP && c->machine.news.heard & WORD_READY;
+    return c->channel && c->machine.writer == WRITER_TCP && c->machine.peer.controls & CONTROL_READY;
 }
 
 /* A writer starts when TCP's queue is empty. Between two requests it is; a stream has to pause for that, which it does
@@ -203,7 +203,7 @@ static long attempt(struct connection *c, struct transfer *t)
         t->allows_zcopy = transfer_allows_zcopy(c, t, true);
         size_t done = t->done;
         transfer_lock(c, &c->out, t);
-        if (UNLIKELY(drive_has_news(c) || waits_to_start(c))) {
+        if (UNLIKELY(drive_peer_changed(c) || waits_to_start(c))) {
             lock_drop(&c->out.lock);
             drive_step(c);
             lock_take(&c->out.lock);
@@ -211,7 +211,7 @@ static long attempt(struct connection *c, struct transfer *t)
         /* One hold of the lock keeps a send whole among other threads', as far as TCP does. */
         do
             result = send_piece(c, t, &busy);
-        while (!result && t->left && !busy && !drive_has_news(c) && !waits_to_start(c));
+        while (!result && t->left && !busy && !drive_peer_changed(c) && !waits_to_start(c));
         bool starts = waits_to_start(c);
         lock_drop(&c->out.lock);
         if (UNLIKELY(starts))
@@ -231,7 +231,7 @@ long stream_send(struct connection *c, struct transfer *t)
     static const struct transfer_kind sending = {true, attempt};
     share_claim(c);
     if (t->flags & ~SERVED_FLAGS)
-        leave_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(c, REASON_UNUSUAL_CALL);
     transfer_measure(t);
     bool in_pieces = c->error || (c->mode == MODE_PLAIN && transfer_is_bulk(t));
     if (!in_pieces && plain_enter(&t->ticket, c, &c->out))

@@ -73,7 +73,7 @@ static long block(struct connection *c, const struct transfer *t, bool sending, 
     if (!wait->span)
         return -EAGAIN;
     if (t->flags & MSG_PEEK && t->done) /* no event says that more has come than is unread */
-        return wait_nap(wait);
+        return wait_short_sleep(wait);
     if ((sending ? c->out.fast || c->children_have_channel : !!c->in.fast) &&
         wait_spin(wait, sending ? WRITER_RELAX : 1))
         return 0;
@@ -85,9 +85,9 @@ static long block(struct connection *c, const struct transfer *t, bool sending, 
 
 long transfer_run(struct connection *c, struct transfer *t, const struct transfer_kind *kind)
 {
-    guard_enter();
+    deferral_enter();
     if (!connection_hold(c)) {
-        guard_leave();
+        deferral_leave();
         return STREAM_RESTART;
     }
     /* Hold, then look; a close counts itself, then looks for holders. */
@@ -97,7 +97,7 @@ long transfer_run(struct connection *c, struct transfer *t, const struct transfe
         fd_gate_leave();
     }
     if (result == -EAGAIN) {
-        struct wait wait = {.span = t->flags & MSG_DONTWAIT ? 0 : options_patience(c, kind->sending),
+        struct wait wait = {.span = t->flags & MSG_DONTWAIT ? 0 : options_timeout(c, kind->sending),
                             .held = {release, c}};
         for (size_t done = t->done; result == -EAGAIN && !(result = block(c, t, kind->sending, &wait));) {
             result = kind->attempt(c, t);
@@ -105,14 +105,14 @@ long transfer_run(struct connection *c, struct transfer *t, const struct transfe
                 wait_succeeded(&wait);
             done = t->done;
         }
-        if (result == -EINTR && wait.span == NEVER && guard_restarts())
+        if (result == -EINTR && wait.span == NEVER && deferral_restarts())
             result = STREAM_RESTART;
     }
     if (UNLIKELY(result == -EBADF || result == -ENOTSOCK) && !t->done) { /* it was closed where we could not see */
-        leave_for_good(c, REASON_UNSEEN_IO);
+        return_for_good(c, REASON_UNSEEN_IO);
         result = STREAM_RESTART;
     }
     connection_release(c);
-    guard_leave();
+    deferral_leave();
     return t->done ? (long)t->done : result;
 }

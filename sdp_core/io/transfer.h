@@ -23,7 +23,7 @@ bool transfer_is_bulk(const struct transfer *transfer);
 static inline bool transfer_allows_zcopy(struct connection *c, const struct transfer *t, bool sending)
 {
     return t->left >= SMALL_SEND && !(t->flags & MSG_DONTWAIT) && c->mode == MODE_MANAGED &&
-           options_patience(c, sending) == NEVER;
+           options_timeout(c, sending) == NEVER;
 }
 
 /* Takes the direction's lock, and lets the quick calls serve this descriptor. */

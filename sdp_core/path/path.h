@@ -13,8 +13,8 @@
 
 enum { LEAST_WINDOW = 128 << 10 };
 
-/* In *channel->signals: `hear` has something new. The other bits are the path's own. */
-enum { SIGNAL_NEWS = 1 };
+/* In *channel->signals: `read_peer_state` has something new. The other bits are the path's own. */
+enum { SIGNAL_PEER_CHANGED = 1 };
 
 /* The byte at stream offset N lies at bytes[N & (size - 1)]. */
 struct ring {
@@ -33,10 +33,10 @@ struct channel {
     struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
 
     struct connection *connection;
-    size_t window; /* out.end - out.acked stays within it, but for `lend`; at most out_ring.size */
+    size_t window; /* out.end - out.acked stays within it, but for `send_zcopy`; at most out_ring.size */
 
     _Alignas(64) struct outgoing out; /* under the outgoing lock */
-    uint64_t lent_bytes;              /* sent without a copy */
+    uint64_t zero_copied;             /* sent without a copy */
     _Alignas(64) struct incoming in;  /* under the incoming lock */
 };
 
@@ -44,7 +44,7 @@ struct channel {
 typedef ssize_t slow_call(int fd, void *bytes, size_t count, int flags);
 typedef ssize_t quick_call(int fd, void *bytes, size_t count, int flags, struct connection *, slow_call *slow);
 
-struct meeting {
+struct rendezvous {
     struct connection *connection;
     const int *socket; /* the TCP socket; its number may change between callbacks */
     enum role role;
@@ -64,35 +64,36 @@ struct path {
 
     /* On the service thread: begins to look for the peer, and keeps at it, across refusals, until `close` comes a few
      * seconds later. Both ends call it, at different moments. A later callback ends with channel_opened or
-     * channel_failed. `meeting` lasts as long as the channel. NULL and a reason if it cannot begin: REASON_NO_PATH
+     * channel_failed. `rendezvous` lasts as long as the channel. NULL and a reason if it cannot begin: REASON_NO_PATH
      * passes the turn to the next path. */
-    struct channel *(*meet)(const struct meeting *meeting, enum reason *why_not);
+    struct channel *(*open)(const struct rendezvous *rendezvous, enum reason *why_not);
     /* Optional. The attempt's time is up, but it is getting on, or waits behind others that are. */
     bool (*needs_longer)(struct channel *);
-    /* In any state, on any thread, maybe in a signal handler. The peer comes to hear `broken`, after all that was
-     * said. No channel_* call for it may follow. */
+    /* In any state, on any thread, maybe in a signal handler. The peer's state becomes `broken`, after all that
+     * was sent. No channel_* call for it may follow. */
     void (*close)(struct channel *);
     /* Optional. No channel is left and the service thread is about to end: cancel timers and close watches. */
     void (*retire)(void);
     /* Optional. In a forked child, whose copies of our descriptors are closed: forget all, and destroy nothing. */
     void (*forked)(void);
     /* Optional. Forked children get the open channel's memory and descriptors from now on. */
-    void (*bequeath)(struct channel *);
-    /* With `bequeath`, in such a child. The first takes the channel from a steady owner, and sets all offsets. The
-     * second lets go of the child's copy, which neither end notices. */
+    void (*share_with_children)(struct channel *);
+    /* With `share_with_children`, in such a child. The first takes the channel from a steady owner, and sets all
+     * offsets. The second lets go of the child's copy, which neither end notices. */
     void (*take_over)(struct channel *);
     void (*disown)(struct channel *);
     /* Optional. No libsdp can answer, as the peer's socket is closed. On any thread, under any lock. */
-    bool (*peer_has_closed)(const struct meeting *meeting);
+    bool (*peer_has_closed)(const struct rendezvous *rendezvous);
 
     /* Under both direction locks, on any thread. */
 
-    void (*say)(struct channel *, enum word, uint64_t offset); /* in order with the data; does nothing once fenced */
-    void (*hear)(struct channel *, struct news *);             /* clears SIGNAL_NEWS first */
-    void (*fence)(struct channel *);                           /* returns when nothing more can arrive */
-    void (*resent)(struct channel *);                          /* optional: the resend is in the kernel */
-    /* Under the control lock too. Calls channel_has_arrivals when more arrives. A path without it has news whenever
-     * the peer calls confirm_delivery. */
+    void (*send_control)(struct channel *, enum control_message,
+                         uint64_t offset); /* in order with the data; does nothing once fenced */
+    void (*read_peer_state)(struct channel *, struct peer_state *); /* clears SIGNAL_PEER_CHANGED first */
+    void (*fence)(struct channel *);                                /* returns when nothing more can arrive */
+    void (*resent)(struct channel *);                               /* optional: the resend is in the kernel */
+    /* Under the control lock too. Calls channel_has_arrivals when more arrives. A path without it reports a change
+     * whenever the peer calls confirm_delivery. */
     void (*report_next_arrival)(struct channel *);
 
     /* Under the outgoing lock. */
@@ -104,9 +105,9 @@ struct path {
     /* Optional zero-copy, for zcopy_threshold bytes or more. Returns how many it accepted, having advanced out.end;
      * those past out.acked are in the ring by then. It waits up to a second for the peer, so it is only for a call that
      * may block with no timeout. With 0 the stream copies a piece. */
-    size_t (*lend)(struct channel *, const void *bytes, size_t count);
-    /* Never waits. True once every byte up to out.end is safe at the peer, whose news then says `idle` or `complete`.
-     * The first call for an out.end starts that; later calls check. */
+    size_t (*send_zcopy)(struct channel *, const void *bytes, size_t count);
+    /* Never waits. True once every byte up to out.end is safe at the peer, whose view of us then says `idle` or
+     * `complete`. The first call for an out.end starts that; later calls check. */
     bool (*confirm_delivery)(struct channel *);
     /* Optional. The ring is empty and has long been idle: its memory may go. */
     void (*trim)(struct channel *);
@@ -122,8 +123,9 @@ struct path {
     size_t (*take)(struct channel *, void *bytes, size_t count);
     /* The same without consuming, beginning `skip` bytes in. */
     size_t (*peek)(struct channel *, void *bytes, size_t count, size_t skip);
-    /* With `lend`, once `take` finds no more: receives what the writer offers straight into `bytes`, and waits up to a
-     * second for it. An offer wakes the waiters, but is not readable. `bytes` NULL declines it, and never waits. */
+    /* With `send_zcopy`, once `take` finds no more: receives what the writer offers straight into `bytes`, and waits up
+     * to a second for it. An offer wakes the waiters, but is not readable. `bytes` NULL declines it, and never waits.
+     */
     size_t (*receive_offer)(struct channel *, void *bytes, size_t count);
     /* Wake the waiters when more arrives, even if some is unread. The caller checks again afterwards. */
     void (*arm_reader)(struct channel *);
@@ -141,7 +143,8 @@ void channel_opened(struct channel *channel);
 void channel_failed(struct channel *channel, enum reason reason);
 
 /* From any thread, under the path's own locks too. */
-void channel_has_news(struct channel *channel); /* sets SIGNAL_NEWS, and has the service thread step the machine */
+void channel_peer_changed(
+    struct channel *channel); /* sets SIGNAL_PEER_CHANGED, and has the service thread step the machine */
 void channel_has_arrivals(struct channel *channel);
 void channel_wake(struct channel *channel); /* bytes or credit came for an armed waiter */
 

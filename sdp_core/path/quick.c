@@ -4,7 +4,7 @@
 
 ssize_t quick_deliver_signals(ssize_t result)
 {
-    guard_admit();
+    deferral_admit();
     return result;
 }
 

@@ -9,17 +9,17 @@
 /* For any path, and for a connection on TCP. A send is all or nothing. */
 quick_call quick_send, quick_receive;
 
-/* Enters the guard and takes the direction's lock. NULL, with neither, unless the ring can serve it at once. */
+/* Defers signals and takes the direction's lock. NULL, with neither, unless the ring can serve it at once. */
 static inline struct channel *quick_enter(struct direction *direction, int fd)
 {
-    guard_enter();
+    deferral_enter();
     if (LIKELY(lock_try(&direction->lock))) {
         struct channel *channel = atomic_load_explicit(&direction->fast, memory_order_relaxed);
         if (LIKELY(channel && direction->fd == fd))
             return channel;
         lock_drop(&direction->lock);
     }
-    guard_step_out();
+    deferral_step_out();
     return NULL;
 }
 
@@ -27,12 +27,12 @@ static inline struct channel *quick_enter(struct direction *direction, int fd)
 static inline void quick_give_up(struct direction *direction)
 {
     lock_drop(&direction->lock);
-    guard_step_out();
+    deferral_step_out();
 }
 
 static inline bool quick_may_send(const struct channel *channel, size_t count)
 {
-    return !(atomic_load_explicit(channel->signals, memory_order_relaxed) & SIGNAL_NEWS) &&
+    return !(atomic_load_explicit(channel->signals, memory_order_relaxed) & SIGNAL_PEER_CHANGED) &&
            channel->out.end + count - channel->out.acked <= channel->window;
 }
 
@@ -41,7 +41,7 @@ ssize_t quick_deliver_signals(ssize_t result);
 static inline ssize_t quick_leave(struct direction *direction, size_t result)
 {
     quick_give_up(direction);
-    return UNLIKELY(guard.deferred) ? quick_deliver_signals((ssize_t)result) : (ssize_t)result;
+    return UNLIKELY(deferral.deferred) ? quick_deliver_signals((ssize_t)result) : (ssize_t)result;
 }
 
 #endif

@@ -104,7 +104,7 @@ static void wake(struct watcher *watcher)
     if (r->set->wants_place)
         alarm_ring(&r->set->alarm);
     else
-        epoll_set_rouse(r->set);
+        epoll_set_wake_sleepers(r->set);
 }
 
 /* The functions from here to `discard` need the control lock and the set's. */
@@ -139,7 +139,7 @@ static bool adopt(struct registration *r)
     }
     r->adopted = r->edge = true;
     set->adopted++;
-    set->pace.empty_answers = 0;
+    set->throttle.empty_answers = 0;
     lock_take(&c->watch_lock);
     LIST_INSERT_HEAD(&c->watchers, &r->watcher, link);
     lock_drop(&c->watch_lock);
@@ -148,7 +148,7 @@ static bool adopt(struct registration *r)
             begin_ordering(other);
     begin_ordering(r);
     epoll_set_activate(r);
-    epoll_set_rouse(set);
+    epoll_set_wake_sleepers(set);
     return true;
 }
 
@@ -224,7 +224,7 @@ void epoll_sets_follow(struct connection *c)
         lock_drop(&set->lock);
         if (!followed && !c->returning) {
             c->returning = REASON_RESOURCES;
-            errand_request(&c->errand);
+            work_schedule(&c->work);
         }
     }
 }
@@ -257,7 +257,7 @@ void epoll_set_rehome(struct epoll_set *set, int fd)
     lock_take(&set->lock);
     set->fd = fd;
     if (set->inner >= 0)
-        epoll_set_rouse(set);
+        epoll_set_wake_sleepers(set);
     lock_drop(&set->lock);
 }
 
@@ -282,7 +282,7 @@ void epoll_set_hand_over(struct epoll_set *set, enum reason why)
 {
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         if (holds(set, c))
-            leave_begin(c, why, true);
+            return_begin(c, why, true);
 }
 
 void epoll_set_claim(struct epoll_set *set)
@@ -365,7 +365,7 @@ static long change_adopted(struct registration *r, int operation, const struct e
     r->spent = false;
     r->edge = true;
     epoll_set_activate(r);
-    epoll_set_rouse(r->set);
+    epoll_set_wake_sleepers(r->set);
     return 0;
 }
 
@@ -400,7 +400,7 @@ static long change(struct epoll_set *set, int operation, int fd, struct connecti
                 discard(r);
             return NEEDS_KERNEL;
         }
-        errand_request(&c->errand); /* the move may have been waiting for this */
+        work_schedule(&c->work); /* the move may have been waiting for this */
     }
     if (r->adopted) {
         result = change_adopted(r, operation, event);
@@ -415,7 +415,7 @@ static long change(struct epoll_set *set, int operation, int fd, struct connecti
     } else if (!result || !r->present) {
         discard(r);
         if (c->mode == MODE_MANAGED)
-            errand_request(&c->errand);
+            work_schedule(&c->work);
     }
     return result;
 }
@@ -442,20 +442,20 @@ long epoll_set_control(struct epoll_set *set, int operation, int fd, struct conn
     if (operation == EPOLL_CTL_MOD && event->events & EPOLLEXCLUSIVE)
         return -EINVAL;
     if (operation == EPOLL_CTL_ADD && event->events & EPOLLEXCLUSIVE)
-        leave_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(c, REASON_UNUSUAL_CALL);
     if (c->mode == MODE_MANAGED) {
-        guard_enter();
+        deferral_enter();
         lock_take(&set->lock);
         struct registration *r = find(set, c, fd);
         long result = r && r->adopted && c->mode == MODE_MANAGED ? change_adopted(r, operation, event) : NEEDS_KERNEL;
         lock_drop(&set->lock);
-        guard_leave();
+        deferral_leave();
         if (result != NEEDS_KERNEL)
             return result;
     }
     long result = change_locking(set, operation, fd, c, event);
     if (result == NEEDS_KERNEL) {
-        leave_for_good(c, REASON_RESOURCES);
+        return_for_good(c, REASON_RESOURCES);
         result = change_locking(set, operation, fd, c, event);
     }
     return result == NEEDS_KERNEL ? -ENOMEM : result;

@@ -48,7 +48,7 @@ struct epoll_set {
     struct lock lock;
     struct registration_list polled, ready; /* the active ones; `ready` is in the order of reporting */
     struct registration *_Atomic woken;
-    struct pace pace;
+    struct poll_throttle throttle;
     bool rings_go_first;
     bool is_sleepy;      /* the last try at sleeping found nothing ready */
     unsigned ring_wakes; /* since the program's own descriptors last had an event */
@@ -73,14 +73,14 @@ struct epoll_set {
 struct epoll_set *epoll_set_create(int fd);
 void epoll_set_rehome(struct epoll_set *set, int fd);
 void epoll_set_close(struct epoll_set *set);                      /* its last descriptor is about to be closed */
-void epoll_set_hand_over(struct epoll_set *set, enum reason why); /* leave_begin for good, for all in it */
+void epoll_set_hand_over(struct epoll_set *set, enum reason why); /* return_begin for good, for all in it */
 void epoll_sets_follow(struct connection *connection);            /* its mode or its channel has changed */
 bool epoll_sets_know(const struct connection *connection, int fd);
 void epoll_sets_forget(struct connection *connection, int fd); /* the descriptor is about to be closed */
 void epoll_sets_forked(void);
 unsigned epoll_sets_count_descriptors(void);
 
-/* Outside the guard; as the system calls, with a negative errno. */
+/* With signals not deferred; as the system calls, with a negative errno. */
 long epoll_set_control(struct epoll_set *set, int operation, int fd, struct connection *connection,
                        const struct epoll_event *event);
 long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait);
@@ -93,7 +93,7 @@ void epoll_sets_refresh_observed(void);
 void epoll_set_claim(struct epoll_set *set);
 
 /* After a wait in the kernel has met our entry: takes in what the inner set has to tell. */
-void epoll_set_quieten(struct epoll_set *set);
+void epoll_set_drain_inner(struct epoll_set *set);
 
 /* Takes the calling thread off `sleepers`, also when it is cancelled. */
 void epoll_set_end_sleep(void *set);
@@ -136,7 +136,7 @@ static inline void epoll_set_vacate_place(const struct epoll_set *set)
 }
 
 /* Lets those who sleep on the set see what has become active. */
-static inline void epoll_set_rouse(struct epoll_set *set)
+static inline void epoll_set_wake_sleepers(struct epoll_set *set)
 {
     if (set->sleepers || set->is_observed)
         alarm_ring(&set->alarm);

@@ -89,7 +89,7 @@ static long merge_with_kernel(struct epoll_set *set, struct epoll_event *events,
 static long ask_kernel(struct epoll_set *set, struct epoll_event *events, int capacity)
 {
     long count = SYS(epoll_pwait, set->fd, events, capacity, 0);
-    pace_record(&set->pace, count > 0);
+    throttle_record(&set->throttle, count > 0);
     return count;
 }
 
@@ -122,14 +122,14 @@ static void show_readiness(struct epoll_set *set)
         alarm_ring(&set->alarm);
 }
 
-void epoll_set_quieten(struct epoll_set *set)
+void epoll_set_drain_inner(struct epoll_set *set)
 {
-    guard_enter();
+    deferral_enter();
     lock_take(&set->lock);
     if (set->inner >= 0)
         show_readiness(set);
     lock_drop(&set->lock);
-    guard_leave();
+    deferral_leave();
 }
 
 void epoll_set_observe(struct epoll_set *set)
@@ -137,7 +137,7 @@ void epoll_set_observe(struct epoll_set *set)
     if (set->is_inherited)
         epoll_set_claim(set);
     set->is_observed = true;
-    epoll_set_quieten(set);
+    epoll_set_drain_inner(set);
 }
 
 void epoll_set_end_sleep(void *set)
@@ -154,7 +154,7 @@ static long sleep_once(struct epoll_set *set, struct wait *wait)
     set->sleepers++;
     is_idle &= !set->woken;
     lock_drop(&set->lock);
-    move_mind_silent();
+    move_silent_connections();
     long result = 0;
     if (is_idle) {
         wait->asleep = (struct cleanup){epoll_set_end_sleep, set};
@@ -186,12 +186,12 @@ static long run(struct epoll_set *set, struct epoll_event *events, int capacity,
     if (early)
         return early;
     for (bool is_first = true, must_ask = sleeps_first;; is_first = false) {
-        bool asks = must_ask || pace_is_due(&set->pace);
+        bool asks = must_ask || throttle_is_due(&set->throttle);
         long count = collect(set, events, capacity, asks, is_first);
         if (count)
             return count;
         must_ask = false;
-        if ((wait->span || pace_is_quiet(&set->pace)) && epoll_set_has_active(set)) {
+        if ((wait->span || throttle_is_on(&set->throttle)) && epoll_set_has_active(set)) {
             lock_drop(&set->lock);
             bool spins = wait_spin(wait, 1);
             lock_take(&set->lock);
@@ -209,11 +209,11 @@ static long run(struct epoll_set *set, struct epoll_event *events, int capacity,
 
 long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait)
 {
-    guard_enter();
+    deferral_enter();
     if (!pool_hold(&set->references))
         return wait_finish(wait, -EBADF);
     wait->held = (struct cleanup){epoll_set_release, set};
-    move_mind_silent();
+    move_silent_connections();
     lock_take(&set->lock);
     atomic_store_explicit(&set->wants_place, false, memory_order_relaxed);
     uint64_t sleeps = set->sleeps;
@@ -228,7 +228,7 @@ long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capac
     if (set->is_observed && result <= 0)
         show_readiness(set);
     else if (epoll_set_has_active(set) || set->woken)
-        epoll_set_rouse(set);
+        epoll_set_wake_sleepers(set);
     lock_drop(&set->lock);
     if (result > 0)
         wait_succeeded(wait);

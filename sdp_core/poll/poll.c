@@ -35,7 +35,7 @@ struct poll_call {
     bool has_kernel, has_ours, on_ring;
 };
 
-static _Thread_local struct pace pace;
+static _Thread_local struct poll_throttle throttle;
 
 static void wake(struct watcher *watcher)
 {
@@ -86,8 +86,8 @@ static void examine(struct poll_call *call, size_t i, bool sleeping)
     struct item *item = &call->items[i];
     struct pollfd *entry = &call->fds[i];
     unsigned events = (unsigned short)entry->events;
-    bool listens_twice = item->connection && item->connection->either >= 0;
-    call->kernel[i] = (struct pollfd){listens_twice ? item->connection->either : entry->fd, entry->events, 0};
+    bool listens_twice = item->connection && item->connection->both_listeners >= 0;
+    call->kernel[i] = (struct pollfd){listens_twice ? item->connection->both_listeners : entry->fd, entry->events, 0};
     entry->revents = 0;
     item->from_kernel = ~0U;
     item->doorbell = 0;
@@ -127,7 +127,7 @@ static void merge_kernel_answers(struct poll_call *call)
         call->fds[i].revents = (short)((unsigned short)call->fds[i].revents | events);
         had_events |= !!events;
     }
-    pace_record(&pace, had_events);
+    throttle_record(&throttle, had_events);
 }
 
 static long ask_kernel(struct poll_call *call)
@@ -147,7 +147,7 @@ static long sleep_merged(struct poll_call *call, struct wait *wait, size_t count
 
 static long sleep_once(struct poll_call *call, struct wait *wait)
 {
-    move_mind_silent();
+    move_silent_connections();
     examine_all(call, true);
     uint64_t longest = call->has_ours && !call->alarm ? BLIND_SLEEP : NEVER;
     size_t count = call->has_ours ? call->kernel_count : call->count;
@@ -169,11 +169,11 @@ static long run(struct poll_call *call, struct wait *wait)
     for (bool slept = false;;) {
         examine_all(call, false);
         bool is_last = !wait->span;
-        bool spins = !call->ready && call->on_ring && (!is_last || pace_is_quiet(&pace)) && wait_spin(wait, 1);
+        bool spins = !call->ready && call->on_ring && (!is_last || throttle_is_on(&throttle)) && wait_spin(wait, 1);
         long result = 0;
         if (is_last && !call->ready && !spins && wait->mask)
             result = sleep_once(call, wait); /* only the kernel knows of a signal that the mask lets in */
-        else if (call->has_kernel && (call->ready || spins ? pace_is_due(&pace) : is_last))
+        else if (call->has_kernel && (call->ready || spins ? throttle_is_due(&throttle) : is_last))
             result = ask_kernel(call);
         if (call->ready && result != -EINVAL)
             return (long)call->ready;
@@ -219,7 +219,7 @@ long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, str
     struct item items[ON_STACK];
     struct pollfd kernel[2 * ON_STACK + 1];
     struct poll_call call = {fds, count, items, kernel, .scratch = NULL};
-    guard_enter();
+    deferral_enter();
     if (count > ON_STACK) {
         if (!(call.scratch = scratch_take(count * sizeof *items + (2 * count + 1) * sizeof *kernel)))
             return wait_finish(wait, -ENOMEM);
@@ -236,7 +236,7 @@ long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, str
         call.items[i] = (struct item){.connection = matters ? c : NULL};
     }
     wait->held = (struct cleanup){release_all, &call};
-    move_mind_silent();
+    move_silent_connections();
     long result;
     while (UNLIKELY((result = run(&call, wait)) == -EINVAL) && !call.merge &&
            (call.merge = poll_merge_create(2 * count + 1)))

@@ -8,11 +8,11 @@
 /* The connection behind a descriptor, or NULL. It may also prepare the descriptor for a wait in the kernel. */
 typedef struct connection *poll_lookup(int fd);
 
-/* As ppoll; a negative errno on failure. Outside the guard. -EINVAL means that the descriptors, with ours, are more
- * than RLIMIT_NOFILE lets one poll take. A call that needs no answer from the kernel does not notice that. */
+/* As ppoll; a negative errno on failure. With signals not deferred. -EINVAL means that the descriptors, with ours, are
+ * more than RLIMIT_NOFILE lets one poll take. A call that needs no answer from the kernel does not notice that. */
 long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, struct wait *wait);
 
-/* Sleeps until the connection has one of the events. Inside the guard, holding a reference. As ppoll. */
+/* Sleeps until the connection has one of the events. With signals deferred, holding a reference. As ppoll. */
 long poll_connection(struct connection *connection, short events, struct wait *wait);
 
 #endif

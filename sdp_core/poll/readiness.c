@@ -6,10 +6,10 @@
 
 enum { READ_EVENTS = READABLE | POLLPRI | POLLRDBAND | POLLRDHUP, WRITE_EVENTS = WRITABLE | POLLWRBAND };
 
-static void take_with_news(struct connection *c, struct lock *lock)
+static void lock_up_to_date(struct connection *c, struct lock *lock)
 {
     lock_take(lock);
-    if (UNLIKELY(drive_has_news(c))) {
+    if (UNLIKELY(drive_peer_changed(c))) {
         lock_drop(lock);
         drive_step(c);
         lock_take(lock);
@@ -89,7 +89,7 @@ static void check_outgoing(struct connection *c, bool arm, struct readiness *r)
 static bool hides_reset(const struct connection *c)
 {
     const struct machine *m = &c->machine;
-    return c->tcp_broken && c->channel && m->reader >= READER_FAST && m->reader != READER_DONE && m->news.complete &&
+    return c->tcp_broken && c->channel && m->reader >= READER_FAST && m->reader != READER_DONE && m->peer.complete &&
            !m->peer_left_unread;
 }
 
@@ -102,14 +102,14 @@ void readiness_of(struct connection *c, unsigned wanted, unsigned flags, struct 
         return;
     }
     if (wanted & WRITE_EVENTS) {
-        take_with_news(c, &c->out.lock);
+        lock_up_to_date(c, &c->out.lock);
         check_outgoing(c, flags & READINESS_ARM, r);
         describe_socket(c, r);
         hides = hides_reset(c);
         lock_drop(&c->out.lock);
     }
     if (wanted & READ_EVENTS || !(wanted & WRITE_EVENTS)) {
-        take_with_news(c, &c->in.lock);
+        lock_up_to_date(c, &c->in.lock);
         check_incoming(c, wanted & READABLE ? flags : 0, r);
         c->input_was_seen |= !!(wanted & r->ready & READABLE);
         describe_socket(c, r);

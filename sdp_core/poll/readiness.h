@@ -23,7 +23,7 @@ enum {
     READINESS_READ_STAMP = 8,
 };
 
-/* Inside the guard. */
+/* With signals deferred. */
 void readiness_of(struct connection *connection, unsigned wanted, unsigned flags, struct readiness *readiness);
 
 /* The same for reading alone, and only if the ring serves it with no questions asked: else nothing is ready. */

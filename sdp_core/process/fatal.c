@@ -7,11 +7,11 @@
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/return.h"
 
-#define RETURN_TIME (2 * SECOND)
+#define FATAL_RETURN_TIME (2 * SECOND)
 /* After the returns' deadline, for the thread that took the signal to die of it in its own context. */
 #define RAISE_TIME (200 * MILLISECOND)
 
-static void begin_returns(struct errand *errand);
+static void begin_returns(struct work_item *work);
 static void check_returns(struct timer *timer);
 
 static void (*update_handlers)(void);
@@ -19,7 +19,7 @@ static bool wants_handlers;
 static _Atomic long owner; /* the process that opened a channel between hosts; a vfork child shares this memory */
 static atomic_int fatal_signal;
 static _Atomic uint32_t requests, answers;
-static struct errand errand = {.run = begin_returns};
+static struct work_item work = {.run = begin_returns};
 
 /* The service thread's. */
 static struct timer timer = {.due = check_returns};
@@ -82,18 +82,18 @@ static void check_returns(struct timer *unused)
     }
 }
 
-static void begin_returns(struct errand *unused)
+static void begin_returns(struct work_item *unused)
 {
     (void)unused;
     serving = requests;
     if (!timer.at)
-        deadline = clock_now() + RETURN_TIME;
+        deadline = clock_now() + FATAL_RETURN_TIME;
     if (fatal_signal) {
         move_halt(REASON_CLOSED);
         list_for_each (c, LIST_FIRST(&connections), link.le_next)
             c->closing = true;
     }
-    leave_begin_all(REASON_CLOSED);
+    return_begin_all(REASON_CLOSED);
     check_returns(&timer);
 }
 
@@ -105,14 +105,14 @@ bool fatal_needs_return(void)
 void fatal_begin(int number)
 {
     if (atomic_compare_exchange_strong(&fatal_signal, &(int){0}, number))
-        errand_request(&errand);
+        work_schedule(&work);
 }
 
 void fatal_return_all(void)
 {
     uint32_t request = ++requests;
-    uint64_t until = clock_now() + RETURN_TIME, left;
-    errand_request(&errand);
+    uint64_t until = clock_now() + FATAL_RETURN_TIME, left;
+    work_schedule(&work);
     for (uint32_t seen; (int32_t)((seen = answers) - request) < 0 && (left = clock_left(until, clock_now()));) {
         struct timespec span = clock_timespec(left);
         SYS(futex, &answers, FUTEX_WAIT_PRIVATE, seen, &span);
@@ -123,7 +123,7 @@ void fatal_defer_to_others(int number)
 {
     if (!fatal_signal || fatal_signal == number || owner != SYS(getpid))
         return;
-    struct timespec left = clock_timespec(RETURN_TIME + SECOND);
+    struct timespec left = clock_timespec(FATAL_RETURN_TIME + SECOND);
     while (SYS(nanosleep, &left, &left) == -EINTR)
         continue;
 }

@@ -36,13 +36,13 @@ void process_before_fork(void)
     int saved = errno;
     control_lock();
     share_before_fork();
-    guard_begin_fork();
+    deferral_begin_fork();
     errno = saved;
 }
 
 void process_in_parent(void)
 {
-    guard_end_fork();
+    deferral_end_fork();
     control_unlock();
 }
 
@@ -60,7 +60,7 @@ static void tell_paths(bool forked)
 
 void process_in_child(void)
 {
-    guard_end_fork();
+    deferral_end_fork();
     has_vforked = false;
     control_forked();
     service_forked();
@@ -70,7 +70,7 @@ void process_in_child(void)
     signal_order_forked();
     tell_paths(true);
     alarms_forked();
-    sentry_forked();
+    cq_waiter_forked();
     epoll_sets_forked();
     share_in_child();
     if (leaving)
@@ -103,8 +103,8 @@ void process_leave(bool exiting)
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         c->closing |= exiting;
     bool first = !leaving++;
-    leave_begin_all(REASON_CLOSED);
-    leave_finish_all();
+    return_begin_all(REASON_CLOSED);
+    return_finish_all();
     if (first)
         share_count_all(-1);
     control_unlock();
@@ -120,13 +120,13 @@ void process_stay(void)
     control_unlock();
 }
 
-enum reason process_retreat(enum reason reason)
+enum reason process_suspend(enum reason reason)
 {
     int saved = errno;
     control_lock();
     enum reason before = move_halt(reason);
-    leave_begin_all(reason);
-    leave_finish_all();
+    return_begin_all(reason);
+    return_finish_all();
     if (service_running()) {
         tell_paths(false);
         share_retire();
@@ -151,10 +151,10 @@ void process_confine(enum reason reason)
     control_lock();
     confined = true;
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
-        leave_begin(c, reason, true);
+        return_begin(c, reason, true);
     move_silent_due = NEVER;
     control_unlock();
-    process_retreat(reason);
+    process_suspend(reason);
 }
 
 bool process_is_confined(void)
@@ -170,5 +170,5 @@ void process_note_descriptor(int fd)
     not_before = clock_now() + 100 * MILLISECOND;
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         if (!connection_is_on_tcp(c))
-            leave_in_background(c, REASON_RESOURCES, false);
+            return_in_background(c, REASON_RESOURCES, false);
 }

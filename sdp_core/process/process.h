@@ -22,7 +22,7 @@ void process_leave(bool exiting);
 void process_stay(void);
 
 /* Returns every connection and ends the service thread. Nothing moves until process_resume gets the result. */
-enum reason process_retreat(enum reason reason);
+enum reason process_suspend(enum reason reason);
 void process_resume(enum reason before);
 
 /* The same for good, after which the library makes no system call of its own. */

@@ -62,7 +62,7 @@ static void turn_off(void)
     is_off = true;
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         if (c->connected && c->mode != MODE_KERNEL)
-            leave_in_background(c, REASON_OFF, true);
+            return_in_background(c, REASON_OFF, true);
 }
 
 /* An inherited connection is its owner's to report. */
@@ -82,11 +82,11 @@ static bool compose(struct asker *asker)
         return false;
     *head = (struct status_head){.version = STATUS_VERSION, .connection_count = count, .is_off = is_off};
     snprintf(head->program, sizeof head->program, "%s", environment_program());
-    tally_process(head);
+    stats_of_process(head);
     struct status_connection *record = (void *)(head + 1);
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         if (is_shown(c) && count--)
-            tally_connection(c, record++);
+            stats_of_connection(c, record++);
     return true;
 }
 
@@ -184,7 +184,7 @@ void status_forked(void)
     listener = (struct watch){.fd = -1, .ready = admit};
     for (struct asker *asker = askers; asker < askers + ASKERS; asker++)
         forget(asker);
-    tally_forked();
+    stats_forked();
 }
 
 bool status_is_off(void)

@@ -16,7 +16,7 @@ static uint64_t next_tick(uint64_t now, uint64_t interval)
     return now - now % interval + interval;
 }
 
-static void judge_writer(struct flow *flow, const struct flow_sample *sample, uint64_t now,
+static void judge_writer(struct flow_clock *flow, const struct flow_sample *sample, uint64_t now,
                          struct flow_verdict *verdict)
 {
     if (sample->sent != flow->last.sent)
@@ -37,7 +37,8 @@ static void judge_writer(struct flow *flow, const struct flow_sample *sample, ui
         verdict->stall = STALL_WRITER;
 }
 
-struct flow_verdict flow_judge(struct flow *flow, const struct flow_sample *sample, uint64_t patience, uint64_t now)
+struct flow_verdict flow_judge(struct flow_clock *flow, const struct flow_sample *sample, uint64_t unread_limit,
+                               uint64_t now)
 {
     struct flow_verdict verdict = {.next = NEVER};
     bool has_read = sample->consumed != flow->last.consumed;
@@ -52,8 +53,8 @@ struct flow_verdict flow_judge(struct flow *flow, const struct flow_sample *samp
     if (!verdict.input_is_quiet)
         verdict.next = least(verdict.next, next_tick(now, SLOW_TICK));
     if (sample->unread)
-        verdict.next = least(verdict.next, flow->unread_since + patience);
-    if (sample->unread && now >= flow->unread_since + patience && !verdict.stall)
+        verdict.next = least(verdict.next, flow->unread_since + unread_limit);
+    if (sample->unread && now >= flow->unread_since + unread_limit && !verdict.stall)
         verdict.stall = STALL_READER;
     return verdict;
 }

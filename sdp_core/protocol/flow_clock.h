@@ -16,7 +16,7 @@ struct flow_sample {
     bool input_was_seen; /* since the last sample, a wait or a peek has told the program of unread bytes */
 };
 
-struct flow {
+struct flow_clock {
     struct flow_sample last;
     uint64_t sent_at, consumed_at; /* when those cursors were last seen to move */
     uint64_t blocked_since, unread_since;
@@ -31,7 +31,8 @@ struct flow_verdict {
     uint64_t next;       /* when to sample again; a send that arms linger 0 needs a sample too */
 };
 
-/* `patience` is how long bytes may lie unread and unseen. */
-struct flow_verdict flow_judge(struct flow *flow, const struct flow_sample *sample, uint64_t patience, uint64_t now);
+/* `unread_limit` is how long bytes may lie unread and unseen. */
+struct flow_verdict flow_judge(struct flow_clock *flow, const struct flow_sample *sample, uint64_t unread_limit,
+                               uint64_t now);
 
 #endif

@@ -19,9 +19,9 @@ enum { RESEND_AWAITED = 32 << 10 };
 /* In a marker's offset: "my reader is undecided, so send a marker even if you have nothing to resend". */
 #define MARKER_ASKS (UINT64_C(1) << 63)
 
-static bool heard(const struct machine *m, enum word word)
+static bool peer_sent(const struct machine *m, enum control_message message)
 {
-    return m->news.heard & word;
+    return m->peer.controls & message;
 }
 
 static bool reader_has_started(const struct machine *m)
@@ -36,13 +36,13 @@ static bool ring_serves(const struct machine *m)
 
 static bool ring_is_read(const struct machine *m)
 {
-    return m->news.arrived <= most(m->in->consumed, m->in->start);
+    return m->peer.arrived <= most(m->in->consumed, m->in->start);
 }
 
-static void say(struct machine *m, enum word word, uint64_t offset)
+static void send_control(struct machine *m, enum control_message message, uint64_t offset)
 {
-    m->said |= word;
-    m->effects->say(m, word, offset);
+    m->sent_controls |= message;
+    m->effects->send_control(m, message, offset);
 }
 
 static void fence(struct machine *m, enum reason cause)
@@ -51,9 +51,9 @@ static void fence(struct machine *m, enum reason cause)
         return;
     m->fenced = true;
     m->effects->fence(m);
-    m->effects->hear(m, &m->news);
+    m->effects->read_peer_state(m, &m->peer);
     if (!m->cause)
-        m->cause = heard(m, WORD_AT) ? REASON_PEER : cause;
+        m->cause = peer_sent(m, CONTROL_AT) ? REASON_PEER : cause;
 }
 
 static void set_writer(struct machine *m, enum writer_state state, uint64_t patience)
@@ -90,7 +90,7 @@ static void begin_resend(struct machine *m, uint64_t from)
 static void begin_resend_with_marker(struct machine *m, uint64_t from)
 {
     begin_resend(m, from);
-    bool asks = m->must_settle && reader_has_started(m) && !m->news.frozen;
+    bool asks = m->must_settle && reader_has_started(m) && !m->peer.frozen;
     uint64_t offset = htole64(m->resend_at | (asks ? MARKER_ASKS : 0));
     memcpy(m->marker, m->secret, SECRET_SIZE);
     memcpy(m->marker + SECRET_SIZE, &offset, sizeof offset);
@@ -112,13 +112,13 @@ static void resend(struct machine *m)
     set_linger(m, false);
     m->effects->release_writer(m);
     /* The reader may still be confirming its AT, which needs our end of the channel. */
-    set_writer(m, WRITER_DONE, heard(m, WORD_AT) ? DONE_TIME : NEVER);
+    set_writer(m, WRITER_DONE, peer_sent(m, CONTROL_AT) ? DONE_TIME : NEVER);
 }
 
 static void start_writer(struct machine *m)
 {
     set_writer(m, WRITER_STARTING, ANSWER_TIME);
-    say(m, WORD_START, m->out->start);
+    send_control(m, CONTROL_START, m->out->start);
 }
 
 /* Linger 0 would discard what TCP has not delivered, so the ring takes no byte before TCP's queue is empty. */
@@ -158,20 +158,20 @@ static bool keeps_marker(const struct machine *m)
 
 static void step_started_writer(struct machine *m)
 {
-    bool returns = heard(m, WORD_AT) || m->fenced || m->return_out;
+    bool returns = peer_sent(m, CONTROL_AT) || m->fenced || m->return_out;
     if (returns && m->writer != WRITER_STOPPING && m->effects->was_bypassed(m)) {
         m->failure = REASON_UNSEEN_IO;
-    } else if (heard(m, WORD_AT)) {
-        begin_resend(m, m->news.at);
+    } else if (peer_sent(m, CONTROL_AT)) {
+        begin_resend(m, m->peer.at);
     } else if (m->fenced) {
-        if (heard(m, WORD_GO))
+        if (peer_sent(m, CONTROL_GO))
             begin_resend_with_marker(m, m->out->acked);
         else
             begin_resend(m, m->out->start);
     } else if (m->return_out && m->writer != WRITER_STOPPING && !m->writer_is_gone && !keeps_marker(m)) {
         set_writer(m, WRITER_STOPPING, ANSWER_TIME);
-        say(m, WORD_STOP, 0);
-    } else if (m->writer == WRITER_STARTING && heard(m, WORD_GO)) {
+        send_control(m, CONTROL_STOP, 0);
+    } else if (m->writer == WRITER_STARTING && peer_sent(m, CONTROL_GO)) {
         set_writer(m, WRITER_FAST, NEVER);
         m->effects->publish(m);
     } else if (m->now >= m->writer_deadline || (m->return_out && m->writer_is_gone)) {
@@ -181,19 +181,19 @@ static void step_started_writer(struct machine *m)
 
 static void step_writer(struct machine *m)
 {
-    bool called_off = m->return_out || m->fenced || heard(m, WORD_AT);
+    bool called_off = m->return_out || m->fenced || peer_sent(m, CONTROL_AT);
     switch (m->writer) {
     case WRITER_TCP:
     case WRITER_PAUSED:
         if (called_off)
             set_writer(m, WRITER_DONE, NEVER);
-        else if (heard(m, WORD_READY))
+        else if (peer_sent(m, CONTROL_READY))
             start_behind_backlog(m);
         break;
     case WRITER_HOLDING:
         if (called_off)
             begin_resend(m, m->out->start);
-        else if (heard(m, WORD_READY))
+        else if (peer_sent(m, CONTROL_READY))
             start_writer(m);
         else if (m->now >= m->writer_deadline)
             fence(m, REASON_LINK);
@@ -207,7 +207,7 @@ static void step_writer(struct machine *m)
         resend(m);
         break;
     case WRITER_DONE:
-        if (m->fenced || heard(m, WORD_DONE) || m->now >= m->writer_deadline)
+        if (m->fenced || peer_sent(m, CONTROL_DONE) || m->now >= m->writer_deadline)
             m->writer_deadline = NEVER;
         if (m->owes_marker && m->effects->may_send_marker(m))
             begin_resend_with_marker(m, m->out->end);
@@ -222,11 +222,11 @@ static void rejoin_tcp(struct machine *m, uint64_t from, size_t skip)
     m->tcp_resumes_at = most(from, m->in->start);
     m->skip = skip;
     set_reader(m, READER_REJOINING);
-    if (m->said & WORD_AT)
-        say(m, WORD_DONE, 0);
+    if (m->sent_controls & CONTROL_AT)
+        send_control(m, CONTROL_DONE, 0);
 }
 
-static void accept_marker(struct machine *m, const struct sighting *seen)
+static void accept_marker(struct machine *m, const struct tcp_peek *seen)
 {
     uint64_t from;
     memcpy(&from, seen->bytes + SECRET_SIZE, sizeof from);
@@ -239,28 +239,28 @@ static void accept_marker(struct machine *m, const struct sighting *seen)
         rejoin_tcp(m, from, MARKER_SIZE);
 }
 
-/* No marker: the writer took our AT, or never heard GO. Anything else on TCP has bypassed the ring. */
+/* No marker: the writer took our AT, or never received GO. Anything else on TCP has bypassed the ring. */
 static void accept_payload(struct machine *m)
 {
-    if (m->said & WORD_AT) {
+    if (m->sent_controls & CONTROL_AT) {
         rejoin_tcp(m, m->frozen_at, 0);
         return;
     }
     fence(m, REASON_LINK);
-    if (m->news.arrived > m->in->start)
+    if (m->peer.arrived > m->in->start)
         m->failure = REASON_UNSEEN_IO;
     else
         rejoin_tcp(m, m->in->start, 0);
 }
 
 /* A FIN means that linger 0 was not armed, so a writer that last called itself idle has sent nothing since. */
-static bool ring_is_whole(const struct machine *m, const struct sighting *seen)
+static bool ring_is_whole(const struct machine *m, const struct tcp_peek *seen)
 {
-    return m->news.complete || (seen->fin && m->news.idle);
+    return m->peer.complete || (seen->fin && m->peer.idle);
 }
 
 /* TCP has ended with nothing behind the start offset. */
-static void accept_end(struct machine *m, const struct sighting *seen)
+static void accept_end(struct machine *m, const struct tcp_peek *seen)
 {
     if (seen->fin && !ring_is_whole(m, seen)) {
         accept_payload(m);
@@ -273,7 +273,7 @@ static void accept_end(struct machine *m, const struct sighting *seen)
 }
 
 /* Decides what TCP holds at the start offset. A marker travels in one segment, so fewer bytes are payload. */
-static void judge(struct machine *m, const struct sighting *seen)
+static void judge(struct machine *m, const struct tcp_peek *seen)
 {
     uint64_t before_start = m->in->start - least(m->in->start, m->in->consumed);
     if (seen->queued < before_start) {
@@ -294,39 +294,39 @@ static void judge(struct machine *m, const struct sighting *seen)
 
 static void step_unstarted_reader(struct machine *m)
 {
-    bool may_start = m->reader == READER_READY && heard(m, WORD_START) &&
-                     (m->in->consumed <= m->news.start || (m->shares_cursor && m->news.frozen));
+    bool may_start = m->reader == READER_READY && peer_sent(m, CONTROL_START) &&
+                     (m->in->consumed <= m->peer.start || (m->shares_cursor && m->peer.frozen));
     /* With a shared cursor the writer needs no GO, and may have died with bytes in the ring. */
     if (may_start && (m->shares_cursor || !(m->fenced || m->return_in))) {
         set_reader(m, READER_FAST);
-        m->in->start = m->news.start;
-        say(m, WORD_GO, 0);
+        m->in->start = m->peer.start;
+        send_control(m, CONTROL_GO, 0);
     } else if (m->return_in) {
         /* Without GO there can be no marker, so nothing needs confirming. */
-        say(m, WORD_AT, m->in->consumed);
-        say(m, WORD_DONE, 0);
+        send_control(m, CONTROL_AT, m->in->consumed);
+        send_control(m, CONTROL_DONE, 0);
         set_reader(m, READER_DONE);
-    } else if (m->fenced || m->news.frozen || heard(m, WORD_START)) {
+    } else if (m->fenced || m->peer.frozen || peer_sent(m, CONTROL_START)) {
         set_reader(m, READER_DONE);
     } else if (m->reader == READER_TCP && m->effects->prepare_reader(m)) {
         set_reader(m, READER_READY);
-        say(m, WORD_READY, 0);
+        send_control(m, CONTROL_READY, 0);
     }
 }
 
-static void step_started_reader(struct machine *m, const struct sighting *seen)
+static void step_started_reader(struct machine *m, const struct tcp_peek *seen)
 {
-    bool returns = m->reader == READER_FAST && (m->return_in || (heard(m, WORD_STOP) && !m->fenced));
+    bool returns = m->reader == READER_FAST && (m->return_in || (peer_sent(m, CONTROL_STOP) && !m->fenced));
     /* Left to the writer, the freeze comes when it is ready to resend, and until then the ring serves as usual. */
     bool leaves_freeze_to_writer = m->shares_cursor && !ring_is_read(m);
     if (m->fenced)
         m->reader_deadline = NEVER;
-    if (m->news.frozen) {
+    if (m->peer.frozen) {
         rejoin_tcp(m, m->reader == READER_FROZEN ? m->frozen_at : m->in->consumed, 0);
     } else if (returns && !leaves_freeze_to_writer) {
         m->frozen_at = m->in->consumed;
         set_reader(m, READER_FROZEN);
-        say(m, WORD_AT, m->frozen_at);
+        send_control(m, CONTROL_AT, m->frozen_at);
     } else if ((returns && !m->fenced) || m->now >= m->reader_deadline) {
         fence(m, returns ? REASON_PEER : REASON_LINK);
     } else {
@@ -341,7 +341,7 @@ static uint64_t duplicates(const struct machine *m)
 }
 
 /* TCP has ended short of the ring's end, so the ring has the only copy. */
-static void outlive_writer(struct machine *m, const struct sighting *seen)
+static void outlive_writer(struct machine *m, const struct tcp_peek *seen)
 {
     bool is_whole = ring_is_whole(m, seen);
     if (!ring_is_read(m) && !m->must_settle)
@@ -368,7 +368,7 @@ static bool resend_is_far_enough(struct machine *m, size_t queued)
 /* Until the writer has disarmed linger 0 its death is a reset, which only we can forgive. */
 static bool awaits_disarming(struct machine *m)
 {
-    if (!m->news.complete || m->must_settle || m->abandoned)
+    if (!m->peer.complete || m->must_settle || m->abandoned)
         return false;
     m->reader_deadline = least(m->reader_deadline, m->now + DONE_TIME);
     return m->now < m->reader_deadline;
@@ -378,7 +378,7 @@ static bool awaits_disarming(struct machine *m)
 static void await_marker(struct machine *m)
 {
     struct backlog backlog;
-    if (!m->must_settle || !m->news.idle || !m->sent_marker || m->marker_has_landed ||
+    if (!m->must_settle || !m->peer.idle || !m->sent_marker || m->marker_has_landed ||
         !m->effects->measure_backlog(m, &backlog))
         return;
     m->marker_has_landed = backlog.written - backlog.unacknowledged > m->out->start;
@@ -386,16 +386,16 @@ static void await_marker(struct machine *m)
         m->reader_deadline = least(m->reader_deadline, m->now + DONE_TIME);
 }
 
-static void step_rejoining_reader(struct machine *m, const struct sighting *seen)
+static void step_rejoining_reader(struct machine *m, const struct tcp_peek *seen)
 {
     size_t queued = seen->queued;
     for (size_t removed = 1; queued && duplicates(m) && removed; queued -= removed)
         m->discarded += removed = m->effects->discard(m, least(queued, duplicates(m)));
     bool has_ended = seen->fin || seen->broken;
-    if (!duplicates(m) && (ring_is_read(m) || m->in->consumed + queued >= m->news.arrived)) {
+    if (!duplicates(m) && (ring_is_read(m) || m->in->consumed + queued >= m->peer.arrived)) {
         if (!has_ended && awaits_disarming(m))
             return;
-        if (seen->broken && m->news.complete && !m->peer_left_unread)
+        if (seen->broken && m->peer.complete && !m->peer_left_unread)
             m->effects->forgive_reset(m);
         set_reader(m, READER_DONE);
     } else if (has_ended) {
@@ -413,7 +413,7 @@ static void step_rejoining_reader(struct machine *m, const struct sighting *seen
 static void abandon_input(struct machine *m)
 {
     if (m->reader == READER_FAST)
-        say(m, WORD_AT, most(m->news.arrived, m->in->start));
+        send_control(m, CONTROL_AT, most(m->peer.arrived, m->in->start));
     set_reader(m, READER_DONE);
 }
 
@@ -425,22 +425,22 @@ static unsigned fingerprint(const struct machine *m)
 static void step_once(struct machine *m)
 {
     /* Look before hearing: whatever the peer sent on TCP, it has told the channel first. */
-    struct sighting seen = {0};
-    if (!m->effects->look(m, &seen, ring_serves(m))) {
+    struct tcp_peek seen = {0};
+    if (!m->effects->peek_tcp(m, &seen, ring_serves(m))) {
         m->failure = REASON_UNSEEN_IO;
         return;
     }
-    m->effects->hear(m, &m->news);
-    if (m->news.broken || seen.broken)
+    m->effects->read_peer_state(m, &m->peer);
+    if (m->peer.broken || seen.broken)
         fence(m, seen.broken ? REASON_PEER : REASON_LINK);
-    if (m->news.corrupt) {
+    if (m->peer.corrupt) {
         m->failure = REASON_PROTOCOL;
         return;
     }
 
     unsigned before = fingerprint(m);
     step_writer(m);
-    /* The writer goes first, so that an end which leaves has stopped its own ring before the peer hears of it. */
+    /* The writer goes first, so that an end which leaves has stopped its own ring before the peer learns of it. */
     if (m->failure || fingerprint(m) != before)
         return;
     if (ring_serves(m) && m->abandoned && (!ring_is_read(m) || m->in->consumed < m->in->start))
@@ -481,7 +481,7 @@ void machine_resume(struct machine *m)
 {
     m->writer = WRITER_FAST;
     m->reader = READER_FAST;
-    m->said = WORD_READY | WORD_START | WORD_GO;
+    m->sent_controls = CONTROL_READY | CONTROL_START | CONTROL_GO;
     set_linger(m, true);
 }
 
@@ -508,7 +508,7 @@ bool machine_can_hand_over(const struct machine *m)
     if (m->reader != READER_REJOINING)
         return m->reader == READER_DONE || (m->shares_cursor && m->reader == READER_FAST && m->fenced);
     /* An idle writer has disarmed linger 0. Its death is still a reset if our marker lies unread in its socket. */
-    return !duplicates(m) && (!m->news.idle || m->marker_has_landed);
+    return !duplicates(m) && (!m->peer.idle || m->marker_has_landed);
 }
 
 void machine_give_up_ring(struct machine *m)
@@ -554,6 +554,6 @@ enum route machine_receive_route(const struct machine *m, uint64_t *limit)
     if (m->reader == READER_FAST)
         return ROUTE_RING;
     /* The resend may never come: the writer may be dead or stopped, or idle and unaware of our AT. */
-    *limit = m->news.arrived - least(m->news.arrived, m->in->consumed);
+    *limit = m->peer.arrived - least(m->peer.arrived, m->in->consumed);
     return *limit ? ROUTE_FROZEN_RING : ROUTE_WAIT;
 }

@@ -25,18 +25,18 @@ struct incoming {
 };
 
 /* What one end tells the other, each at most once. */
-enum word {
-    WORD_READY = 1 << 0, /* reader: my waits now watch the ring too */
-    WORD_START = 1 << 1, /* writer: I leave TCP at this offset */
-    WORD_GO = 1 << 2,    /* reader: I will read the ring from there */
-    WORD_STOP = 1 << 3,  /* writer: freeze */
-    WORD_AT = 1 << 4,    /* reader: frozen at this offset; resend the rest */
-    WORD_DONE = 1 << 5,  /* reader: I need the channel no longer */
+enum control_message {
+    CONTROL_READY = 1 << 0, /* reader: my waits now watch the ring too */
+    CONTROL_START = 1 << 1, /* writer: I leave TCP at this offset */
+    CONTROL_GO = 1 << 2,    /* reader: I will read the ring from there */
+    CONTROL_STOP = 1 << 3,  /* writer: freeze */
+    CONTROL_AT = 1 << 4,    /* reader: frozen at this offset; resend the rest */
+    CONTROL_DONE = 1 << 5,  /* reader: I need the channel no longer */
 };
 
 /* All that the path knows. Only `complete` and `idle` are ever taken back. Offsets are unchecked. */
-struct news {
-    unsigned heard;     /* the peer's words */
+struct peer_state {
+    unsigned controls;  /* the peer's control messages */
     uint64_t start, at; /* the offsets of its START and AT */
     uint64_t arrived;   /* the end of the bytes in the incoming ring; 0 while there were none */
     bool frozen;        /* the writer is certain to learn the frozen cursor: AT is confirmed */
@@ -47,7 +47,7 @@ struct news {
 };
 
 /* The head of TCP's receive queue. */
-struct sighting {
+struct tcp_peek {
     uint8_t bytes[MARKER_SIZE];
     size_t queued; /* in all; `bytes` holds the first of them */
     bool fin;      /* the peer's FIN follows what is queued */
@@ -65,8 +65,8 @@ enum { RESEND_BLOCKED = 0, RESEND_FAILED = -1 };
 struct machine;
 
 struct effects {
-    void (*say)(struct machine *, enum word, uint64_t offset);
-    void (*hear)(struct machine *, struct news *);
+    void (*send_control)(struct machine *, enum control_message, uint64_t offset);
+    void (*read_peer_state)(struct machine *, struct peer_state *);
     void (*fence)(struct machine *);   /* nothing crosses the channel afterwards */
     void (*publish)(struct machine *); /* lets out the bytes that were held in the ring */
 
@@ -85,13 +85,13 @@ struct effects {
     void (*release_writer)(struct machine *);
 
     /* False if the descriptor is no longer our socket: the program closed it where the library could not see. */
-    bool (*look)(struct machine *, struct sighting *, bool at_bytes);
+    bool (*peek_tcp)(struct machine *, struct tcp_peek *, bool at_bytes);
     size_t (*discard)(struct machine *, size_t count); /* from TCP's receive queue */
     /* Sends on TCP from `marker` or, if that is NULL, from the ring at `offset`. A count, or one of RESEND_*. */
     long (*resend)(struct machine *, const uint8_t *marker, uint64_t offset, size_t count);
     /* The reset that TCP reports only stands for the peer's death, and no byte is missing: make it an end of file. */
     void (*forgive_reset)(struct machine *);
-    /* The peer is dead. Makes the socket hold the stream from in->consumed to news.arrived, then an end of file. */
+    /* The peer is dead. Makes the socket hold the stream from in->consumed to peer.arrived, then an end of file. */
     bool (*refill)(struct machine *);
 };
 
@@ -120,7 +120,7 @@ enum route {
     ROUTE_TCP,
     ROUTE_RING,
     ROUTE_HELD,        /* sends: into the ring, but not yet published */
-    ROUTE_FROZEN_RING, /* receives: from the ring up to news.arrived, without telling the writer */
+    ROUTE_FROZEN_RING, /* receives: from the ring up to peer.arrived, without telling the writer */
     ROUTE_WAIT,
 };
 
@@ -143,8 +143,8 @@ struct machine {
     enum reason cause;   /* of a return that the driver did not ask for */
     enum reason failure; /* if set, the driver must reset the connection */
 
-    struct news news;
-    unsigned said;
+    struct peer_state peer;
+    unsigned sent_controls;
     uint64_t now, writer_deadline, reader_deadline;
 
     uint64_t backlog_since, tcp_delivered, tcp_delivered_at; /* while the writer waits to start */
@@ -170,9 +170,10 @@ void machine_hold(struct machine *machine, uint64_t now);
 void machine_resume(struct machine *machine);
 bool machine_is_steady(const struct machine *machine);
 
-/* Does all that can be done now. Call it on news, on events of the TCP socket, when the reader reaches in->start or the
- * end of a ring that is fenced or frozen, after setting any of the driver's flags, once a call has left the kernel, and
- * at machine_deadline. Before giving the program TCP's error, step and ask for the route again: the ring may hold more.
+/* Does all that can be done now. Call it when the peer's state changes, on events of the TCP socket, when the reader
+ * reaches in->start or the end of a ring that is fenced or frozen, after setting any of the driver's flags, once a call
+ * has left the kernel, and at machine_deadline. Before giving the program TCP's error, step and ask for the route
+ * again: the ring may hold more.
  */
 void machine_step(struct machine *machine, uint64_t now);
 

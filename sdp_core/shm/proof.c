@@ -47,19 +47,19 @@ static void copy_host(uint32_t host[4], const union address *address)
         memcpy(host, &address->v6.sin6_addr, sizeof address->v6.sin6_addr);
 }
 
-static long find_tcp_peer(const struct meeting *meeting, struct inet_diag_msg *peer)
+static long find_tcp_peer(const struct rendezvous *rendezvous, struct inet_diag_msg *peer)
 {
     struct inet_diag_req_v2 request = {
-        .sdiag_family = (uint8_t)meeting->peer.any.sa_family,
+        .sdiag_family = (uint8_t)rendezvous->peer.any.sa_family,
         .sdiag_protocol = IPPROTO_TCP,
         .idiag_states = ~0U,
-        .id = {.idiag_sport = meeting->peer.v4.sin_port,
-               .idiag_dport = meeting->local.v4.sin_port,
-               .idiag_if = meeting->peer.any.sa_family == AF_INET6 ? meeting->peer.v6.sin6_scope_id : 0,
+        .id = {.idiag_sport = rendezvous->peer.v4.sin_port,
+               .idiag_dport = rendezvous->local.v4.sin_port,
+               .idiag_if = rendezvous->peer.any.sa_family == AF_INET6 ? rendezvous->peer.v6.sin6_scope_id : 0,
                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
     };
-    copy_host(request.id.idiag_src, &meeting->peer);
-    copy_host(request.id.idiag_dst, &meeting->local);
+    copy_host(request.id.idiag_src, &rendezvous->peer);
+    copy_host(request.id.idiag_dst, &rendezvous->local);
     union diag_answer answer = {0};
     long size = ask_diag(&request, sizeof request, &answer);
     memcpy(peer, NLMSG_DATA(&answer.header), sizeof *peer);
@@ -87,28 +87,28 @@ static uint32_t unix_peer_inode(ino_t own)
     return inode;
 }
 
-long proof_find_peer(const struct meeting *meeting)
+long proof_find_peer(const struct rendezvous *rendezvous)
 {
-    return find_tcp_peer(meeting, &(struct inet_diag_msg){0});
+    return find_tcp_peer(rendezvous, &(struct inet_diag_msg){0});
 }
 
-bool proof_peer_has_closed(const struct meeting *meeting)
+bool proof_peer_has_closed(const struct rendezvous *rendezvous)
 {
     struct inet_diag_msg peer;
-    long found = find_tcp_peer(meeting, &peer);
+    long found = find_tcp_peer(rendezvous, &peer);
     return found == -ESRCH || (!found && !peer.idiag_inode);
 }
 
-bool proof_is_peers_user(const struct meeting *meeting, int link)
+bool proof_is_peers_user(const struct rendezvous *rendezvous, int link)
 {
     struct inet_diag_msg peer;
     struct ucred user = {0};
-    return !find_tcp_peer(meeting, &peer) && peer.idiag_inode &&
+    return !find_tcp_peer(rendezvous, &peer) && peer.idiag_inode &&
            !SYS(getsockopt, link, SOL_SOCKET, SO_PEERCRED, &user, &(socklen_t){sizeof user}) &&
            user.uid == peer.idiag_uid;
 }
 
-long proof_make(const struct meeting *meeting, int link)
+long proof_make(const struct rendezvous *rendezvous, int link)
 {
     struct stat status = {0};
     SYS(fstat, link, &status);
@@ -116,7 +116,7 @@ long proof_make(const struct meeting *meeting, int link)
     if (proof < 0)
         return proof;
     long result =
-        SYS(epoll_ctl, proof, EPOLL_CTL_ADD, *meeting->socket, (&(struct epoll_event){0, {.u64 = status.st_ino}}));
+        SYS(epoll_ctl, proof, EPOLL_CTL_ADD, *rendezvous->socket, (&(struct epoll_event){0, {.u64 = status.st_ino}}));
     if (result < 0)
         SYS(close, proof);
     return result < 0 ? result : proof;
@@ -128,13 +128,13 @@ static uint64_t hex_field(const char *line, const char *name)
     return field ? strtoull(field + strlen(name), NULL, 16) : 0;
 }
 
-enum reason proof_check(const struct meeting *meeting, int link, int proof)
+enum reason proof_check(const struct rendezvous *rendezvous, int link, int proof)
 {
     char path[64], text[512];
     struct stat status = {0};
     struct inet_diag_msg peer;
     /* Only an epoll descriptor answers so. Another kind's fdinfo may hold text of its maker's choosing. */
-    if (SYS(epoll_ctl, proof, EPOLL_CTL_DEL, link, NULL) != -ENOENT || find_tcp_peer(meeting, &peer))
+    if (SYS(epoll_ctl, proof, EPOLL_CTL_DEL, link, NULL) != -ENOENT || find_tcp_peer(rendezvous, &peer))
         return REASON_UNPROVEN;
     snprintf(path, sizeof path, "/proc/thread-self/fdinfo/%d", proof);
     long count = text_file_read(path, text, sizeof text);

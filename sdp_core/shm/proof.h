@@ -7,17 +7,17 @@
 #include "sdp_core/path/path.h"
 
 /* 0 if the TCP peer's socket is in this network namespace; else a negative errno, -ESRCH if it simply is not. */
-long proof_find_peer(const struct meeting *meeting);
+long proof_find_peer(const struct rendezvous *rendezvous);
 
 /* For a local peer whose FIN has come: no process holds its socket any more. */
-bool proof_peer_has_closed(const struct meeting *meeting);
+bool proof_peer_has_closed(const struct rendezvous *rendezvous);
 
 /* Whether the Unix peer runs as the TCP peer's owner. Nothing is sent to, or taken from, one that does not. */
-bool proof_is_peers_user(const struct meeting *meeting, int link);
+bool proof_is_peers_user(const struct rendezvous *rendezvous, int link);
 
 /* A descriptor, or a negative errno. */
-long proof_make(const struct meeting *meeting, int link);
+long proof_make(const struct rendezvous *rendezvous, int link);
 
-enum reason proof_check(const struct meeting *meeting, int link, int proof);
+enum reason proof_check(const struct rendezvous *rendezvous, int link, int proof);
 
 #endif

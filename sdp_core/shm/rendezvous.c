@@ -1,4 +1,4 @@
-/* Finding the peer on this host. The meeting point is an abstract Unix socket named after the connection: whoever is
+/* Finding the peer on this host. The rendezvous point is an abstract Unix socket named after the connection: whoever is
  * first listens there, and the other dials. The dialler proves itself, the listener answers with its own proof and the
  * memory, and the dialler's first ring of the doorbell says that it has mapped it. */
 #include <stdio.h>
@@ -39,7 +39,7 @@ void shm_close(struct channel *channel)
 {
     struct shm_channel *shm = CONTAINER_OF(channel, struct shm_channel, channel);
     if (shm->is_taken_over) /* for its former owner, with whom we share the word */
-        *channel->signals |= SIGNAL_NEWS;
+        *channel->signals |= SIGNAL_PEER_CHANGED;
     hang_up(shm);
     watch_close(&shm->listener);
     timer_set(&shm->retry, NEVER);
@@ -52,30 +52,30 @@ void shm_forked(void)
     channel_count = 0;
 }
 
-void shm_bequeath(struct channel *channel)
+void shm_share_with_children(struct channel *channel)
 {
     struct shm_channel *shm = shm_of(channel);
-    if (shm->is_bequeathed)
+    if (shm->is_inheritable)
         return;
-    shm->is_bequeathed = true;
-    own_fd_bequeath(shm->link.fd);
+    shm->is_inheritable = true;
+    own_fd_keep_in_children(shm->link.fd);
     SYS(madvise, shm->header, shm->mapped_size, MADV_DOFORK);
 }
 
 void shm_disown(struct channel *channel)
 {
     struct shm_channel *shm = shm_of(channel);
-    if (shm->is_bequeathed) {
+    if (shm->is_inheritable) {
         own_fd_close(&shm->link.fd);
         unmap(shm);
     }
     pool_give(&pool, shm);
 }
 
-bool shm_peer_has_closed(const struct meeting *meeting)
+bool shm_peer_has_closed(const struct rendezvous *rendezvous)
 {
-    return (address_is_loopback(&meeting->peer) || address_same_host(&meeting->local, &meeting->peer)) &&
-           proof_peer_has_closed(meeting);
+    return (address_is_loopback(&rendezvous->peer) || address_same_host(&rendezvous->local, &rendezvous->peer)) &&
+           proof_peer_has_closed(rendezvous);
 }
 
 static void link_changed(struct watch *watch, uint32_t events)
@@ -90,7 +90,7 @@ static void link_changed(struct watch *watch, uint32_t events)
         watch_set(watch, EPOLLRDHUP); /* the doorbell was wanted for READY, or for one arrival */
     }
     shm->reports_arrival = false;
-    channel_has_news(&shm->channel);
+    channel_peer_changed(&shm->channel);
 }
 
 static void open_channel(struct shm_channel *shm)
@@ -121,7 +121,7 @@ static void drop_link(struct shm_channel *shm, enum reason reason)
 
 static enum reason greet(struct shm_channel *shm, size_t ring_size, long memory)
 {
-    long proof = proof_make(shm->meeting, shm->link.fd);
+    long proof = proof_make(shm->rendezvous, shm->link.fd);
     struct hello hello = {ring_size, proof < 0 ? -1 : (int)proof, (int)memory};
     enum reason failure = proof < 0 ? reason_of_error(proof) : hello_send(shm->link.fd, &hello);
     hello_close(&hello);
@@ -154,18 +154,18 @@ static enum reason accept_memory(struct shm_channel *shm, const struct hello *he
     return SYS(sendto, shm->link.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1 ? REASON_NONE : REASON_NO_PEER;
 }
 
-/* Answers, so that the other release can name the cause. Only the true peer's word ends our wait. */
+/* Answers, so that the other release can name the cause. Only the true peer's answer ends our wait. */
 static enum reason refuse_version(struct shm_channel *shm, const struct hello *hello)
 {
     greet(shm, conf_settings()->ring_size, -1);
-    return proof_check(shm->meeting, shm->link.fd, hello->proof) ? REASON_UNPROVEN : REASON_VERSION;
+    return proof_check(shm->rendezvous, shm->link.fd, hello->proof) ? REASON_UNPROVEN : REASON_VERSION;
 }
 
 static void handshake_went_on(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, link);
-    if (!service_may_open(shm->meeting->is_urgent)) {
+    if (!service_may_open(shm->rendezvous->is_urgent)) {
         watch_postpone(watch);
         return;
     }
@@ -182,7 +182,7 @@ static void handshake_went_on(struct watch *watch, uint32_t events)
     if (failure == REASON_NOT_BUSY)
         return;
     if (!failure)
-        failure = proof_check(shm->meeting, watch->fd, hello.proof);
+        failure = proof_check(shm->rendezvous, watch->fd, hello.proof);
     if (!failure)
         failure = shm->is_dialler ? accept_memory(shm, &hello)
                                   : offer_memory(shm, least(hello.ring_size, conf_settings()->ring_size));
@@ -206,14 +206,14 @@ static void someone_dialled(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, listener);
-    if (!service_may_open(shm->meeting->is_urgent)) {
+    if (!service_may_open(shm->rendezvous->is_urgent)) {
         watch_postpone(watch);
         return;
     }
     long fd = SYS(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd == -EAGAIN)
         return;
-    if (fd >= 0 && (shm->header || !proof_is_peers_user(shm->meeting, (int)fd))) {
+    if (fd >= 0 && (shm->header || !proof_is_peers_user(shm->rendezvous, (int)fd))) {
         SYS(close, fd);
         return;
     }
@@ -224,11 +224,11 @@ static void someone_dialled(struct watch *watch, uint32_t events)
         channel_failed(&shm->channel, REASON_RESOURCES);
 }
 
-static socklen_t name_meeting_point(const struct meeting *meeting, struct sockaddr_un *name)
+static socklen_t name_rendezvous_point(const struct rendezvous *rendezvous, struct sockaddr_un *name)
 {
-    bool is_client = meeting->role == ROLE_CLIENT;
-    struct address_text client = address_text(is_client ? &meeting->local : &meeting->peer);
-    struct address_text server = address_text(is_client ? &meeting->peer : &meeting->local);
+    bool is_client = rendezvous->role == ROLE_CLIENT;
+    struct address_text client = address_text(is_client ? &rendezvous->local : &rendezvous->peer);
+    struct address_text server = address_text(is_client ? &rendezvous->peer : &rendezvous->local);
     *name = (struct sockaddr_un){.sun_family = AF_UNIX};
     int length =
         snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "libsdp/%.47s/%.47s", client.text, server.text);
@@ -238,7 +238,7 @@ static socklen_t name_meeting_point(const struct meeting *meeting, struct sockad
 static enum reason dial_or_listen(struct shm_channel *shm)
 {
     struct sockaddr_un name;
-    socklen_t size = name_meeting_point(shm->meeting, &name);
+    socklen_t size = name_rendezvous_point(shm->rendezvous, &name);
     long fd = SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return reason_of_error(fd);
@@ -252,8 +252,8 @@ static enum reason dial_or_listen(struct shm_channel *shm)
     if (!adopt_link(shm, fd))
         return REASON_RESOURCES;
     if (!failure)
-        failure = proof_is_peers_user(shm->meeting, shm->link.fd) ? greet(shm, conf_settings()->ring_size, -1)
-                                                                  : REASON_UNPROVEN;
+        failure = proof_is_peers_user(shm->rendezvous, shm->link.fd) ? greet(shm, conf_settings()->ring_size, -1)
+                                                                     : REASON_UNPROVEN;
     if (failure != REASON_NO_PEER)
         return failure;
     drop_link(shm, failure);
@@ -263,7 +263,7 @@ static enum reason dial_or_listen(struct shm_channel *shm)
 static void retry_due(struct timer *timer)
 {
     struct shm_channel *shm = CONTAINER_OF(timer, struct shm_channel, retry);
-    if (!service_may_open(shm->meeting->is_urgent)) {
+    if (!service_may_open(shm->rendezvous->is_urgent)) {
         timer_postpone(timer);
         return;
     }
@@ -272,19 +272,20 @@ static void retry_due(struct timer *timer)
         channel_failed(&shm->channel, failure);
 }
 
-static enum reason obstacle(const struct meeting *meeting)
+static enum reason obstacle(const struct rendezvous *rendezvous)
 {
-    long found = proof_find_peer(meeting);
-    if (found < 0 && !address_is_loopback(&meeting->peer) && !address_same_host(&meeting->local, &meeting->peer))
+    long found = proof_find_peer(rendezvous);
+    if (found < 0 && !address_is_loopback(&rendezvous->peer) &&
+        !address_same_host(&rendezvous->local, &rendezvous->peer))
         return REASON_NO_PATH;
     if (found < 0 && found != -ESRCH)
         return reason_of_error(found);
     return channel_count < MOST_CHANNELS ? REASON_NONE : REASON_RESOURCES;
 }
 
-struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not)
+struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reason *why_not)
 {
-    if ((*why_not = obstacle(meeting)))
+    if ((*why_not = obstacle(rendezvous)))
         return NULL;
     struct shm_channel *shm = pool_take(&pool);
     if (!shm) {
@@ -293,7 +294,7 @@ struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not)
     }
     *shm = (struct shm_channel){.channel.path = &shm_path,
                                 .link.fd = -1,
-                                .meeting = meeting,
+                                .rendezvous = rendezvous,
                                 .listener = {.fd = -1, .ready = someone_dialled},
                                 .retry.due = retry_due};
     /* No marker is ever sent on this path, but the zeros of a raw write must not look like one. */

@@ -1,4 +1,4 @@
-/* An open shm channel: the rings, the cursors and the words of the state machine. */
+/* An open shm channel: the rings, the cursors and the control messages of the state machine. */
 #include <sys/epoll.h>
 #include <sys/mman.h>
 
@@ -14,7 +14,7 @@ enum { SMALL_BATCH = 8192, PIECE = 32 << 10 };
 
 void shm_attach(struct shm_channel *shm, void *memory, size_t ring_size)
 {
-    size_t own = shm->meeting->role == ROLE_SERVER;
+    size_t own = shm->rendezvous->role == ROLE_SERVER;
     char *rings = (char *)memory + SHM_HEADER_SIZE;
     shm->header = memory;
     shm->mapped_size = SHM_HEADER_SIZE + 2 * ring_size;
@@ -31,9 +31,9 @@ static void ring_doorbell(const struct shm_channel *shm)
     SYS(sendto, shm->link.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void shm_ring_if_wished(const struct shm_channel *shm, uint32_t wish)
+void shm_ring_if_armed(const struct shm_channel *shm, uint32_t arm)
 {
-    if (atomic_fetch_and(&shm->out->signals, ~wish) & wish) {
+    if (atomic_fetch_and(&shm->out->signals, ~arm) & arm) {
         ring_doorbell(shm);
         wait_note_doorbell();
     }
@@ -42,7 +42,7 @@ void shm_ring_if_wished(const struct shm_channel *shm, uint32_t wish)
 static __attribute__((noinline)) size_t condemn(struct shm_channel *shm)
 {
     shm->corrupt = true;
-    channel_has_news(&shm->channel);
+    channel_peer_changed(&shm->channel);
     return 0;
 }
 
@@ -51,11 +51,11 @@ static inline void publish_unstamped(struct channel *channel)
     struct shm_channel *shm = shm_of(channel);
     const struct ring *ring = &channel->out_ring;
     uint64_t end = channel->out.end, lap = end - ring_index(ring, end);
-    atomic_store_explicit(&shm->out->echo_from, NO_ECHO, memory_order_relaxed);
+    atomic_store_explicit(&shm->out->inline_from, NO_INLINE_DATA, memory_order_relaxed);
     shm->tiny_base = (uintptr_t)ring->bytes - lap;
-    shm->tiny_limit = least(channel->out.acked + channel->window, lap + ring->size) - SHM_ECHO_SIZE;
+    shm->tiny_limit = least(channel->out.acked + channel->window, lap + ring->size) - SHM_INLINE_SIZE;
     if (UNLIKELY(shm_announce(shm->out, ring->bytes + ring_index(ring, end), end)))
-        shm_ring_if_wished(shm, RING_ON_BYTES);
+        shm_ring_if_armed(shm, RING_ON_BYTES);
 }
 
 /* Out of line, so that `publish` saves no registers. */
@@ -83,21 +83,21 @@ static void collect_credit(struct channel *channel)
         channel->out.acked = consumed;
 }
 
-static void wish(const struct shm_channel *shm, uint32_t wished)
+static void arm(const struct shm_channel *shm, uint32_t events)
 {
-    if (!(shm->in->signals & wished))
-        shm->in->signals |= wished;
+    if (!(shm->in->signals & events))
+        shm->in->signals |= events;
 }
 
 static void arm_writer(struct channel *channel, uint64_t acked)
 {
     shm_of(channel)->out->wake_at = acked;
-    wish(shm_of(channel), RING_ON_ROOM);
+    arm(shm_of(channel), RING_ON_ROOM);
 }
 
 static void arm_reader(struct channel *channel)
 {
-    wish(shm_of(channel), RING_ON_BYTES);
+    arm(shm_of(channel), RING_ON_BYTES);
 }
 
 static void request_stamp(struct channel *channel, size_t unread)
@@ -156,7 +156,7 @@ static void take_over(struct channel *channel)
     shm->corrupt = false;
     shm->reports_arrival = false;
     shm->peer_lives = false;
-    /* The hang-up tells the peer and the former owner. Nothing more is to be heard on the link. */
+    /* The hang-up tells the peer and the former owner. Nothing more will come on the link. */
     SYS(shutdown, shm->link.fd, SHUT_RDWR);
     shm->link.events = 0;
     shm->hung_up = true;
@@ -167,7 +167,7 @@ static void trim(struct channel *channel)
     SYS(madvise, channel->out_ring.bytes, channel->out_ring.size, MADV_REMOVE);
 }
 
-static inline size_t look(struct shm_channel *shm)
+static inline size_t count_arrived(struct shm_channel *shm)
 {
     struct lane *lane = shm->in;
     uint64_t end = lane->end, consumed = shm->channel.in.consumed;
@@ -181,7 +181,7 @@ static inline size_t look(struct shm_channel *shm)
 
 static size_t readable(struct channel *channel)
 {
-    return look(shm_of(channel));
+    return count_arrived(shm_of(channel));
 }
 
 static __attribute__((noinline)) size_t look_after_batch_time(struct shm_channel *shm)
@@ -190,7 +190,7 @@ static __attribute__((noinline)) size_t look_after_batch_time(struct shm_channel
     while ((now = clock_now()) < shm->next_look)
         cpu_relax();
     uint64_t before = shm->arrived;
-    size_t count = look(shm);
+    size_t count = count_arrived(shm);
     if (shm->arrived == before)
         return count;
     if (now - shm->last_find > 4 * BATCH_TIME)
@@ -209,8 +209,8 @@ static inline size_t look_politely(struct shm_channel *shm)
             return look_after_batch_time(shm);
         shm->one_way_reads = 0;
     }
-    size_t count = look(shm);
-    if (shm->arrived != before && atomic_load_explicit(&shm->in->echo_from, memory_order_relaxed) != before) {
+    size_t count = count_arrived(shm);
+    if (shm->arrived != before && atomic_load_explicit(&shm->in->inline_from, memory_order_relaxed) != before) {
         uint64_t own_end = atomic_load_explicit(&shm->out->end, memory_order_relaxed);
         shm->one_way_reads = own_end == shm->end_at_last_read ? shm->one_way_reads + 1 : 0;
         shm->end_at_last_read = own_end;
@@ -218,19 +218,19 @@ static inline size_t look_politely(struct shm_channel *shm)
     return count;
 }
 
-static inline bool copy_echo(const struct lane *lane, uint64_t offset, void *bytes, size_t count)
+static inline bool copy_inline_data(const struct lane *lane, uint64_t offset, void *bytes, size_t count)
 {
-    uint64_t from = atomic_load_explicit(&lane->echo_from, memory_order_relaxed);
-    if (offset - from > SHM_ECHO_SIZE - count)
+    uint64_t from = atomic_load_explicit(&lane->inline_from, memory_order_relaxed);
+    if (offset - from > SHM_INLINE_SIZE - count)
         return false;
-    memcpy(bytes, lane->echo + (offset - from), count);
-    atomic_thread_fence(memory_order_acquire); /* the echo before echo_from */
-    return atomic_load_explicit(&lane->echo_from, memory_order_relaxed) == from;
+    memcpy(bytes, lane->inline_data + (offset - from), count);
+    atomic_thread_fence(memory_order_acquire); /* the inline data before inline_from */
+    return atomic_load_explicit(&lane->inline_from, memory_order_relaxed) == from;
 }
 
 static inline void copy_out(const struct shm_channel *shm, uint64_t offset, void *bytes, size_t count)
 {
-    if (shm->arrived - offset > SHM_ECHO_SIZE || !copy_echo(shm->in, offset, bytes, count))
+    if (shm->arrived - offset > SHM_INLINE_SIZE || !copy_inline_data(shm->in, offset, bytes, count))
         ring_read(&shm->channel.in_ring, offset, bytes, count);
 }
 
@@ -238,7 +238,7 @@ static __attribute__((noinline)) size_t lose_to_freeze(struct shm_channel *shm)
 {
     if (shm->in->cursor != (shm->cursor | LANE_FROZEN))
         return condemn(shm);
-    shm->out->signals |= SIGNAL_NEWS;
+    shm->out->signals |= SIGNAL_PEER_CHANGED;
     return 0;
 }
 
@@ -249,7 +249,7 @@ static inline size_t consume(struct shm_channel *shm, void *bytes, size_t count)
     if (UNLIKELY(!shm_advance(shm, shm->channel.in.consumed + count)))
         return lose_to_freeze(shm);
     if (shm_writer_awaits_us(shm))
-        shm_ring_if_wished(shm, RING_ON_ROOM);
+        shm_ring_if_armed(shm, RING_ON_ROOM);
     return count;
 }
 
@@ -259,7 +259,7 @@ static __attribute__((noinline)) size_t take_much(struct shm_channel *shm, char 
     size_t done = 0;
     for (size_t step; done < count; done += step) {
         step = least(least(count - done, PIECE), shm->arrived - shm->channel.in.consumed);
-        if (!step && !(step = least(least(count - done, PIECE), look(shm))))
+        if (!step && !(step = least(least(count - done, PIECE), count_arrived(shm))))
             break;
         if (!consume(shm, bytes ? bytes + done : NULL, step))
             break;
@@ -281,7 +281,7 @@ static size_t take(struct channel *channel, void *bytes, size_t count)
 static size_t peek(struct channel *channel, void *bytes, size_t count, size_t skip)
 {
     struct shm_channel *shm = shm_of(channel);
-    size_t available = look(shm);
+    size_t available = count_arrived(shm);
     count = least(count, available - least(available, skip));
     if (count && bytes)
         copy_out(shm, channel->in.consumed + skip, bytes, count);
@@ -291,7 +291,7 @@ static size_t peek(struct channel *channel, void *bytes, size_t count, size_t sk
 static void start(struct shm_channel *shm, uint64_t offset)
 {
     struct lane *lane = shm->out;
-    lane->echo_from = NO_ECHO;
+    lane->inline_from = NO_INLINE_DATA;
     lane->start = offset;
     lane->end = shm->channel.out.end; /* bytes held under `sdp` count at once, or `complete` would lie */
     lane->complete = true;
@@ -303,67 +303,67 @@ static bool freeze(struct lane *lane)
     return !(atomic_fetch_or(&lane->cursor, LANE_FROZEN) & LANE_FROZEN);
 }
 
-static void say(struct channel *channel, enum word word, uint64_t offset)
+static void send_control(struct channel *channel, enum control_message message, uint64_t offset)
 {
     struct shm_channel *shm = shm_of(channel);
     bool needs_resend = false;
-    switch (word) {
-    case WORD_READY:
+    switch (message) {
+    case CONTROL_READY:
         shm->in->cursor |= LANE_READY;
         break;
-    case WORD_START:
+    case CONTROL_START:
         start(shm, offset);
         break;
-    case WORD_GO:
+    case CONTROL_GO:
         shm->arrived = channel->in.start;
         shm->cursor = LANE_READY | LANE_STARTED;
         return;
-    case WORD_STOP:
+    case CONTROL_STOP:
         freeze(shm->out);
         break;
-    case WORD_AT:
+    case CONTROL_AT:
         if (shm->cursor && offset > channel->in.consumed) { /* the rest is not wanted */
             uint64_t expected = shm->cursor, skipped = offset << LANE_STATE_BITS | LANE_READY | LANE_STARTED;
             shm->cursor = atomic_compare_exchange_strong(&shm->in->cursor, &expected, skipped) ? skipped : shm->cursor;
         }
         needs_resend = freeze(shm->in);
         break;
-    case WORD_DONE:
+    case CONTROL_DONE:
         return;
     }
-    shm->in->signals |= SIGNAL_NEWS;
+    shm->in->signals |= SIGNAL_PEER_CHANGED;
     ring_doorbell(shm);
     /* Only a hang-up wakes the peer's service thread; the doorbell is for its sleepers. */
     if (needs_resend)
         SYS(shutdown, shm->link.fd, SHUT_RDWR);
 }
 
-static void hear(struct channel *channel, struct news *news)
+static void read_peer_state(struct channel *channel, struct peer_state *peer)
 {
     struct shm_channel *shm = shm_of(channel);
-    shm->out->signals &= ~(uint32_t)SIGNAL_NEWS;
-    news->broken = shm->hung_up;
+    shm->out->signals &= ~(uint32_t)SIGNAL_PEER_CHANGED;
+    peer->broken = shm->hung_up;
     uint64_t out = shm->out->cursor, in = shm->in->cursor;
-    news->heard |= WORD_DONE | (out & LANE_READY ? WORD_READY : 0U) | (shm->started ? WORD_GO : 0U);
-    if (out & LANE_FROZEN && !(news->heard & WORD_AT)) {
-        news->heard |= WORD_AT;
-        news->at = out >> LANE_STATE_BITS;
+    peer->controls |= CONTROL_DONE | (out & LANE_READY ? CONTROL_READY : 0U) | (shm->started ? CONTROL_GO : 0U);
+    if (out & LANE_FROZEN && !(peer->controls & CONTROL_AT)) {
+        peer->controls |= CONTROL_AT;
+        peer->at = out >> LANE_STATE_BITS;
     }
     if (in & LANE_STARTED) {
-        if (!(news->heard & WORD_START))
-            news->start = shm->in->start;
-        news->heard |= WORD_START;
-        news->complete = shm->in->complete && !shm->peer_lives;
-        news->arrived = most(news->arrived, shm->in->end);
-        if (news->arrived < news->start ||
-            news->arrived > most(news->start, channel->in.consumed) + channel->in_ring.size)
+        if (!(peer->controls & CONTROL_START))
+            peer->start = shm->in->start;
+        peer->controls |= CONTROL_START;
+        peer->complete = shm->in->complete && !shm->peer_lives;
+        peer->arrived = most(peer->arrived, shm->in->end);
+        if (peer->arrived < peer->start ||
+            peer->arrived > most(peer->start, channel->in.consumed) + channel->in_ring.size)
             shm->corrupt = true;
     }
     /* Once we read, the writer may only freeze our cursor. */
     if (shm->cursor && (in & ~(uint64_t)LANE_FROZEN) != shm->cursor)
         shm->corrupt = true;
-    news->frozen |= !!(in & LANE_FROZEN);
-    news->corrupt = shm->corrupt;
+    peer->frozen |= !!(in & LANE_FROZEN);
+    peer->corrupt = shm->corrupt;
 }
 
 static void fence(struct channel *channel)
@@ -386,15 +386,15 @@ const struct path shm_path = {
     .transport = TRANSPORT_SHM,
     .send_tiny = shm_send_tiny,
     .receive_tiny = shm_receive_tiny,
-    .meet = shm_meet,
+    .open = shm_open_channel,
     .close = shm_close,
     .forked = shm_forked,
-    .bequeath = shm_bequeath,
+    .share_with_children = shm_share_with_children,
     .take_over = take_over,
     .disown = shm_disown,
     .peer_has_closed = shm_peer_has_closed,
-    .say = say,
-    .hear = hear,
+    .send_control = send_control,
+    .read_peer_state = read_peer_state,
     .fence = fence,
     .resent = resent,
     .report_next_arrival = report_next_arrival,

@@ -28,12 +28,12 @@ struct shm_channel {
     size_t mapped_size;
     struct watch link; /* the Unix socket */
     atomic_bool hung_up, corrupt;
-    bool started, is_bequeathed, is_taken_over;
+    bool started, is_inheritable, is_taken_over;
     atomic_bool reports_arrival;
     bool peer_lives; /* it outlasted our fence, so its ring may yet grow */
 
     /* Until it is open. */
-    const struct meeting *meeting;
+    const struct rendezvous *rendezvous;
     struct watch listener;
     struct timer retry;
     unsigned retries;
@@ -42,19 +42,19 @@ struct shm_channel {
 
 extern const struct path shm_path __attribute__((visibility("hidden")));
 
-struct channel *shm_meet(const struct meeting *meeting, enum reason *why_not);
+struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reason *why_not);
 void shm_close(struct channel *channel);
 void shm_forked(void);
-void shm_bequeath(struct channel *channel);
+void shm_share_with_children(struct channel *channel);
 void shm_disown(struct channel *channel);
-bool shm_peer_has_closed(const struct meeting *meeting);
+bool shm_peer_has_closed(const struct rendezvous *rendezvous);
 
 /* Lays the channel over the mapped memory. */
 void shm_attach(struct shm_channel *shm, void *memory, size_t ring_size);
 
 quick_call shm_send_tiny, shm_receive_tiny;
 
-void shm_ring_if_wished(const struct shm_channel *shm, uint32_t wish);
+void shm_ring_if_armed(const struct shm_channel *shm, uint32_t arm);
 
 static inline struct shm_channel *shm_of(struct channel *channel)
 {
@@ -80,7 +80,7 @@ static inline bool shm_announce(struct lane *lane, const char *at, uint64_t end)
 #else
     __builtin_prefetch(at + PREFETCH_AHEAD, 1);
 #endif
-    /* Store, then look for a sleeper; the sleeper stores its wish, then looks at `end`. */
+    /* Store, then look for a sleeper; the sleeper sets its RING_ON_ bit, then looks at `end`. */
     lane->end = end;
     return lane->signals & RING_ON_BYTES;
 }

@@ -1,8 +1,8 @@
-/* Messages that fit the echo, served without a call or a loop. Whatever is at all unusual goes on to quick.c. */
+/* Messages that fit inline, served without a call or a loop. Whatever is at all unusual goes on to quick.c. */
 #include "sdp_core/path/quick.h"
 #include "sdp_core/shm/shm.h"
 
-/* 1 to SHM_ECHO_SIZE bytes, by moves that overlap. With `twice`, to `second` as well. */
+/* 1 to SHM_INLINE_SIZE bytes, by moves that overlap. With `twice`, to `second` as well. */
 static inline __attribute__((always_inline)) void copy(char *first, const char *from, size_t count, bool twice,
                                                        char *second)
 {
@@ -33,9 +33,9 @@ static inline __attribute__((always_inline)) void copy(char *first, const char *
 }
 
 static __attribute__((noinline)) ssize_t ring_and_leave(struct shm_channel *shm, struct direction *direction,
-                                                        size_t count, uint32_t wish)
+                                                        size_t count, uint32_t arm)
 {
-    shm_ring_if_wished(shm, wish);
+    shm_ring_if_armed(shm, arm);
     return quick_leave(direction, count);
 }
 
@@ -45,9 +45,9 @@ static inline __attribute__((always_inline)) ssize_t send_unstamped(struct shm_c
     struct lane *lane = shm->out;
     uint64_t from = shm->channel.out.end;
     char *at = (char *)(shm->tiny_base + from);
-    atomic_store_explicit(&lane->echo_from, from, memory_order_relaxed);
-    atomic_thread_fence(memory_order_release); /* echo_from before the echo */
-    copy(at, bytes, count, true, lane->echo);
+    atomic_store_explicit(&lane->inline_from, from, memory_order_relaxed);
+    atomic_thread_fence(memory_order_release); /* inline_from before the inline data */
+    copy(at, bytes, count, true, lane->inline_data);
     shm->channel.out.end = from + count;
     if (UNLIKELY(shm_announce(lane, at, from + count)))
         return ring_and_leave(shm, &c->out, count, RING_ON_BYTES);
@@ -64,11 +64,11 @@ static __attribute__((noinline)) ssize_t send_stamped(struct shm_channel *shm, c
 ssize_t shm_send_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(count - 1 >= SHM_ECHO_SIZE || !bytes || !(channel = quick_enter(&c->out, fd))))
+    if (UNLIKELY(count - 1 >= SHM_INLINE_SIZE || !bytes || !(channel = quick_enter(&c->out, fd))))
         return quick_send(fd, bytes, count, flags, c, slow);
     struct shm_channel *shm = shm_of(channel);
     if (UNLIKELY(channel->path != &shm_path || channel->out.end >= shm->tiny_limit ||
-                 atomic_load_explicit(&shm->out->signals, memory_order_relaxed) & SIGNAL_NEWS)) {
+                 atomic_load_explicit(&shm->out->signals, memory_order_relaxed) & SIGNAL_PEER_CHANGED)) {
         quick_give_up(&c->out);
         return quick_send(fd, bytes, count, flags, c, slow);
     }
@@ -91,7 +91,7 @@ static __attribute__((noinline)) ssize_t receive_known(int fd, void *bytes, size
     struct channel *channel = atomic_load_explicit(&c->in.fast, memory_order_relaxed);
     struct shm_channel *shm = shm_of(channel);
     size_t index = ring_index(&channel->in_ring, channel->in.consumed);
-    if (channel->path == &shm_path && count - 1 < SHM_ECHO_SIZE && count <= shm->arrived - channel->in.consumed &&
+    if (channel->path == &shm_path && count - 1 < SHM_INLINE_SIZE && count <= shm->arrived - channel->in.consumed &&
         index + count <= channel->in_ring.size) {
         copy(bytes, channel->in_ring.bytes + index, count, false, NULL);
         if (shm_advance(shm, channel->in.consumed + count))
@@ -117,10 +117,10 @@ ssize_t shm_receive_tiny(int fd, void *bytes, size_t count, int flags, struct co
     volatile size_t kept_count = count;
     struct lane *lane = shm->in;
     size_t length = atomic_load_explicit(&lane->end, memory_order_acquire) - from;
-    if (LIKELY(length <= count && (LIKELY(length - 8 <= 8) || length - 1 < SHM_ECHO_SIZE))) {
-        copy(bytes, lane->echo, length, false, NULL);
-        atomic_thread_fence(memory_order_acquire); /* the echo before echo_from */
-        if (LIKELY(atomic_load_explicit(&lane->echo_from, memory_order_relaxed) == from &&
+    if (LIKELY(length <= count && (LIKELY(length - 8 <= 8) || length - 1 < SHM_INLINE_SIZE))) {
+        copy(bytes, lane->inline_data, length, false, NULL);
+        atomic_thread_fence(memory_order_acquire); /* the inline data before inline_from */
+        if (LIKELY(atomic_load_explicit(&lane->inline_from, memory_order_relaxed) == from &&
                    shm_advance(shm, from + length))) {
             shm->arrived = from + length;
             return leave_having_taken(shm, c, length);

@@ -6,22 +6,22 @@
 enum { SLEPT = 1, CROWDED = 2 };
 
 static struct lock lock;
-static struct post *_Atomic current;
+static struct cq_watch *_Atomic current;
 static atomic_uint sleepers, history;
 
-bool sentry_was_alone(void)
+bool cq_waiter_was_alone(void)
 {
     return atomic_exchange(&history, 0) == SLEPT;
 }
 
-void sentry_set(struct post *post)
+void cq_waiter_delegate(struct cq_watch *cq_watch)
 {
     lock_take(&lock);
-    current = post;
+    current = cq_watch;
     lock_drop(&lock);
 }
 
-int sentry_begin_sleep(bool can_watch)
+int cq_waiter_begin_sleep(bool can_watch)
 {
     bool alone = !sleepers++ && can_watch;
     unsigned mark = alone ? SLEPT : CROWDED;
@@ -30,27 +30,27 @@ int sentry_begin_sleep(bool can_watch)
     if (!current)
         return -1;
     lock_take(&lock);
-    struct post *post = current;
-    int fd = post && alone ? *post->fd : -1;
-    if (post && !alone)
-        errand_request(&post->relief);
+    struct cq_watch *cq_watch = current;
+    int fd = cq_watch && alone ? *cq_watch->fd : -1;
+    if (cq_watch && !alone)
+        work_schedule(&cq_watch->hand_back);
     lock_drop(&lock);
     return fd;
 }
 
-void sentry_end_sleep(bool readable)
+void cq_waiter_end_sleep(bool readable)
 {
     sleepers--;
     if (!readable)
         return;
     lock_take(&lock);
-    struct post *post = current;
-    if (post)
-        post->answer(post);
+    struct cq_watch *cq_watch = current;
+    if (cq_watch)
+        cq_watch->answer(cq_watch);
     lock_drop(&lock);
 }
 
-void sentry_forked(void)
+void cq_waiter_forked(void)
 {
     current = NULL;
     sleepers = 0;

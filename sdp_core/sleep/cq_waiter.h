@@ -5,20 +5,20 @@
 
 #include "sdp_core/base/service.h"
 
-struct post {
+struct cq_watch {
     const int *fd;
-    void (*answer)(struct post *); /* the descriptor is readable; on the sleeper's thread, which holds no lock */
-    struct errand relief;          /* requested when the sleepers cannot keep the post */
+    void (*answer)(struct cq_watch *); /* the descriptor is readable; on the sleeper's thread, which holds no lock */
+    struct work_item hand_back;        /* requested when the sleepers cannot go on watching */
 };
 
-/* On the service thread. There is one post at most. The sleeper may be away for any time, so look in on it. */
-bool sentry_was_alone(void);        /* since the last call, there have been sleeps, and never two at once */
-void sentry_set(struct post *post); /* after NULL, no answer is running */
+/* On the service thread. There is one watch at most. The sleeper may be away for any time, so look in on it. */
+bool cq_waiter_was_alone(void); /* since the last call, there have been sleeps, and never two at once */
+void cq_waiter_delegate(struct cq_watch *cq_watch); /* after NULL, no answer is running */
 
 /* Around each sleep. Returns the descriptor to watch, or -1. */
-int sentry_begin_sleep(bool can_watch);
-void sentry_end_sleep(bool readable);
+int cq_waiter_begin_sleep(bool can_watch);
+void cq_waiter_end_sleep(bool readable);
 
-void sentry_forked(void);
+void cq_waiter_forked(void);
 
 #endif

@@ -9,9 +9,9 @@
 #include "sdp_core/connection/move.h"
 #include "sdp_core/sleep/cq_waiter.h"
 
-#define PACE_TIME (20 * MICROSECOND)
+#define THROTTLE_TIME (20 * MICROSECOND)
 #define LONGEST_SLEEP (3600 * SECOND)
-enum { PACE_EMPTY_ANSWERS = 16, MOST_BESIDE_POST = 31 };
+enum { THROTTLE_EMPTY_ANSWERS = 16, MOST_BESIDE_CQ = 31 };
 
 uint64_t wait_deadline(struct wait *wait, uint64_t now)
 {
@@ -25,7 +25,7 @@ static bool is_interrupted(const struct wait *wait)
     uint64_t masked = 0;
     if (wait->mask)
         memcpy(&masked, wait->mask, sizeof masked);
-    return guard.deferred & ~masked;
+    return deferral.deferred & ~masked;
 }
 
 long wait_verdict(struct wait *wait)
@@ -39,12 +39,12 @@ long wait_verdict(struct wait *wait)
 }
 
 /* The sleeper stops listening for wake-ups first, and so does not ring its own alarm. */
-static void wake_up(struct wait *wait, bool post_is_readable)
+static void wake_up(struct wait *wait, bool cq_is_readable)
 {
     if (wait->asleep.run)
         wait->asleep.run(wait->asleep.argument);
     wait->asleep.run = NULL;
-    sentry_end_sleep(post_is_readable);
+    cq_waiter_end_sleep(cq_is_readable);
     fd_gate_leave();
 }
 
@@ -54,7 +54,7 @@ static void abandon(void *argument)
     wake_up(wait, false);
     if (wait->held.run)
         wait->held.run(wait->held.argument);
-    guard_leave();
+    deferral_leave();
 }
 
 /* libc's ppoll would copy the timeout before the system call, and so miss its being zeroed by a signal. */
@@ -65,24 +65,24 @@ static long cancellable_ppoll(struct wait *wait, struct pollfd *fds, size_t coun
     int type;
     pthread_cleanup_push(abandon, wait);
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
-    result = SYS(ppoll, fds, count, &guard.sleep_for, mask, sizeof(uint64_t));
+    result = SYS(ppoll, fds, count, &deferral.sleep_for, mask, sizeof(uint64_t));
     pthread_setcanceltype(type, NULL);
     pthread_cleanup_pop(false);
     return result;
 }
 
-static long sleep_as_sentry(struct wait *wait, struct pollfd *fds, size_t count)
+static long sleep_watching_cq(struct wait *wait, struct pollfd *fds, size_t count)
 {
-    struct pollfd all[MOST_BESIDE_POST + 1];
-    int post = sentry_begin_sleep(count <= MOST_BESIDE_POST);
-    if (post < 0) {
+    struct pollfd all[MOST_BESIDE_CQ + 1];
+    int cq_watch = cq_waiter_begin_sleep(count <= MOST_BESIDE_CQ);
+    if (cq_watch < 0) {
         long result = cancellable_ppoll(wait, fds, count);
         wake_up(wait, false);
         return result;
     }
     for (size_t i = 0; i < count; i++)
         all[i] = fds[i];
-    all[count] = (struct pollfd){post, POLLIN, 0};
+    all[count] = (struct pollfd){cq_watch, POLLIN, 0};
     long result = cancellable_ppoll(wait, all, count + 1);
     for (size_t i = 0; i < count; i++)
         fds[i] = all[i];
@@ -97,16 +97,16 @@ long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t lo
         longest = least(longest, clock_left(least(wait_deadline(wait, now), move_silent_due), now));
     }
     struct timespec span = clock_timespec(least(longest, LONGEST_SLEEP));
-    guard.sleep_for.tv_sec = span.tv_sec;
-    guard.sleep_for.tv_nsec = span.tv_nsec;
+    deferral.sleep_for.tv_sec = span.tv_sec;
+    deferral.sleep_for.tv_nsec = span.tv_nsec;
     /* A signal from here on zeroes the timeout; one before it shows now. */
     if (is_interrupted(wait))
-        guard.sleep_for.tv_sec = guard.sleep_for.tv_nsec = 0;
+        deferral.sleep_for.tv_sec = deferral.sleep_for.tv_nsec = 0;
     fd_gate_enter();
-    return sleep_as_sentry(wait, fds, count);
+    return sleep_watching_cq(wait, fds, count);
 }
 
-long wait_nap(struct wait *wait)
+long wait_short_sleep(struct wait *wait)
 {
     long verdict = wait_verdict(wait);
     if (!verdict)
@@ -116,29 +116,29 @@ long wait_nap(struct wait *wait)
 
 long wait_finish(const struct wait *wait, long result)
 {
-    guard_leave();
+    deferral_leave();
     if (result == -EINTR && wait->mask)
         SYS(ppoll, NULL, 0, &(struct timespec){0}, wait->mask, sizeof(uint64_t));
     return result;
 }
 
-bool pace_is_quiet(const struct pace *pace)
+bool throttle_is_on(const struct poll_throttle *throttle)
 {
-    return pace->empty_answers >= PACE_EMPTY_ANSWERS;
+    return throttle->empty_answers >= THROTTLE_EMPTY_ANSWERS;
 }
 
-bool pace_is_due(struct pace *pace)
+bool throttle_is_due(struct poll_throttle *throttle)
 {
-    if (!pace_is_quiet(pace))
+    if (!throttle_is_on(throttle))
         return true;
     uint64_t now = clock_now();
-    if (now < pace->next)
+    if (now < throttle->next)
         return false;
-    pace->next = now + PACE_TIME;
+    throttle->next = now + THROTTLE_TIME;
     return true;
 }
 
-void pace_record(struct pace *pace, bool had_events)
+void throttle_record(struct poll_throttle *throttle, bool had_events)
 {
-    pace->empty_answers = had_events ? 0 : pace->empty_answers + !pace_is_quiet(pace);
+    throttle->empty_answers = had_events ? 0 : throttle->empty_answers + !throttle_is_on(throttle);
 }

@@ -1,4 +1,4 @@
-/* One call's waiting: its deadline, its spin and its sleeps. All inside the guard. */
+/* One call's waiting: its deadline, its spin and its sleeps. All with signals deferred. */
 #ifndef SDP_SLEEP_WAIT_H
 #define SDP_SLEEP_WAIT_H
 
@@ -13,17 +13,17 @@ struct cleanup {
     void *argument;
 };
 
-/* What a wait does before it asks the kernel. A glance is a short spin in a call of no time, for programs that poll.
- * The first after a success is judged apart: many a program polls once more before it sends its reply. */
-enum tactic {
-    TACTIC_UNDECIDED,
-    TACTIC_SPIN,
-    TACTIC_SPIN_AFTER_DOORBELL,
-    TACTIC_FIRST_GLANCE,
-    TACTIC_GLANCE,
-    TACTIC_YIELD,
-    TACTIC_SLEEP,
-    TACTIC_COUNT
+/* What a wait does before it asks the kernel. A busy poll is a short spin in a call with a timeout of 0, for programs
+ * that poll. The first after a success is judged apart: many a program polls once more before it sends its reply. */
+enum wait_strategy {
+    WAIT_UNDECIDED,
+    WAIT_SPIN,
+    WAIT_SPIN_AFTER_DOORBELL,
+    WAIT_FIRST_BUSY_POLL,
+    WAIT_BUSY_POLL,
+    WAIT_YIELD,
+    WAIT_SLEEP,
+    WAIT_STRATEGY_COUNT
 };
 
 struct wait {
@@ -35,7 +35,7 @@ struct wait {
     uint64_t deadline; /* 0 until the clock is first read */
     uint64_t spin_until;
     unsigned spins;
-    enum tactic tactic;
+    enum wait_strategy strategy;
 };
 
 uint64_t wait_deadline(struct wait *wait, uint64_t now);
@@ -60,19 +60,19 @@ void wait_succeeded(struct wait *wait);
 long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t longest);
 
 /* A short sleep where no event would come. 0, -EINTR or -EAGAIN. */
-long wait_nap(struct wait *wait);
+long wait_short_sleep(struct wait *wait);
 
-/* Leaves the guard, and lets in any signal that only the call's own mask allows. Returns `result`. */
+/* Ends the signal deferral, and lets in any signal that only the call's own mask allows. Returns `result`. */
 long wait_finish(const struct wait *wait, long result);
 
 /* Decides when to ask the kernel while rings keep a caller busy: always, until it has had nothing several times. */
-struct pace {
+struct poll_throttle {
     unsigned empty_answers;
     uint64_t next;
 };
 
-bool pace_is_quiet(const struct pace *pace);
-bool pace_is_due(struct pace *pace);
-void pace_record(struct pace *pace, bool had_events);
+bool throttle_is_on(const struct poll_throttle *throttle);
+bool throttle_is_due(struct poll_throttle *throttle);
+void throttle_record(struct poll_throttle *throttle, bool had_events);
 
 #endif

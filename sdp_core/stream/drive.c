@@ -16,7 +16,7 @@ void drive_follow(struct connection *c, uint32_t events)
     int operation = EPOLL_CTL_MOD;
     if (!events || !c->followed_events)
         operation = events ? EPOLL_CTL_ADD : EPOLL_CTL_DEL;
-    errand_follow(&c->errand, operation, c->fd, events);
+    work_schedule_on_events(&c->work, operation, c->fd, events);
     c->followed_events = events;
 }
 
@@ -45,7 +45,7 @@ void drive_lose_socket(struct connection *c)
 {
     c->fd = -1;
     c->followed_events = 0;
-    c->borrowed = (struct borrowed){0};
+    c->overrides = (struct overrides){0};
     c->returning = REASON_UNSEEN_IO;
     fail(c, REASON_UNSEEN_IO);
 }
@@ -70,11 +70,11 @@ static void yield_to_child(struct connection *c)
 {
     c->awaits_owner = atomic_fetch_and(c->share_word, ~(uint32_t)HOLDERS_TAKEN) & HOLDERS_OWNED;
     c->children_have_channel = false;
-    c->borrowed.linger_armed = c->machine.linger_armed = false;
+    c->overrides.linger_armed = c->machine.linger_armed = false;
     c->machine.cause = REASON_SHARED;
     c->machine.fenced = true;
     stop_machine(c);
-    errand_request(&c->errand);
+    work_schedule(&c->work);
 }
 
 void drive_shut_down(struct connection *c)
@@ -114,7 +114,7 @@ static uint32_t events_to_follow(const struct connection *c)
 }
 
 /* All that waiters and the service thread care about. */
-static unsigned outlook(const struct connection *c)
+static unsigned visible_state(const struct connection *c)
 {
     const struct machine *m = &c->machine;
     return (unsigned)m->writer << 12 | (unsigned)m->reader << 8 | c->shut_wanted << 6 | (unsigned)m->fenced << 5 |
@@ -131,7 +131,7 @@ void drive_step_locked(struct connection *c)
         yield_to_child(c);
         return;
     }
-    unsigned before = outlook(c);
+    unsigned before = visible_state(c);
     uint64_t deadline = machine_deadline(m);
     m->return_in = c->returning;
     m->return_out = c->returning || c->writing_is_shut;
@@ -148,10 +148,10 @@ void drive_step_locked(struct connection *c)
         drive_follow(c, events_to_follow(c));
     }
     holders_end_use(c);
-    if (outlook(c) != before)
+    if (visible_state(c) != before)
         connection_wake(c);
-    if (outlook(c) != before || machine_deadline(m) < deadline)
-        errand_request(&c->errand);
+    if (visible_state(c) != before || machine_deadline(m) < deadline)
+        work_schedule(&c->work);
 }
 
 void drive_step(struct connection *c)
@@ -173,7 +173,7 @@ void drive_attach(struct connection *c, struct channel *channel)
         c->in.quick = channel->path->receive_tiny;
     c->writer_is_blocked = c->is_handed_over = false;
     c->sends_behind_backlog = 0;
-    if (c->insisting && (c->early_count || !c->writing_is_shut)) {
+    if (c->move_required && (c->early_count || !c->writing_is_shut)) {
         channel->out.start = channel->out.acked = c->out.tcp_bytes;
         channel->out.end = channel->out.start + c->early_count;
         if (c->early_count)
@@ -198,10 +198,10 @@ void drive_detach(struct connection *c)
     drive_shut_down(c);
 }
 
-void channel_has_news(struct channel *channel)
+void channel_peer_changed(struct channel *channel)
 {
-    atomic_fetch_or(channel->signals, SIGNAL_NEWS);
-    errand_request(&channel->connection->errand);
+    atomic_fetch_or(channel->signals, SIGNAL_PEER_CHANGED);
+    work_schedule(&channel->connection->work);
 }
 
 void channel_wake(struct channel *channel)

@@ -9,16 +9,16 @@ static struct connection *connection_of(struct machine *machine)
     return CONTAINER_OF(machine, struct connection, machine);
 }
 
-static void say(struct machine *machine, enum word word, uint64_t offset)
+static void send_control(struct machine *machine, enum control_message message, uint64_t offset)
 {
     struct channel *channel = connection_of(machine)->channel;
-    channel->path->say(channel, word, offset);
+    channel->path->send_control(channel, message, offset);
 }
 
-static void hear(struct machine *machine, struct news *news)
+static void read_peer_state(struct machine *machine, struct peer_state *peer)
 {
     struct channel *channel = connection_of(machine)->channel;
-    channel->path->hear(channel, news);
+    channel->path->read_peer_state(channel, peer);
 }
 
 static void fence(struct machine *machine)
@@ -43,7 +43,7 @@ static bool count_agrees(struct connection *c, struct direction *direction, uint
     if (direction->tcp_bytes == kernel_count)
         return true;
     c->returning = REASON_UNSEEN_IO;
-    errand_request(&c->errand);
+    work_schedule(&c->work);
     return false;
 }
 
@@ -60,7 +60,7 @@ static bool prepare_reader(struct machine *machine)
 
 static bool measure(const struct connection *c, struct backlog *backlog)
 {
-    return tcp_written(c->fd, c->meeting.role == ROLE_CLIENT, backlog);
+    return tcp_written(c->fd, c->rendezvous.role == ROLE_CLIENT, backlog);
 }
 
 static bool measure_backlog(struct machine *machine, struct backlog *backlog)
@@ -101,7 +101,7 @@ static void release_writer(struct machine *machine)
     options_restore_send_buffer(c);
 }
 
-static bool look(struct machine *machine, struct sighting *seen, bool at_bytes)
+static bool peek_tcp(struct machine *machine, struct tcp_peek *seen, bool at_bytes)
 {
     struct connection *c = connection_of(machine);
     if (!connection_has_socket(c))
@@ -130,7 +130,7 @@ static long transfer_bytes(struct connection *c, long call, const void *bytes, s
     if (!service_is_this_thread() || !own_fd_copy(&copy, c->fd) || tcp_cookie(copy) == c->cookie)
         result = sys_call(call, copy < 0 ? c->fd : copy, (long)bytes, (long)count, flags | MSG_DONTWAIT, 0, 0);
     else
-        errand_request(&c->errand);
+        work_schedule(&c->work);
     own_fd_close(&copy);
     return result;
 }
@@ -186,7 +186,7 @@ static bool refill(struct machine *machine)
     struct connection *c = connection_of(machine);
     const struct ring *ring = &c->channel->in_ring;
     uint64_t queued = tcp_unread(c->fd), from = machine->in->consumed + queued;
-    size_t count = machine->news.arrived - from, run = ring_run(ring, from, count);
+    size_t count = machine->peer.arrived - from, run = ring_run(ring, from, count);
     if (from < machine->in->start || count > ring->size)
         return false;
     return tcp_refill(c->fd, queued,
@@ -194,8 +194,8 @@ static bool refill(struct machine *machine)
 }
 
 const struct effects socket_effects = {
-    .say = say,
-    .hear = hear,
+    .send_control = send_control,
+    .read_peer_state = read_peer_state,
     .fence = fence,
     .publish = publish,
     .prepare_reader = prepare_reader,
@@ -205,7 +205,7 @@ const struct effects socket_effects = {
     .set_linger_zero = set_linger_zero,
     .confirm_delivery = confirm_delivery,
     .release_writer = release_writer,
-    .look = look,
+    .peek_tcp = peek_tcp,
     .discard = discard,
     .resend = resend,
     .forgive_reset = forgive_reset,

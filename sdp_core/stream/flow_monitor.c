@@ -13,10 +13,10 @@
 #define BUSY_RETRY_TIME (10 * MILLISECOND)
 /* A read this soon after the resend was waiting for it. */
 #define PROMPT_READ_TIME (20 * MILLISECOND)
-#define LONGEST_PATIENCE (1000 * SECOND)
+#define LONGEST_UNREAD_LIMIT (1000 * SECOND)
 
 /* A little over a second, as programs that sleep for exactly one must not seem to have waited for our return. */
-static _Atomic uint64_t patience = 1100 * MILLISECOND;
+static _Atomic uint64_t unread_limit = 1100 * MILLISECOND;
 
 static bool input_is_full(size_t unread)
 {
@@ -45,7 +45,7 @@ static struct flow_sample take_sample(struct connection *c)
 }
 
 /* Returns when to look again. */
-static uint64_t tend_idle_writer(struct connection *c, uint64_t now)
+static uint64_t handle_idle_writer(struct connection *c, uint64_t now)
 {
     struct channel *channel = c->channel;
     if (c->machine.linger_armed) {
@@ -58,7 +58,7 @@ static uint64_t tend_idle_writer(struct connection *c, uint64_t now)
         if (now - c->flow.sent_at < HALF_CLOSED_TIME)
             return c->flow.sent_at + HALF_CLOSED_TIME;
         c->returning = REASON_PEER;
-        errand_request(&c->errand);
+        work_schedule(&c->work);
     }
     if (c->dormant)
         return NEVER;
@@ -71,7 +71,7 @@ static uint64_t tend_idle_writer(struct connection *c, uint64_t now)
     return NEVER;
 }
 
-static void tend_busy_writer(struct connection *c, uint64_t now)
+static void handle_busy_writer(struct connection *c, uint64_t now)
 {
     struct channel *channel = c->channel;
     c->dormant = false;
@@ -89,17 +89,17 @@ static uint64_t sample_and_act(struct connection *c, uint64_t now)
 {
     struct channel *channel = c->channel;
     struct flow_sample sample = take_sample(c);
-    struct flow_verdict verdict = flow_judge(&c->flow, &sample, patience, now);
+    struct flow_verdict verdict = flow_judge(&c->flow, &sample, unread_limit, now);
     if (verdict.stall) {
         c->returning = REASON_STALLED;
-        c->expired_patience = verdict.stall == STALL_READER ? patience : 0;
-        errand_request(&c->errand);
+        c->expired_unread_limit = verdict.stall == STALL_READER ? unread_limit : 0;
+        work_schedule(&c->work);
         return NEVER;
     }
     if (verdict.writer_is_idle)
-        verdict.next = least(verdict.next, tend_idle_writer(c, now));
+        verdict.next = least(verdict.next, handle_idle_writer(c, now));
     else
-        tend_busy_writer(c, now);
+        handle_busy_writer(c, now);
     if (!verdict.writer_is_idle && !sample.linger_armed)
         verdict.next = least(verdict.next, now + DORMANT_TIME);
     if (verdict.input_is_quiet && c->in.fast && channel->path->report_next_arrival) {
@@ -110,7 +110,7 @@ static uint64_t sample_and_act(struct connection *c, uint64_t now)
     return verdict.next;
 }
 
-void flow_timer_sample(struct connection *c)
+void flow_monitor_sample(struct connection *c)
 {
     uint64_t next = NEVER;
     if (!c->returning && holders_begin_use(c)) {
@@ -128,7 +128,7 @@ static void sample_unless_busy(struct connection *c)
         timer_set(&c->flow_timer, clock_now() + BUSY_RETRY_TIME);
         return;
     }
-    flow_timer_sample(c);
+    flow_monitor_sample(c);
     connection_unlock(c);
 }
 
@@ -137,26 +137,26 @@ static void timer_due(struct timer *timer)
     sample_unless_busy(CONTAINER_OF(timer, struct connection, flow_timer));
 }
 
-static void errand_due(struct errand *errand)
+static void work_due(struct work_item *work)
 {
-    sample_unless_busy(CONTAINER_OF(errand, struct connection, flow_errand));
+    sample_unless_busy(CONTAINER_OF(work, struct connection, flow_work));
 }
 
-void flow_timer_init(struct connection *c)
+void flow_monitor_init(struct connection *c)
 {
     c->flow_timer.due = timer_due;
-    c->flow_errand.run = errand_due;
+    c->flow_work.run = work_due;
 }
 
-void flow_timer_start(struct connection *c)
+void flow_monitor_start(struct connection *c)
 {
     c->reader_reminded_at = clock_now();
-    c->flow = (struct flow){.sent_at = c->reader_reminded_at};
+    c->flow = (struct flow_clock){.sent_at = c->reader_reminded_at};
     c->dormant = false;
-    c->expired_patience = 0;
+    c->expired_unread_limit = 0;
 }
 
-void flow_timer_stop(struct connection *c)
+void flow_monitor_stop(struct connection *c)
 {
     timer_set(&c->flow_timer, NEVER);
     c->returned_at = clock_now();
@@ -166,27 +166,27 @@ void flow_note_blocked_writer(struct connection *c)
 {
     c->writer_is_blocked = true;
     if (!c->machine.linger_armed) /* then no timer runs */
-        errand_request(&c->flow_errand);
+        work_schedule(&c->flow_work);
     /* The regular sample would find a deadlock too, but later. */
     if (c->flow.last.input_is_full || !lock_try(&c->in.lock))
         return;
     if (c->in.fast && input_is_full(c->channel->path->readable(c->channel)))
-        errand_request(&c->flow_errand);
+        work_schedule(&c->flow_work);
     lock_drop(&c->in.lock);
 }
 
 bool flow_reader_waits_unseen(struct connection *c)
 {
-    uint64_t expired = atomic_exchange(&c->expired_patience, 0);
+    uint64_t expired = atomic_exchange(&c->expired_unread_limit, 0);
     bool is_prompt = c->mode == MODE_MANAGED || clock_now() - c->returned_at < PROMPT_READ_TIME;
     if (expired && is_prompt && tcp_unread(c->fd))
         return true;
-    if (expired >= patience && expired < LONGEST_PATIENCE)
-        patience = 10 * expired;
+    if (expired >= unread_limit && expired < LONGEST_UNREAD_LIMIT)
+        unread_limit = 10 * expired;
     return false;
 }
 
 void channel_has_arrivals(struct channel *channel)
 {
-    errand_request(&channel->connection->flow_errand);
+    work_schedule(&channel->connection->flow_work);
 }

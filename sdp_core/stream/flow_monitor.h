@@ -6,10 +6,10 @@
 #include "sdp_core/connection/connection.h"
 
 /* Under the control lock. */
-void flow_timer_init(struct connection *connection);
-void flow_timer_start(struct connection *connection);
-void flow_timer_stop(struct connection *connection);
-void flow_timer_sample(struct connection *connection); /* under both direction locks too */
+void flow_monitor_init(struct connection *connection);
+void flow_monitor_start(struct connection *connection);
+void flow_monitor_stop(struct connection *connection);
+void flow_monitor_sample(struct connection *connection); /* under both direction locks too */
 
 /* Under the outgoing lock: the program wants to send, and the window is full. */
 void flow_note_blocked_writer(struct connection *connection);

@@ -8,7 +8,7 @@ enum {
     HOLDERS_OWNED = 1 << 0,    /* one holder has the stream outside the kernel */
     HOLDERS_WANTED = 1 << 1,   /* another waits for it to return */
     HOLDERS_ANSWERED = 1 << 2, /* and the owner is seeing to that */
-    HOLDERS_PINNED = 1 << 3,   /* nobody may move it again */
+    HOLDERS_TCP_ONLY = 1 << 3, /* nobody may move it again */
     HOLDERS_STEADY = 1 << 4,   /* the channel's shared memory tells all, so a child can take it over */
     HOLDERS_TAKEN = 1 << 5,    /* a child has done so, and the owner has yet to notice */
     HOLDERS_ONE = 1 << 6,      /* the rest counts them */

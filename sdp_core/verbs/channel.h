@@ -28,7 +28,7 @@ enum due {
     DUE_CREDIT = 1 << 2,
     DUE_ANSWER = 1 << 3,
     DUE_OFFER = 1 << 4,
-    DUE_FIRST_WORD = 1 << 5, /* times an enum word */
+    DUE_FIRST_CONTROL = 1 << 5, /* times an enum control_message */
     DUE_IDLE = 1 << 11,
     DUE_PROBE = 1 << 12,
     DUE_BYE = 1 << 13,
@@ -132,7 +132,7 @@ struct verbs_channel {
     uint64_t attempt_began, drain_began;
     LIST_ENTRY(verbs_channel) link;
 
-    struct errand errand; /* last: it may still be queued when the rest is reused */
+    struct work_item work; /* last: it may still be queued when the rest is reused */
 };
 
 static inline struct verbs_channel *verbs_of(struct channel *channel)

@@ -30,14 +30,14 @@ struct receives {
     struct ibv_recv_wr batch[REPOST_BATCH]; /* empty: immediate data needs no buffer */
 };
 
-static void process_all(struct errand *errand);
-static void handle_event_directly(struct post *unused);
-static void end_delegation(struct errand *errand);
+static void process_all(struct work_item *work);
+static void handle_event_directly(struct cq_watch *unused);
+static void end_delegation(struct work_item *work);
 
 static LIST_HEAD(, completions) queues;
-static struct errand processing = {.run = process_all};
+static struct work_item processing = {.run = process_all};
 static struct completions *delegated;
-static struct post post = {.answer = handle_event_directly, .relief.run = end_delegation};
+static struct cq_watch cq_watch = {.answer = handle_event_directly, .hand_back.run = end_delegation};
 
 static void post_batch(struct receives *receives)
 {
@@ -202,10 +202,10 @@ void completions_await(struct receiver *receiver, unsigned who, int64_t credit)
         queue->has_new_waiter = true;
         arm(queue, ARMED_FOR_ALL);
         if (queue->delegated && queue->unattended)
-            errand_request(&post.relief);
+            work_schedule(&cq_watch.hand_back);
         if (who == FOR_WRITER && !queue->probing) {
             queue->probing = true;
-            errand_request(&processing);
+            work_schedule(&processing);
         }
     }
     lock_drop(&queue->lock);
@@ -260,7 +260,7 @@ static uint64_t rearm(struct completions *queue, uint64_t now)
 }
 
 /* With no other waiter, reading the event and arming can wait for this thread's next sleep, behind its reply. */
-static void handle_event_directly(struct post *unused)
+static void handle_event_directly(struct cq_watch *unused)
 {
     (void)unused;
     struct completions *queue = delegated;
@@ -280,7 +280,7 @@ static void handle_event_directly(struct post *unused)
 /* Under the queue's lock. */
 static bool may_delegate(struct completions *queue, uint64_t now)
 {
-    queue->wakes_alone = sentry_was_alone() ? queue->wakes_alone + 1 : 0;
+    queue->wakes_alone = cq_waiter_was_alone() ? queue->wakes_alone + 1 : 0;
     return queue->wakes_alone >= WAKES_BEFORE_DELEGATING && !delegated && !queue->unattended &&
            now >= queue->delegate_after;
 }
@@ -288,14 +288,14 @@ static bool may_delegate(struct completions *queue, uint64_t now)
 static void delegate(struct completions *queue)
 {
     delegated = queue;
-    post.fd = &queue->watch.fd;
+    cq_watch.fd = &queue->watch.fd;
     watch_set(&queue->watch, 0);
-    sentry_set(&post);
+    cq_waiter_delegate(&cq_watch);
 }
 
 static void take_back(struct completions *queue)
 {
-    sentry_set(NULL);
+    cq_waiter_delegate(NULL);
     delegated = NULL;
     queue->wakes_alone = 0;
     queue->delegate_after = clock_now() + DELEGATION_PAUSE;
@@ -345,9 +345,9 @@ static void poll_timer(struct timer *timer)
     process(queue, false);
 }
 
-static void end_delegation(struct errand *errand)
+static void end_delegation(struct work_item *work)
 {
-    (void)errand;
+    (void)work;
     struct completions *queue = delegated;
     if (!queue)
         return;
@@ -355,9 +355,9 @@ static void end_delegation(struct errand *errand)
     process(queue, false);
 }
 
-static void process_all(struct errand *errand)
+static void process_all(struct work_item *work)
 {
-    (void)errand;
+    (void)work;
     list_for_each (queue, LIST_FIRST(&queues), link.le_next)
         process(queue, false);
 }

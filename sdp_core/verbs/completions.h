@@ -22,7 +22,7 @@ struct completions {
     unsigned waiters;    /* channels */
     unsigned unattended; /* of those, how many wait for something that no thread of the program does */
     bool has_new_waiter, probing;
-    bool delegated; /* a sleeper of the program's takes the events; see sentry.h */
+    bool delegated; /* a sleeper of the program's takes the events; see cq_waiter.h */
     bool event_is_unread;
     atomic_bool was_answered;
     /* The service thread wakes after it has let go of the lock, which those that it wakes need at once. */

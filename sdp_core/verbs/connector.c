@@ -16,24 +16,24 @@ enum { MAX_ACTIVE = 16 };
 #define PAUSE_PER_REFUSER (10 * MILLISECOND)
 #define MAX_PAUSE (1500 * MILLISECOND)
 
-static void start_queued(struct errand *errand);
+static void start_queued(struct work_item *work);
 
 static TAILQ_HEAD(, handshake) backlog = TAILQ_HEAD_INITIALIZER(backlog);
 static unsigned active, refusers;
-static struct errand starting = {.run = start_queued};
+static struct work_item starting = {.run = start_queued};
 
 static void end_active(struct handshake *self)
 {
     if (self->connecting.is_active) {
         active--;
-        errand_request(&starting);
+        work_schedule(&starting);
     }
     self->connecting.is_active = false;
 }
 
 static unsigned usable_managers(const struct handshake *self)
 {
-    return self->connecting.viable & ~host_silences(&self->meeting.peer);
+    return self->connecting.viable & ~host_silences(&self->rendezvous.peer);
 }
 
 /* The first of a mask in the order of the setting; MANAGER_COUNT if there is none. */
@@ -52,7 +52,7 @@ static enum manager next_manager(const struct handshake *self)
     unsigned untried = usable_managers(self) & ~connecting->tried;
     if (untried)
         return first_of(untried & ~connecting->put_last ?: untried);
-    bool inquired = (connecting->tried | host_silences(&self->meeting.peer)) & 1U << MANAGER_SCM;
+    bool inquired = (connecting->tried | host_silences(&self->rendezvous.peer)) & 1U << MANAGER_SCM;
     return connecting->peer_listens || inquired ? MANAGER_COUNT : MANAGER_SCM;
 }
 
@@ -75,7 +75,7 @@ static void try_next_manager(struct handshake *self)
     struct connecting *connecting = &self->connecting;
     for (enum manager id; (id = next_manager(self)) != MANAGER_COUNT;) {
         connecting->tried |= (uint8_t)(1U << id);
-        self->queue_pair->cm = managers[id]->connect(&self->meeting.local, &self->meeting.peer);
+        self->queue_pair->cm = managers[id]->connect(&self->rendezvous.local, &self->rendezvous.peer);
         if (self->queue_pair->cm) {
             self->queue_pair->cm->owner = self->verbs;
             self->terms.manager = id;
@@ -105,9 +105,9 @@ static void leave_backlog(struct handshake *self)
     self->connecting.queued = false;
 }
 
-static void start_queued(struct errand *errand)
+static void start_queued(struct work_item *work)
 {
-    (void)errand;
+    (void)work;
     for (struct handshake *self; active < MAX_ACTIVE && (self = TAILQ_FIRST(&backlog));) {
         leave_backlog(self);
         if (self->phase != PHASE_WAITING)
@@ -122,7 +122,7 @@ void connector_resume(struct handshake *self)
 {
     self->connecting.queued = true;
     TAILQ_INSERT_TAIL(&backlog, self, connecting.link);
-    errand_request(&starting);
+    work_schedule(&starting);
 }
 
 void connector_begin(struct handshake *self)
@@ -151,7 +151,7 @@ void connector_cm_ended(struct handshake *self, enum ending ending)
     if (self->phase == PHASE_AUTHENTICATING) {
         connecting->tried = UINT8_MAX; /* the rail failed, not the manager */
     } else if (ending == ENDING_SILENT) {
-        host_was_silent(&self->meeting.peer, id);
+        host_was_silent(&self->rendezvous.peer, id);
     } else if (ending == ENDING_UNABLE || connecting->refused_once & bit) {
         connecting->viable &= (uint8_t)~bit;
     } else if (connecting->peer_listens) {
@@ -180,8 +180,8 @@ static bool yields_to_other_rail(struct handshake *self, const struct port *best
 
 static struct cm_message new_message(const struct handshake *self, enum cm_message_kind kind)
 {
-    struct cm_message subject = {.client_port = address_port(&self->meeting.peer),
-                                 .server_port = address_port(&self->meeting.local)};
+    struct cm_message subject = {.client_port = address_port(&self->rendezvous.peer),
+                                 .server_port = address_port(&self->rendezvous.local)};
     memcpy(subject.request_nonce, self->terms.request_nonce, NONCE_SIZE);
     return cm_message_in_reply(&subject, kind);
 }
@@ -233,7 +233,7 @@ static void follow_redirect(struct handshake *self, const struct cm_message *red
     }
     for (unsigned id = 0; id < MANAGER_COUNT; id++)
         if (connecting->viable & 1U << id && managers[id]->learn)
-            managers[id]->learn(&self->meeting.peer, redirect);
+            managers[id]->learn(&self->rendezvous.peer, redirect);
     connecting->tried = connecting->peer_listens ? UINT8_MAX : 0;
     connecting->peer_listens = true;
     connecting->pause = 0;
@@ -285,7 +285,7 @@ static void take_reply(struct handshake *self, const struct cm_message *reply)
 
 void connector_receive(struct handshake *self, const struct cm_message *message)
 {
-    host_answered(&self->meeting.peer, self->terms.manager);
+    host_answered(&self->rendezvous.peer, self->terms.manager);
     if (message->kind == CM_REPLY)
         take_reply(self, message);
     else if (message->kind == CM_REDIRECT)

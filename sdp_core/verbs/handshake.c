@@ -22,7 +22,7 @@ static uint64_t last_opening;
 
 static bool is_connector(const struct handshake *self)
 {
-    return self->meeting.role == ROLE_SERVER;
+    return self->rendezvous.role == ROLE_SERVER;
 }
 
 unsigned allowed_managers(void)
@@ -69,8 +69,8 @@ unsigned handshake_list_ports(const struct handshake *self, struct cm_message *m
 void handshake_name_ends(struct handshake *self, uint32_t peer_qpn)
 {
     const struct cm_connection *cm = self->queue_pair->cm;
-    struct queue_pair_name *ours = &self->terms.names[self->meeting.role];
-    struct queue_pair_name *theirs = &self->terms.names[!self->meeting.role];
+    struct queue_pair_name *ours = &self->terms.names[self->rendezvous.role];
+    struct queue_pair_name *theirs = &self->terms.names[!self->rendezvous.role];
     *ours = (struct queue_pair_name){.qpn = self->verbs->receiver.qpn,
                                      .lid = cm->port ? 0 : self->queue_pair->port->info.lid};
     *theirs = (struct queue_pair_name){.qpn = peer_qpn, .lid = cm->port ? 0 : self->terms.peer_port.lid};
@@ -148,7 +148,7 @@ static void log_mismatch(const struct handshake *self, enum refusal refusal, con
     handshake_describe_self(self, &own);
     handshake_list_ports(self, &own, ports);
     const struct port_info *ours = &own.ports[0], *theirs = &peer->ports[0];
-    struct address_text address = address_text(&self->meeting.peer);
+    struct address_text address = address_text(&self->rendezvous.peer);
     const char *peer_name = peer->host[0] ? peer->host : address.text;
     char here[32], there[32];
     if (refusal == REFUSAL_NO_MANAGER)
@@ -163,7 +163,8 @@ static void log_mismatch(const struct handshake *self, enum refusal refusal, con
 
 void handshake_refused(struct handshake *self, enum refusal refusal, const struct cm_message *peer)
 {
-    if ((refusal == REFUSAL_NO_MANAGER || refusal == REFUSAL_PORTS_DIFFER) && host_first_mismatch(&self->meeting.peer))
+    if ((refusal == REFUSAL_NO_MANAGER || refusal == REFUSAL_PORTS_DIFFER) &&
+        host_first_mismatch(&self->rendezvous.peer))
         log_mismatch(self, refusal, peer);
     handshake_fail(self, reason_of_refusal(refusal));
 }
@@ -211,9 +212,9 @@ static void log_route(const struct handshake *self, enum manager manager)
     log_line(LOG_AT_CONNECTION,
              "connected to %s by %s: %s port %u (vendor 0x%x part %u) to %s port %u (vendor 0x%x part %u), mtu %u, "
              "inline %u, queue %u, %s",
-             address_text(&self->meeting.peer).text, manager_names[manager], ours->device, ours->number, ours->vendor,
-             ours->part, theirs->device, theirs->number, theirs->vendor, theirs->part, 128U << self->terms.mtu,
-             self->verbs->sender.inline_size, self->verbs->sender.depth,
+             address_text(&self->rendezvous.peer).text, manager_names[manager], ours->device, ours->number,
+             ours->vendor, ours->part, theirs->device, theirs->number, theirs->vendor, theirs->part,
+             128U << self->terms.mtu, self->verbs->sender.inline_size, self->verbs->sender.depth,
              self->verbs->sender.by_sends ? "write and send" : "immediate data");
 }
 
@@ -236,7 +237,7 @@ static void open_channel(struct handshake *self)
     lock_take(&verbs->receiver.completions->lock);
     verbs->receiver.open = true;
     lock_drop(&verbs->receiver.completions->lock);
-    channel_has_news(&verbs->channel);
+    channel_peer_changed(&verbs->channel);
     channel_wake(&verbs->channel);
 }
 
@@ -348,10 +349,10 @@ static void cm_ended(struct cm_connection *cm, enum ending ending)
     }
 }
 
-enum reason handshake_begin(struct verbs_channel *verbs, const struct meeting *meeting, bool expects_room)
+enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous, bool expects_room)
 {
     /* An end that neither connects nor listens cannot be moved, whatever the other end allows. */
-    enum reason obstacle = tunnel_obstacle(meeting);
+    enum reason obstacle = tunnel_obstacle(rendezvous);
     if (obstacle)
         return obstacle;
     struct handshake *self = verbs->handshake = calloc(1, sizeof *self);
@@ -360,10 +361,10 @@ enum reason handshake_begin(struct verbs_channel *verbs, const struct meeting *m
     cm_handlers = (struct cm_handlers){cm_ready, cm_received, cm_ended};
     self->verbs = verbs;
     self->queue_pair = &verbs->queue_pair;
-    self->meeting = *meeting;
+    self->rendezvous = *rendezvous;
     self->expects_room = expects_room;
     self->timer.due = timed_out;
-    self->credential = trust_credential(meeting->trust);
+    self->credential = trust_credential(rendezvous->trust);
     if (is_connector(self))
         connector_begin(self);
     return is_connector(self) || listener_begin(self) ? REASON_NONE : REASON_RESOURCES;

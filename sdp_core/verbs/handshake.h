@@ -1,4 +1,4 @@
-/* From `meet` to channel_opened, on the service thread. CM messages (cm/message.h) join two queue pairs. Over those
+/* From `open` to channel_opened, on the service thread. CM messages (cm/message.h) join two queue pairs. Over those
  * each end then sends a hello with its proof, and its verdict on the other's: so a round trip precedes any payload. */
 #ifndef SDP_VERBS_HANDSHAKE_H
 #define SDP_VERBS_HANDSHAKE_H
@@ -33,7 +33,7 @@ struct listening {
 struct handshake {
     struct verbs_channel *verbs;
     struct queue_pair *queue_pair; /* that channel's */
-    struct meeting meeting;
+    struct rendezvous rendezvous;
     enum phase phase;
     struct timer timer;
     unsigned extensions; /* of this phase's time */
@@ -47,7 +47,7 @@ struct handshake {
 /* handshake.c: what both ends do. */
 
 /* Sets verbs->handshake. */
-enum reason handshake_begin(struct verbs_channel *verbs, const struct meeting *meeting, bool expects_room);
+enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous, bool expects_room);
 /* Stops connecting or listening, and frees the handshake, if the channel has one. */
 void handshake_destroy(struct verbs_channel *verbs);
 /* The inbox has changed. If that opens the channel, the handshake is freed. */
@@ -76,7 +76,7 @@ unsigned allowed_managers(void);
 
 static inline unsigned handshake_seed(const struct handshake *self)
 {
-    return address_port(&self->meeting.local) ^ address_port(&self->meeting.peer);
+    return address_port(&self->rendezvous.local) ^ address_port(&self->rendezvous.peer);
 }
 
 /* connector.c: the TCP server's end. */

@@ -15,10 +15,10 @@ static struct bucket *bucket_of(unsigned port)
 
 static struct handshake *sibling_of(const struct handshake *self)
 {
-    const union address *local = &self->meeting.local;
+    const union address *local = &self->rendezvous.local;
     list_for_each (other, LIST_FIRST(bucket_of(address_port(local))), listening.link.le_next)
-        if (address_port(&other->meeting.local) == address_port(local) &&
-            address_same_host(&other->meeting.local, local))
+        if (address_port(&other->rendezvous.local) == address_port(local) &&
+            address_same_host(&other->rendezvous.local, local))
             return other;
     return NULL;
 }
@@ -32,11 +32,11 @@ bool listener_begin(struct handshake *self)
         if (sibling)
             listening->handles[id] = sibling->listening.handles[id];
         else if (wanted & 1U << id)
-            listening->handles[id] = managers[id]->listen(&self->meeting.local, *self->meeting.socket);
+            listening->handles[id] = managers[id]->listen(&self->rendezvous.local, *self->rendezvous.socket);
         listening->listed |= listening->handles[id] != NULL;
     }
     if (listening->listed)
-        LIST_INSERT_HEAD(bucket_of(address_port(&self->meeting.local)), self, listening.link);
+        LIST_INSERT_HEAD(bucket_of(address_port(&self->rendezvous.local)), self, listening.link);
     return listening->listed;
 }
 
@@ -57,10 +57,11 @@ void listener_end(struct handshake *self)
 static struct handshake *find_handshake(const struct cm_connection *cm, const struct cm_message *request)
 {
     list_for_each (self, LIST_FIRST(bucket_of(request->client_port)), listening.link.le_next) {
-        const struct meeting *meeting = &self->meeting;
-        if (self->phase <= PHASE_AUTHENTICATING && address_port(&meeting->local) == request->client_port &&
-            address_port(&meeting->peer) == request->server_port && address_same_host(&meeting->peer, &cm->peer) &&
-            (cm->local.any.sa_family == AF_UNSPEC || address_same_host(&meeting->local, &cm->local)))
+        const struct rendezvous *rendezvous = &self->rendezvous;
+        if (self->phase <= PHASE_AUTHENTICATING && address_port(&rendezvous->local) == request->client_port &&
+            address_port(&rendezvous->peer) == request->server_port &&
+            address_same_host(&rendezvous->peer, &cm->peer) &&
+            (cm->local.any.sa_family == AF_UNSPEC || address_same_host(&rendezvous->local, &cm->local)))
             return self;
     }
     return NULL;

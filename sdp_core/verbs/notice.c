@@ -3,25 +3,25 @@
 void inbox_look_for_at(struct inbox *inbox, const struct mailbox *mailbox)
 {
     uint64_t check = mailbox->freeze.check, at = mailbox->freeze.at;
-    if (!(inbox->heard & WORD_AT) && check == ~at) {
+    if (!(inbox->controls & CONTROL_AT) && check == ~at) {
         inbox->at = at;
-        inbox->heard |= WORD_AT;
+        inbox->controls |= CONTROL_AT;
     }
 }
 
-static bool accept_word(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size, uint32_t word)
+static bool accept_control(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size, uint32_t message)
 {
-    if (word == WORD_AT) {
+    if (message == CONTROL_AT) {
         inbox_look_for_at(inbox, mailbox);
-        return inbox->heard & WORD_AT;
+        return inbox->controls & CONTROL_AT;
     }
-    if (!word || word > WORD_DONE || word & (word - 1) || inbox->heard & word)
+    if (!message || message > CONTROL_DONE || message & (message - 1) || inbox->controls & message)
         return false;
-    if (word == WORD_START) {
+    if (message == CONTROL_START) {
         inbox->start = mailbox->start;
         inbox->capacity = ring_size;
     }
-    inbox->heard |= word;
+    inbox->controls |= message;
     return true;
 }
 
@@ -51,8 +51,8 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
         inbox->has_verdict = true;
         inbox->verdict = sound ? (uint8_t)value : REFUSAL_WRONG_KEY;
         break;
-    case NOTICE_WORD:
-        sound = accept_word(inbox, mailbox, ring_size, value);
+    case NOTICE_MESSAGE:
+        sound = accept_control(inbox, mailbox, ring_size, value);
         break;
     case NOTICE_CREDIT:
         RELEASE(inbox->credited, RELAXED(inbox->credited) + value);

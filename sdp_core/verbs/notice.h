@@ -20,7 +20,7 @@ enum { VALUE_BITS = 24, MAX_VALUE = (1 << VALUE_BITS) - 1, PROOF_SIZE = 32 };
 enum notice_kind {
     NOTICE_HELLO,   /* see the mailbox */
     NOTICE_VERDICT, /* on the peer's proof: an enum refusal */
-    NOTICE_WORD,    /* an enum word; the offsets of START and AT are in the mailbox */
+    NOTICE_MESSAGE, /* an enum control_message; the offsets of START and AT are in the mailbox */
     NOTICE_CREDIT,  /* so many more bytes are consumed; the reader has reached the start */
     NOTICE_OFFER,   /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
     NOTICE_TARGET,  /* write them to the mailbox's target; the value counts the offers */
@@ -57,7 +57,7 @@ struct inbox {
     _Atomic uint64_t taken;    /* of that, by the reader */
     _Atomic uint64_t credited; /* of our own payload, by the peer's reader */
     atomic_bool peer_at_start;
-    size_t capacity; /* the ring's size once START is heard, else 0 */
+    size_t capacity; /* the ring's size once START has come, else 0 */
 
     _Atomic uint32_t offered;     /* what is left of the peer's offer */
     uint32_t offers;              /* how many there have been */
@@ -65,7 +65,7 @@ struct inbox {
     _Atomic uint32_t landed;      /* and what has come */
     _Atomic uint32_t answer;      /* the peer's last TARGET or DECLINE */
 
-    unsigned heard;
+    unsigned controls;
     uint64_t start, at;
     uint64_t idle_at; /* `received` when the last IDLE came */
     bool idle;        /* one has come, and no offer since */

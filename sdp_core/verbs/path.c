@@ -42,7 +42,7 @@ static void destroy(struct verbs_channel *self)
     handshake_destroy(self);
     timer_set(&self->timer, NEVER);
     if (self->receiver.broken && self->queue_pair.port && !self->receiver.inbox.left &&
-        !(self->receiver.inbox.heard & WORD_DONE))
+        !(self->receiver.inbox.controls & CONTROL_DONE))
         port_note_failure(self->queue_pair.port);
     queue_pair_destroy(&self->queue_pair);
     self->state = CHANNEL_FREE;
@@ -84,9 +84,9 @@ static void finish_closing(struct verbs_channel *self)
         timer_set(&self->timer, now + (now - self->drain_began) + MILLISECOND);
 }
 
-static void process(struct errand *errand)
+static void process(struct work_item *work)
 {
-    struct verbs_channel *self = CONTAINER_OF(errand, struct verbs_channel, errand);
+    struct verbs_channel *self = CONTAINER_OF(work, struct verbs_channel, work);
     if (self->state >= CHANNEL_CLOSED)
         finish_closing(self);
     else if (self->handshake)
@@ -97,7 +97,7 @@ static void process(struct errand *errand)
 static void probe_unfinished_move(struct verbs_channel *self)
 {
     lock_take(&self->receiver.completions->lock);
-    bool waits = ~self->receiver.inbox.heard & (WORD_READY | WORD_START) && !self->receiver.broken;
+    bool waits = ~self->receiver.inbox.controls & (CONTROL_READY | CONTROL_START) && !self->receiver.broken;
     lock_drop(&self->receiver.completions->lock);
     if (!waits)
         return;
@@ -115,9 +115,9 @@ static void time_is_up(struct timer *timer)
         probe_unfinished_move(self);
 }
 
-static enum reason obstacle(const struct meeting *meeting)
+static enum reason obstacle(const struct rendezvous *rendezvous)
 {
-    if (address_is_loopback(&meeting->peer) || address_same_host(&meeting->local, &meeting->peer))
+    if (address_is_loopback(&rendezvous->peer) || address_same_host(&rendezvous->local, &rendezvous->peer))
         return REASON_NO_PATH;
     if (verbs_forbidden)
         return REASON_FORBIDDEN;
@@ -126,9 +126,9 @@ static enum reason obstacle(const struct meeting *meeting)
     return adapters_scan() ? REASON_NONE : REASON_NO_DEVICE;
 }
 
-static struct channel *meet(const struct meeting *meeting, enum reason *why_not)
+static struct channel *open(const struct rendezvous *rendezvous, enum reason *why_not)
 {
-    *why_not = obstacle(meeting);
+    *why_not = obstacle(rendezvous);
     if (*why_not)
         return NULL;
     bool has_room = budget_has_room();
@@ -137,19 +137,19 @@ static struct channel *meet(const struct meeting *meeting, enum reason *why_not)
         *why_not = REASON_RESOURCES;
         return NULL;
     }
-    memset(self, 0, offsetof(struct verbs_channel, errand));
+    memset(self, 0, offsetof(struct verbs_channel, work));
     self->channel.path = &verbs_path;
     self->channel.signals = &self->signals;
     self->channel.device = self->queue_pair.device;
-    self->channel.connection = meeting->connection;
-    self->queue_pair.peer = meeting->peer;
-    self->queue_pair.role = meeting->role;
+    self->channel.connection = rendezvous->connection;
+    self->queue_pair.peer = rendezvous->peer;
+    self->queue_pair.role = rendezvous->role;
     self->state = CHANNEL_HANDSHAKING;
     self->attempt_began = clock_now();
     self->timer.due = time_is_up;
-    self->errand.run = process;
+    self->work.run = process;
     LIST_INSERT_HEAD(&channels, self, link);
-    *why_not = handshake_begin(self, meeting, !has_room);
+    *why_not = handshake_begin(self, rendezvous, !has_room);
     if (!*why_not)
         return &self->channel;
     destroy(self);
@@ -168,7 +168,7 @@ static void close_channel(struct channel *channel)
     if (self->handshake)
         self->handshake->phase = PHASE_ENDED;
     self->state = CHANNEL_CLOSED;
-    errand_request(&self->errand);
+    work_schedule(&self->work);
 }
 
 static void retire(void)
@@ -178,7 +178,7 @@ static void retire(void)
             say_bye(self);
     list_for_each (self, LIST_FIRST(&channels), link.le_next) {
         while (!is_drained(self))
-            sys_nap(100 * MICROSECOND);
+            sys_sleep(100 * MICROSECOND);
         destroy(self);
     }
     release_all(true);
@@ -197,45 +197,45 @@ static void forked(void)
     adapters_forked();
 }
 
-static void say(struct channel *channel, enum word word, uint64_t offset)
+static void send_control(struct channel *channel, enum control_message message, uint64_t offset)
 {
     struct verbs_channel *self = verbs_of(channel);
     struct mailbox *outbox = &self->queue_pair.control->outbox;
     if (self->receiver.sealed)
         return;
     lock_take(&self->sender.lock);
-    if (word == WORD_START) {
+    if (message == CONTROL_START) {
         outbox->start = self->sender.sent = self->sender.published = offset;
         self->zcopy.started_at = clock_now();
-    } else if (word == WORD_AT) {
+    } else if (message == CONTROL_AT) {
         outbox->freeze.at = self->sender.frozen_at = offset;
         outbox->freeze.check = ~offset;
     }
     lock_drop(&self->sender.lock);
-    if (word == WORD_AT)
+    if (message == CONTROL_AT)
         completions_await(&self->receiver, FOR_READ_BACK, 0);
-    sender_schedule(&self->sender, DUE_FIRST_WORD * word);
+    sender_schedule(&self->sender, DUE_FIRST_CONTROL * message);
 }
 
-static void hear(struct channel *channel, struct news *news)
+static void read_peer_state(struct channel *channel, struct peer_state *peer)
 {
     struct verbs_channel *self = verbs_of(channel);
     const struct inbox *inbox = &self->receiver.inbox;
-    atomic_fetch_and(&self->signals, ~(uint32_t)SIGNAL_NEWS);
+    atomic_fetch_and(&self->signals, ~(uint32_t)SIGNAL_PEER_CHANGED);
     lock_take(&self->receiver.completions->lock);
     completions_drain(self->receiver.completions);
     if (!self->receiver.sealed)
         inbox_look_for_at(&self->receiver.inbox, &self->queue_pair.control->mailbox);
-    *news = (struct news){.heard = inbox->heard,
-                          .start = inbox->start,
-                          .at = inbox->at,
-                          .arrived = inbox->received ? inbox->start + inbox->received : 0,
-                          .frozen = self->receiver.frozen,
-                          .idle = inbox_is_complete(inbox),
-                          .broken = self->receiver.broken,
-                          .corrupt = inbox->corrupt || inbox->credited > channel->out.end - channel->out.start};
+    *peer = (struct peer_state){.controls = inbox->controls,
+                                .start = inbox->start,
+                                .at = inbox->at,
+                                .arrived = inbox->received ? inbox->start + inbox->received : 0,
+                                .frozen = self->receiver.frozen,
+                                .idle = inbox_is_complete(inbox),
+                                .broken = self->receiver.broken,
+                                .corrupt = inbox->corrupt || inbox->credited > channel->out.end - channel->out.start};
     lock_drop(&self->receiver.completions->lock);
-    if (news->heard & WORD_GO && !self->zcopy.round_trip)
+    if (peer->controls & CONTROL_GO && !self->zcopy.round_trip)
         self->zcopy.round_trip = clock_now() - self->zcopy.started_at;
 }
 
@@ -283,17 +283,17 @@ const struct path verbs_path = {
     .crosses_hosts = true,
     .send_tiny = verbs_send_tiny,
     .receive_tiny = verbs_receive_tiny,
-    .meet = meet,
+    .open = open,
     .needs_longer = handshake_needs_longer,
     .close = close_channel,
     .retire = retire,
     .forked = forked,
-    .say = say,
-    .hear = hear,
+    .send_control = send_control,
+    .read_peer_state = read_peer_state,
     .fence = fence,
     .publish = verbs_publish,
     .collect_credit = verbs_collect_credit,
-    .lend = zcopy_send,
+    .send_zcopy = zcopy_send,
     .confirm_delivery = verbs_confirm_delivery,
     .arm_writer = arm_writer,
     .readable = verbs_readable,

@@ -5,9 +5,9 @@ atomic_bool verbs_forbidden;
 void verbs_report(struct verbs_channel *self)
 {
     if (self->receiver.open)
-        channel_has_news(&self->channel);
+        channel_peer_changed(&self->channel);
     else
-        errand_request(&self->errand);
+        work_schedule(&self->work);
 }
 
 void verbs_break(struct verbs_channel *self)

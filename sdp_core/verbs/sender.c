@@ -125,17 +125,17 @@ static void post_without_notice(struct sender *sender, enum ibv_wr_opcode opcode
     submit(sender, &request, flags);
 }
 
-static void post_word(struct sender *sender, enum word word)
+static void post_control(struct sender *sender, enum control_message message)
 {
     struct control_block *control = verbs_of_sender(sender)->queue_pair.control;
-    if (word == WORD_AT) {
+    if (message == CONTROL_AT) {
         post_without_notice(sender, IBV_WR_RDMA_WRITE,
                             local_piece(sender, &control->outbox.freeze, offsetof(struct freeze, sealed)), 0);
         post_without_notice(sender, IBV_WR_RDMA_READ,
                             local_piece(sender, &control->read_back, sizeof control->read_back), IBV_SEND_SIGNALED);
     }
-    post_with(sender, &control->outbox.start, word == WORD_START ? sizeof control->outbox.start : 0,
-              notice_of(NOTICE_WORD, word), IBV_SEND_SOLICITED);
+    post_with(sender, &control->outbox.start, message == CONTROL_START ? sizeof control->outbox.start : 0,
+              notice_of(NOTICE_MESSAGE, message), IBV_SEND_SOLICITED);
 }
 
 static void post_credit(struct sender *sender)
@@ -190,7 +190,7 @@ static void post_due(struct sender *sender, enum due due)
         post_notice(sender, notice_of(NOTICE_BYE, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
         break;
     default:
-        post_word(sender, due / DUE_FIRST_WORD);
+        post_control(sender, due / DUE_FIRST_CONTROL);
     }
 }
 

@@ -39,14 +39,14 @@ static struct transcript_end describe_end(const union address *address, const st
     return end;
 }
 
-struct transcript transcript_of(const struct meeting *meeting, const struct terms *terms, enum role prover,
+struct transcript transcript_of(const struct rendezvous *rendezvous, const struct terms *terms, enum role prover,
                                 const struct region *memory)
 {
     struct transcript transcript = {WIRE_MAGIC, WIRE_VERSION, (uint16_t)prover, .memory = *memory};
     memcpy(transcript.request_nonce, terms->request_nonce, NONCE_SIZE);
     memcpy(transcript.reply_nonce, terms->reply_nonce, NONCE_SIZE);
-    transcript.ends[meeting->role] = describe_end(&meeting->local, &terms->names[meeting->role]);
-    transcript.ends[!meeting->role] = describe_end(&meeting->peer, &terms->names[!meeting->role]);
+    transcript.ends[rendezvous->role] = describe_end(&rendezvous->local, &terms->names[rendezvous->role]);
+    transcript.ends[!rendezvous->role] = describe_end(&rendezvous->peer, &terms->names[!rendezvous->role]);
     return transcript;
 }
 

@@ -20,7 +20,7 @@ struct transcript {
 
 _Static_assert(sizeof(struct transcript) == 144, "the wire format has changed");
 
-struct transcript transcript_of(const struct meeting *meeting, const struct terms *terms, enum role prover,
+struct transcript transcript_of(const struct rendezvous *rendezvous, const struct terms *terms, enum role prover,
                                 const struct region *memory);
 
 /* NULL, or why there can be no proofs. */

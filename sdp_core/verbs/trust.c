@@ -43,14 +43,16 @@ enum refusal trust_compare(enum credential ours, enum credential theirs)
 
 void trust_prove(const struct handshake *self, struct hello *hello)
 {
-    struct transcript transcript = transcript_of(&self->meeting, &self->terms, self->meeting.role, &hello->memory);
+    struct transcript transcript =
+        transcript_of(&self->rendezvous, &self->terms, self->rendezvous.role, &hello->memory);
     if (self->credential == CREDENTIAL_KEY && keys.count)
         transcript_prove(&keys, &transcript, hello->proof);
 }
 
 bool trust_verify(const struct handshake *self, const struct hello *hello)
 {
-    struct transcript transcript = transcript_of(&self->meeting, &self->terms, !self->meeting.role, &hello->memory);
+    struct transcript transcript =
+        transcript_of(&self->rendezvous, &self->terms, !self->rendezvous.role, &hello->memory);
     return self->credential == CREDENTIAL_HOST || transcript_is_proven(&keys, &transcript, hello->proof);
 }
 
@@ -60,13 +62,13 @@ void trust_log_remedy(const struct handshake *self, enum reason reason)
     if (logged || (reason != REASON_NO_KEY && reason != REASON_WRONG_KEY && reason != REASON_TRUST_DIFFERS))
         return;
     logged = true;
-    struct address_text peer = address_text(&self->meeting.peer);
+    struct address_text peer = address_text(&self->rendezvous.peer);
     const char *code = reason_code(reason);
     if (self->credential == CREDENTIAL_MISSING)
         log_line(LOG_AT_ERROR, "no RDMA with %s (%s): %s", peer.text, code, keys.remedy);
     else if (reason == REASON_TRUST_DIFFERS)
         log_line(LOG_AT_ERROR, "no RDMA with %s (%s): trust is \"%s\" only here; set it alike at both ends", peer.text,
-                 code, trust_names[self->meeting.trust]);
+                 code, trust_names[self->rendezvous.trust]);
     else if (reason == REASON_NO_KEY)
         log_line(LOG_AT_ERROR, "no RDMA with %s (%s): it has no usable key; " NO_KEY_REMEDY, peer.text, code);
     else

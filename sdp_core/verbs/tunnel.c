@@ -274,16 +274,16 @@ static enum reason examine(struct survey *survey, int fd, const union address *l
     return !verdict && is_under_ipsec(fd, survey->mtu) ? REASON_TUNNEL : verdict;
 }
 
-enum reason tunnel_obstacle(const struct meeting *meeting)
+enum reason tunnel_obstacle(const struct rendezvous *rendezvous)
 {
-    if (meeting->tunnel == TUNNEL_BYPASS)
+    if (rendezvous->tunnel == TUNNEL_BYPASS)
         return REASON_NONE;
     /* /proc/net/route would be no substitute: it lacks policy routing, which is how VPNs claim traffic. */
     long netlink = SYS(socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_ROUTE);
     if (netlink < 0)
         return reason_of_error(netlink);
-    struct survey survey = {.netlink = (int)netlink, .is_ipv6 = meeting->peer.any.sa_family == AF_INET6};
-    enum reason verdict = examine(&survey, *meeting->socket, &meeting->local, &meeting->peer);
+    struct survey survey = {.netlink = (int)netlink, .is_ipv6 = rendezvous->peer.any.sa_family == AF_INET6};
+    enum reason verdict = examine(&survey, *rendezvous->socket, &rendezvous->local, &rendezvous->peer);
     SYS(close, netlink);
     return verdict;
 }

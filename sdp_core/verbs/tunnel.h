@@ -7,6 +7,6 @@
 /* REASON_NONE if the rules allow a bypass, or if the socket's packets show no sign of IPsec and leave by Ethernet or
  * IPoIB, or by a VLAN, bond or bridge made only of those. Otherwise REASON_TUNNEL, or why the kernel could not be
  * asked. */
-enum reason tunnel_obstacle(const struct meeting *meeting);
+enum reason tunnel_obstacle(const struct rendezvous *rendezvous);
 
 #endif

@@ -34,7 +34,7 @@ static bool zcopy_is_worthwhile(const struct verbs_channel *self, size_t count)
 {
     size_t threshold = channel_zcopy_threshold(&self->channel);
     /* Registering allocates, which a signal handler must not. */
-    return threshold && count >= threshold && zcopy_is_on() && !guard_in_handler();
+    return threshold && count >= threshold && zcopy_is_on() && !deferral_in_handler();
 }
 
 /* One step of a wait; false when it is over. It spins until SPIN_TIME after the last progress, at `since`, which is
@@ -77,7 +77,8 @@ static bool await_target(struct zcopy *zcopy, uint32_t serial, struct region *ta
             *target = self->queue_pair.control->mailbox.target;
             return true;
         }
-        if (!waiting || answer == notice_of(NOTICE_DECLINE, serial) || guard.deferred || self->signals & SIGNAL_NEWS)
+        if (!waiting || answer == notice_of(NOTICE_DECLINE, serial) || deferral.deferred ||
+            self->signals & SIGNAL_PEER_CHANGED)
             return false;
         /* A reader that is still emptying the ring is on its way. */
         uint64_t acked = channel->out.acked;
@@ -210,7 +211,7 @@ size_t zcopy_send(struct channel *channel, const void *bytes, size_t count)
     }
     if (region)
         ibverbs.ibv_dereg_mr(region);
-    channel->lent_bytes += written;
+    channel->zero_copied += written;
     return channel->out.end - first;
 }
 

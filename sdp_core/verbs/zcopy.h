@@ -6,7 +6,7 @@
 
 bool zcopy_is_on(void);
 
-/* `lend` and `receive_offer` of path.h. */
+/* `send_zcopy` and `receive_offer` of path.h. */
 size_t zcopy_send(struct channel *channel, const void *bytes, size_t count);
 size_t zcopy_receive(struct channel *channel, void *bytes, size_t count);
 

@@ -35,16 +35,16 @@ static size_t next_count(void)
     return (count >> 4) % (2 * RING_SIZE) >> (count & 15);
 }
 
-static void say(struct machine *m, enum word word, uint64_t offset)
+static void send_control(struct machine *m, enum control_message message, uint64_t offset)
 {
     (void)m;
-    shm_path.say(channel, word, offset);
+    shm_path.send_control(channel, message, offset);
 }
 
-static void hear(struct machine *m, struct news *news)
+static void read_peer_state(struct machine *m, struct peer_state *peer)
 {
     (void)m;
-    shm_path.hear(channel, news);
+    shm_path.read_peer_state(channel, peer);
 }
 
 static void fence(struct machine *m)
@@ -81,7 +81,7 @@ static void set_linger_zero(struct machine *m, bool armed)
     (void)m, (void)armed;
 }
 
-static bool look(struct machine *m, struct sighting *seen, bool at_bytes)
+static bool peek_tcp(struct machine *m, struct tcp_peek *seen, bool at_bytes)
 {
     (void)m, (void)seen, (void)at_bytes;
     return true;
@@ -99,8 +99,8 @@ static long resend(struct machine *m, const uint8_t *marker, uint64_t offset, si
     return (long)count;
 }
 
-static const struct effects effects = {.say = say,
-                                       .hear = hear,
+static const struct effects effects = {.send_control = send_control,
+                                       .read_peer_state = read_peer_state,
                                        .fence = fence,
                                        .publish = nothing,
                                        .prepare_reader = prepared,
@@ -108,7 +108,7 @@ static const struct effects effects = {.say = say,
                                        .was_bypassed = denied,
                                        .set_linger_zero = set_linger_zero,
                                        .release_writer = nothing,
-                                       .look = look,
+                                       .peek_tcp = peek_tcp,
                                        .discard = discard,
                                        .resend = resend,
                                        .forgive_reset = nothing};
@@ -117,12 +117,12 @@ static void peer_writes(void)
 {
     uint64_t choice = next(1);
     struct lane *lane = &shm.header->lanes[choice & 1];
-    _Atomic uint64_t *words[] = {&lane->end, &lane->echo_from, &lane->cursor, &lane->start, &lane->wake_at};
-    _Atomic uint64_t *word = words[(choice >> 3) % COUNT_OF(words)];
+    _Atomic uint64_t *words[] = {&lane->end, &lane->inline_from, &lane->cursor, &lane->start, &lane->wake_at};
+    _Atomic uint64_t *message = words[(choice >> 3) % COUNT_OF(words)];
     if (choice & 2)
-        *word += next_count();
+        *message += next_count();
     else
-        *word = choice & 4 ? lane->end : next(8);
+        *message = choice & 4 ? lane->end : next(8);
 }
 
 static ssize_t decline(int fd, void *bytes, size_t count, int flags)
@@ -201,7 +201,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     script_end = data + size;
     memset(&header, 0, sizeof header);
     shm = (struct shm_channel){.channel = {.path = &shm_path, .connection = &connection, .window = RING_SIZE},
-                               .meeting = &connection.meeting,
+                               .rendezvous = &connection.rendezvous,
                                .link.fd = -1};
     shm_attach(&shm, &header, RING_SIZE);
     for (size_t i = 0; i < COUNT_OF(rings) && !rings[i]; i++)

@@ -63,15 +63,15 @@ int main(int argc, char **argv)
     require(argc >= 3, "too few arguments");
     struct addrinfo *server = parse_address(argv[1], argv[2]);
     int fd = socket(server->ai_family, SOCK_STREAM, 0);
-    struct meeting meeting = {.socket = &fd};
+    struct rendezvous rendezvous = {.socket = &fd};
     for (int i = 3; i < argc; i++) {
         char *value = argv[i], *name = strsep(&value, "=");
         require(!apply(fd, name, value ?: ""), name);
     }
     alarm(20);
     require(!connect(fd, server->ai_addr, server->ai_addrlen), "connect");
-    require(address_of_socket(&meeting.local, fd) && address_of_peer(&meeting.peer, fd), "the addresses");
+    require(address_of_socket(&rendezvous.local, fd) && address_of_peer(&rendezvous.peer, fd), "the addresses");
     require(!setuid(NOBODY), "setuid");
-    puts(reason_code(tunnel_obstacle(&meeting)));
+    puts(reason_code(tunnel_obstacle(&rendezvous)));
     return EXIT_SUCCESS;
 }

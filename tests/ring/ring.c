@@ -31,7 +31,7 @@ static char byte_at(uint64_t offset)
 /* Mostly around the size of the echo. */
 static size_t next_size(unsigned *seed)
 {
-    size_t limit = rand_r(seed) % 256 ? 2 * SHM_ECHO_SIZE : LARGEST;
+    size_t limit = rand_r(seed) % 256 ? 2 * SHM_INLINE_SIZE : LARGEST;
     return 1 + (size_t)rand_r(seed) % limit;
 }
 
@@ -87,7 +87,7 @@ static void read_all(struct channel *channel)
 
 int main(int argc, char **argv)
 {
-    static const struct meeting meetings[] = {{.role = ROLE_CLIENT}, {.role = ROLE_SERVER}};
+    static const struct rendezvous rendezvous_of[] = {{.role = ROLE_CLIENT}, {.role = ROLE_SERVER}};
     struct channel *writer = &ends[0].channel, *reader = &ends[1].channel;
     int links[2], memory = (int)shm_memory_create(SHM_SMALLEST_RING);
     pthread_t thread;
@@ -101,16 +101,16 @@ int main(int argc, char **argv)
     for (int i = 0; i < 2; i++) {
         void *mapping = shm_memory_map(memory, SHM_SMALLEST_RING);
         require(mapping, "no memory");
-        ends[i].meeting = &meetings[i];
+        ends[i].rendezvous = &rendezvous_of[i];
         ends[i].channel.connection = &connection;
         ends[i].link.fd = links[i];
         shm_attach(&ends[i], mapping, SHM_SMALLEST_RING);
     }
     writer->out = (struct outgoing){START, START, START};
     reader->in = (struct incoming){.start = START, .consumed = START};
-    shm_path.say(reader, WORD_READY, 0);
-    shm_path.say(writer, WORD_START, START);
-    shm_path.say(reader, WORD_GO, 0);
+    shm_path.send_control(reader, CONTROL_READY, 0);
+    shm_path.send_control(writer, CONTROL_START, START);
+    shm_path.send_control(reader, CONTROL_GO, 0);
     require(!pthread_create(&thread, NULL, write_all, writer), "no thread");
     read_all(reader);
     pthread_join(thread, NULL);

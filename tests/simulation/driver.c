@@ -3,7 +3,7 @@
 
 #include "tests/simulation/world.h"
 
-#define LEAVE_TIME (10 * SECOND)
+#define RETURN_TIME (10 * SECOND)
 #define HAND_OVER_TIME (100 * MILLISECOND)
 /* The promise: a writer that has been idle for this long can be killed with no loss. */
 #define IDLE_TIME (200 * MILLISECOND)
@@ -113,7 +113,7 @@ static void step(struct end *end)
         handle_failure(end);
     else if (machine_finished(machine))
         drop_channel(end, true);
-    else if (end->leaving && began >= end->leave_began + LEAVE_TIME)
+    else if (end->leaving && began >= end->leave_began + RETURN_TIME)
         miss_leave_deadline(end);
     if (end->program.shut_down && machine->writer == WRITER_DONE)
         end->socket.fin_queued = true;
@@ -125,7 +125,7 @@ uint64_t driver_deadline(const struct end *end)
 {
     if (!end->has_channel)
         return NEVER;
-    uint64_t leave_time = end->leave_began + LEAVE_TIME;
+    uint64_t leave_time = end->leave_began + RETURN_TIME;
     if (end->leaving == HANDING_OVER && end->machine.now < end->leave_began + HAND_OVER_TIME)
         leave_time = end->leave_began + HAND_OVER_TIME;
     return smaller(machine_deadline(&end->machine), end->leaving ? leave_time : NEVER);
@@ -173,8 +173,8 @@ static bool death_may_be_an_error(const struct end *end)
         end->peer->machine.return_in)
         return true;
     if (world.channel == &shm_model)
-        return (machine->linger_armed && !end->word.started) || (end->word.frozen && world.delayed) ||
-               end->peer->word.frozen;
+        return (machine->linger_armed && !end->message.started) || (end->message.frozen && world.delayed) ||
+               end->peer->message.frozen;
     return world.delayed || machine->writer != WRITER_FAST || world.now < end->last_send + IDLE_TIME;
 }
 
@@ -319,7 +319,7 @@ long driver_receive(struct end *end, struct byte *bytes, size_t count)
         bytes[i].offset = (int16_t)end->in.consumed++;
     world.reached[RING_READ] = true;
     end->step_due |=
-        (route == ROUTE_FROZEN_RING || end->machine.fenced) && end->in.consumed >= end->machine.news.arrived;
+        (route == ROUTE_FROZEN_RING || end->machine.fenced) && end->in.consumed >= end->machine.peer.arrived;
     return (long)count;
 }
 

@@ -15,21 +15,21 @@ static struct socket *socket_of(struct end *end)
     return &end->socket;
 }
 
-static void say(struct machine *machine, enum word word, uint64_t offset)
+static void send_control(struct machine *machine, enum control_message message, uint64_t offset)
 {
     static const char *const names[] = {"READY", "START", "GO", "STOP", "AT", "DONE"};
     struct end *end = interrupted(machine);
     if (end->killed)
         return;
-    TRACE(end, "says %s(%llu)", names[__builtin_ctz(word)], (unsigned long long)offset);
-    if (word == WORD_START)
+    TRACE(end, "says %s(%llu)", names[__builtin_ctz(message)], (unsigned long long)offset);
+    if (message == CONTROL_START)
         end->socket.may_split_marker = end->socket.delivered < end->socket.written || tcp_window_is_tiny(end);
-    world.channel->say(end, word, offset);
+    world.channel->send_control(end, message, offset);
 }
 
-static void hear(struct machine *machine, struct news *news)
+static void read_peer_state(struct machine *machine, struct peer_state *peer)
 {
-    world.channel->hear(interrupted(machine), news);
+    world.channel->read_peer_state(interrupted(machine), peer);
 }
 
 static void fence(struct machine *machine)
@@ -99,7 +99,7 @@ static void release_writer(struct machine *machine)
         world.channel->resent(end);
 }
 
-static bool look(struct machine *machine, struct sighting *seen, bool at_bytes)
+static bool peek_tcp(struct machine *machine, struct tcp_peek *seen, bool at_bytes)
 {
     struct end *end = interrupted(machine);
     seen->broken = end->socket.broken;
@@ -158,13 +158,13 @@ static bool refill(struct machine *machine)
 {
     struct end *end = interrupted(machine);
     TRACE(end, "refills its socket");
-    socket_of(end)->refilled_to = machine->news.arrived;
+    socket_of(end)->refilled_to = machine->peer.arrived;
     return world.reached[REFILLED] = true;
 }
 
 const struct effects model_effects = {
-    .say = say,
-    .hear = hear,
+    .send_control = send_control,
+    .read_peer_state = read_peer_state,
     .fence = fence,
     .publish = publish,
     .prepare_reader = prepare_reader,
@@ -174,7 +174,7 @@ const struct effects model_effects = {
     .set_linger_zero = set_linger_zero,
     .confirm_delivery = confirm_delivery,
     .release_writer = release_writer,
-    .look = look,
+    .peek_tcp = peek_tcp,
     .discard = discard,
     .resend = resend,
     .forgive_reset = forgive_reset,

@@ -31,7 +31,7 @@ static void fence(struct end *end)
     stop_deliveries(pair);
     world.reached[FALSE_ERROR] |= pair->completed < pair->delivered;
     for (size_t i = pair->completed; i < pair->posted; i++)
-        if (pair->messages[i].kind == WORD_AT)
+        if (pair->messages[i].kind == CONTROL_AT)
             world.reached[i < pair->delivered ? UNCONFIRMED_AT : LOST_AT] = true;
 }
 
@@ -65,24 +65,24 @@ static void deliver(struct end *end)
     struct queue_pair *other = &end->peer->queue_pair;
     TRACE(end, "message %#x (%llu) lands", message.kind, (unsigned long long)message.offset);
     if (message.kind == MESSAGE_DATA) {
-        other->news.arrived = message.offset;
-        other->news.idle = false;
+        other->peer.arrived = message.offset;
+        other->peer.idle = false;
         return;
     }
     if (message.kind == MESSAGE_CREDIT) {
         other->credit = message.offset;
         return;
     }
-    if (message.kind == WORD_START)
-        other->news.start = message.offset;
-    if (message.kind == WORD_AT)
-        other->news.at = message.offset;
+    if (message.kind == CONTROL_START)
+        other->peer.start = message.offset;
+    if (message.kind == CONTROL_AT)
+        other->peer.at = message.offset;
     if (message.kind == MESSAGE_HANG_UP)
-        other->news.broken = true;
+        other->peer.broken = true;
     else if (message.kind == MESSAGE_IDLE)
-        other->news.idle = true;
+        other->peer.idle = true;
     else
-        other->news.heard |= message.kind;
+        other->peer.controls |= message.kind;
     end->peer->step_due = true;
 }
 
@@ -96,8 +96,8 @@ static bool can_complete(const struct end *end)
 static void complete(struct end *end)
 {
     struct queue_pair *pair = &end->queue_pair;
-    if (pair->messages[pair->completed++].kind == WORD_AT)
-        pair->news.frozen = end->step_due = true;
+    if (pair->messages[pair->completed++].kind == CONTROL_AT)
+        pair->peer.frozen = end->step_due = true;
 }
 
 static bool can_fail(const struct end *end)
@@ -110,7 +110,7 @@ static bool can_fail(const struct end *end)
 static void fail(struct end *end)
 {
     fence(end);
-    end->queue_pair.news.broken = end->step_due = true;
+    end->queue_pair.peer.broken = end->step_due = true;
 }
 
 static bool link_is_down(const struct end *end)
@@ -124,14 +124,14 @@ static void mend_link(struct end *end)
     end->queue_pair.link_down = false;
 }
 
-static void say(struct end *end, enum word word, uint64_t offset)
+static void send_control(struct end *end, enum control_message message, uint64_t offset)
 {
-    post(end, word, offset);
+    post(end, message, offset);
 }
 
-static void hear(struct end *end, struct news *news)
+static void read_peer_state(struct end *end, struct peer_state *peer)
 {
-    *news = end->queue_pair.news;
+    *peer = end->queue_pair.peer;
 }
 
 static void publish(struct end *end)
@@ -159,7 +159,7 @@ static uint64_t credit(const struct end *end)
 
 static uint64_t arrived(const struct end *end)
 {
-    return end->queue_pair.news.arrived;
+    return end->queue_pair.peer.arrived;
 }
 
 static bool take(struct end *end, uint64_t cursor)
@@ -181,5 +181,6 @@ static const struct event events[] = {
 };
 
 const struct channel_model verbs_model = {
-    "verbs", events, say, hear, fence, close_channel, publish, NULL, confirm_delivery, credit, arrived, take,
+    "verbs", events, send_control,     read_peer_state, fence,   close_channel,
+    publish, NULL,   confirm_delivery, credit,          arrived, take,
 };

@@ -41,7 +41,7 @@ struct queue_pair {
     uint64_t credit, told;
     size_t idle_message; /* counted from 1 */
     uint64_t idle_at;
-    struct news news;
+    struct peer_state peer;
 };
 
 /* The shared memory of one end's outgoing direction. */
@@ -78,11 +78,11 @@ struct end {
     struct program program;
     struct socket socket;
     struct queue_pair queue_pair;
-    struct shared_word word;
+    struct shared_word message;
 
     struct outgoing out;
     struct incoming in;
-    struct flow flow;
+    struct flow_clock flow;
     bool has_channel, step_due, stepping, stopped, killed;
     bool read_in_kernel, send_in_kernel, reader_prepared;
     bool is_blocked, was_reset, forgiven;
@@ -105,8 +105,8 @@ struct event {
 struct channel_model {
     const char *name;
     const struct event *events;
-    void (*say)(struct end *, enum word, uint64_t offset);
-    void (*hear)(struct end *, struct news *);
+    void (*send_control)(struct end *, enum control_message, uint64_t offset);
+    void (*read_peer_state)(struct end *, struct peer_state *);
     void (*fence)(struct end *);
     void (*close)(struct end *, bool orderly);
     void (*publish)(struct end *);

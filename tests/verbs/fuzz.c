@@ -38,12 +38,13 @@ static void try_notices(const uint8_t *bytes, size_t size)
     for (size_t at = sizeof mailbox; at + sizeof notice < size && !inbox.corrupt; at += sizeof notice + 1) {
         memcpy(&notice, bytes + at, sizeof notice);
         uint64_t credited = inbox.credited, landed = inbox.landed;
-        unsigned heard = inbox.heard;
+        unsigned controls = inbox.controls;
         inbox_accept(&inbox, &mailbox, RING, notice);
         inbox.taken += inbox.landed - landed;
-        assert(inbox.received - inbox.taken <= RING && inbox.credited >= credited && (inbox.heard & heard) == heard);
+        assert(inbox.received - inbox.taken <= RING && inbox.credited >= credited &&
+               (inbox.controls & controls) == controls);
         assert(inbox.landed + inbox.target_room <= target_size && inbox.target_room <= inbox.offered);
-        assert(inbox.verdict < REFUSAL_COUNT && (!inbox.received || inbox.heard & WORD_START));
+        assert(inbox.verdict < REFUSAL_COUNT && (!inbox.received || inbox.controls & CONTROL_START));
         uint8_t action = bytes[at + sizeof notice];
         if (action & 1)
             inbox.taken = inbox.received;

@@ -122,7 +122,7 @@ static bool is_complete_after(struct inbox *inbox, uint32_t notice)
 static void idle(void)
 {
     struct inbox inbox = {0};
-    assert(!is_complete_after(&inbox, notice_of(NOTICE_WORD, WORD_START)));
+    assert(!is_complete_after(&inbox, notice_of(NOTICE_MESSAGE, CONTROL_START)));
     assert(is_complete_after(&inbox, notice_of(NOTICE_IDLE, 0)));
     assert(is_complete_after(&inbox, notice_of(NOTICE_CREDIT, 1)));
     assert(!is_complete_after(&inbox, notice_of_payload(1, 0)));
@@ -131,23 +131,23 @@ static void idle(void)
     assert(inbox_accept(&inbox, &(struct mailbox){0}, 1 << MIN_RING_BITS, notice_of(NOTICE_IDLE, 0)) & FOR_CONTROL);
 }
 
-static struct meeting meeting_of(enum role role)
+static struct rendezvous meeting_of(enum role role)
 {
     union address ends[] = {{.v4 = {AF_INET, 1000, {1}, {0}}}, {.v4 = {AF_INET, 80, {2}, {0}}}};
-    return (struct meeting){.role = role, .local = ends[role], .peer = ends[!role]};
+    return (struct rendezvous){.role = role, .local = ends[role], .peer = ends[!role]};
 }
 
-static bool client_accepts(const struct keys *keys, const struct meeting *meeting, const struct terms *terms,
+static bool client_accepts(const struct keys *keys, const struct rendezvous *rendezvous, const struct terms *terms,
                            const uint8_t *proof)
 {
-    struct transcript transcript = transcript_of(meeting, terms, ROLE_SERVER, &(struct region){0});
+    struct transcript transcript = transcript_of(rendezvous, terms, ROLE_SERVER, &(struct region){0});
     return transcript_is_proven(keys, &transcript, proof);
 }
 
 static void proofs(void)
 {
     static const struct keys old = {1, {{1}}, "", ""}, new = {1, {{2}}, "", ""}, both = {2, {{2}, {1}}, "", ""};
-    const struct meeting client = meeting_of(ROLE_CLIENT), server = meeting_of(ROLE_SERVER);
+    const struct rendezvous client = meeting_of(ROLE_CLIENT), server = meeting_of(ROLE_SERVER);
     const struct terms terms = {{1}, {2}, .names = {{17, 0, {3}}, {18, 0, {4}}}};
     uint8_t proof[PROOF_SIZE];
     assert(!transcript_load_hmac());
@@ -166,7 +166,7 @@ static void proofs(void)
         assert(!client_accepts(&old, &client, &other, proof));
     }
     /* Replayed for another connection. */
-    struct meeting others[] = {client, client, client, client};
+    struct rendezvous others[] = {client, client, client, client};
     others[0].local.v4.sin_port++;
     others[1].peer.v4.sin_port++;
     others[2].local.v4.sin_addr.s_addr++;

@@ -112,25 +112,25 @@ static void ask(char **words)
     for (size_t round = 0; rounds ? round < rounds : !stopping; round++) {
         for (size_t i = 0; i < count; i++)
             send_all(fds[i], &(size_t){round * count + i}, sizeof(size_t));
-        for (size_t i = 0, word; i < count; i++) {
-            receive_all(fds[i], &word, sizeof word, "read", -1);
-            if (word != round * count + i)
+        for (size_t i = 0, message; i < count; i++) {
+            receive_all(fds[i], &message, sizeof message, "read", -1);
+            if (message != round * count + i)
                 errx(1, "a wrong answer on connection %zu in round %zu", i, round);
         }
     }
     free(fds);
 }
 
-static void ask_once(int fd, size_t word)
+static void ask_once(int fd, size_t message)
 {
     size_t answer;
-    send_all(fd, &word, sizeof word);
+    send_all(fd, &message, sizeof message);
     receive_all(fd, &answer, sizeof answer, "read", -1);
-    if (answer != word)
+    if (answer != message)
         errx(1, "a wrong answer");
 }
 
-static void bequeath(char **words)
+static void share_with_children(char **words)
 {
     int fd = connect_to(words[0], words[1]), status = 0;
     for (size_t left = number(words[2]); left; left--)
@@ -250,17 +250,17 @@ static void burst(char **words)
     int fd = connect_to(words[0], words[1]);
     for (size_t round = 0; round < ROUNDS_BEFORE_BURST; round++)
         ask_once(fd, round);
-    for (size_t word = 0, count = number(words[2]); word < count; word++)
-        send_all(fd, &word, sizeof word);
+    for (size_t message = 0, count = number(words[2]); message < count; message++)
+        send_all(fd, &message, sizeof message);
     raise(SIGSTOP);
 }
 
 static void count_words(char **words)
 {
     int fd = (int)must(accept(accept_at(words[0]), NULL, NULL), "accept");
-    for (size_t received = 1, word; read(fd, &word, sizeof word) == sizeof word; received++) {
+    for (size_t received = 1, message; read(fd, &message, sizeof message) == sizeof message; received++) {
         if (received <= ROUNDS_BEFORE_BURST)
-            send_all(fd, &word, sizeof word);
+            send_all(fd, &message, sizeof message);
         else
             warnx("%zu words", received - ROUNDS_BEFORE_BURST);
     }
@@ -293,7 +293,7 @@ int main(int argc, char **argv)
     } commands[] = {
         {"echo", 1, echo},
         {"ask", 4, ask},
-        {"bequeath", 3, bequeath},
+        {"bequeath", 3, share_with_children},
         {"sink", 4, sink},
         {"source", 4, source},
         {"hasty-sink", 4, hasty_sink},
