@@ -26,18 +26,19 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 CONF_SOURCES := $(call sources,common conf)
 CORE_SOURCES := $(call sources,sdp_core)
 PRELOAD_SOURCES := $(call sources,preload)
+LIBRARY_OBJECTS := $(call objects,$(PRELOAD_SOURCES) $(CORE_SOURCES) $(CONF_SOURCES))
 HARNESS_SOURCES := $(call sources,tests/support)
 PROGRAMS := $(BUILD)/sdp $(BUILD)/sdpnetstat
 # A program that links this gets just the library's objects that it calls, wherever their sources lie.
 CORE_ARCHIVE := $(BUILD)/obj/core.a
 
-.PHONY: all clean lint format
+.PHONY: all clean layers lint format
 all: $(BUILD)/libsdp.so $(PROGRAMS)
 
 $(BUILD)/obj/%.o: %.c
 	$(COMPILE) -fPIC -fvisibility=hidden -fno-delete-null-pointer-checks -ftls-model=initial-exec -MMD -MP -c $< -o $@
 
-$(BUILD)/$(SONAME): $(call objects,$(PRELOAD_SOURCES) $(CORE_SOURCES) $(CONF_SOURCES)) preload/exports.map
+$(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) preload/exports.map
 	$(COMPILE) $(LDFLAGS) -shared -Wl,-soname,$(SONAME) -Wl,-z,nodelete,-Bsymbolic-functions -Wl,--version-script=preload/exports.map \
 		$(filter %.o,$^) -Wl,--as-needed -ldl -o $@
 
@@ -58,7 +59,10 @@ SHELL_FILES = $(sort $(shell grep -rlE '^.!.*(sh|bats)$$' $(CODE_FOLDERS); find 
 # At its default depth the analyzer alone would take a quarter of CI's time.
 ANALYZER_DEPTH := -Xclang -analyzer-config -Xclang max-nodes=10000
 
-lint:
+layers: $(LIBRARY_OBJECTS)
+	@scripts/check-layers $(BUILD)/obj $^
+
+lint: layers
 	@clang-format --dry-run --Werror $(C_FILES)
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(DIALECT) $(WARNINGS) $(ANALYZER_DEPTH)

@@ -24,9 +24,6 @@ struct decision {
     unsigned line; /* of the rule that matched; 0 if none did, or if it came from no file */
 };
 
-/* Copies the program's name and our variables before the program can overwrite them. No I/O, no allocation. */
-void conf_capture(char **argv, char **environment);
-
 /* The first of these calls reads the rules. A broken file is logged, and then everything is USE_TCP. */
 const struct settings *conf_settings(void);
 struct decision conf_decide(const struct question *question);

@@ -10,9 +10,10 @@
 #include "preload/table/track.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/connection/claim.h"
 #include "sdp_core/connection/return.h"
-#include "sdp_core/connection/share.h"
 #include "sdp_core/io/data_calls.h"
+#include "sdp_core/io/options.h"
 #include "sdp_core/process/process.h"
 
 enum { RANGE_UNSHARE = 1 << 1 };
@@ -80,7 +81,7 @@ static long close_around_ours(unsigned first, unsigned last, bool must_succeed)
 
 WRAPPER int close_range(unsigned first, unsigned last, int flags)
 {
-    if (flags & RANGE_UNSHARE && !process_is_vfork_child())
+    if (flags & RANGE_UNSHARE && !is_vfork_child())
         process_confine(REASON_SANDBOX);
     if (first > last || flags & ~RANGE_UNSHARE)
         return (int)libc_result(SYS(close_range, first, last, flags));
@@ -138,7 +139,7 @@ static bool replace(int fd, int target, int flags, long *result)
         return true;
     if (fd == target || (!is_tracked(target) && !own_fd_is(target) && !service_running()) || !is_open(fd))
         return false;
-    if (process_is_vfork_child()) {
+    if (is_vfork_child()) {
         /* The table stays the parent's, and must not send this child's writes to a ring. */
         if (connection_at(target))
             return_for_now(connection_at(target), REASON_EXEC);
@@ -169,7 +170,7 @@ WRAPPER int dup3(int fd, int target, int flags)
 /* Flags are the open file's, so a change by any holder concerns the one that has moved it. */
 static void before_flags_change(struct connection *c, bool turns_async)
 {
-    share_claim(c);
+    connection_claim(c);
     if (turns_async)
         return_for_good(c, REASON_UNUSUAL_OPTION);
 }
@@ -187,7 +188,7 @@ WRAPPER int fcntl(int fd, int command, ...)
         before_flags_change(c, argument & O_ASYNC);
     int result = REAL(fcntl)(fd, command, argument);
     if (c)
-        options_flags_changed(c);
+        options_flags_changed(&c->stream);
     return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? copied(fd, result) : result;
 }
 ALSO_WRAPS(fcntl64, fcntl);
@@ -199,7 +200,7 @@ WRAPPER int ioctl(int fd, unsigned long request, ...)
     int *argument = va_arg(rest, int *);
     va_end(rest);
     struct connection *c = argument ? connection_at(fd) : NULL;
-    long unread = c && (unsigned)request == FIONREAD ? stream_unread(c) : -1;
+    long unread = c && (unsigned)request == FIONREAD ? connection_unread(c) : -1;
     if (unread >= 0) {
         *argument = (int)unread;
         return 0;
@@ -209,6 +210,6 @@ WRAPPER int ioctl(int fd, unsigned long request, ...)
         before_flags_change(c, (unsigned)request == FIOASYNC && *argument);
     int result = REAL(ioctl)(fd, request, argument);
     if (sets_flags)
-        options_flags_changed(c);
+        options_flags_changed(&c->stream);
     return result;
 }

@@ -28,9 +28,9 @@ WRAPPER int epoll_ctl(int set_fd, int operation, int fd, struct epoll_event *eve
     struct epoll_set *set = epoll_set_at(set_fd);
     if ((!c && is_hidden(fd)) || (!set && is_hidden(set_fd)))
         return (int)libc_result(-EBADF);
-    if (c && UNLIKELY(c->second_listener >= 0))
-        SYS(epoll_ctl, set_fd, operation, c->second_listener, event);
-    if (c && set && (c->mode != MODE_KERNEL || !LIST_EMPTY(&c->registrations)))
+    if (c && UNLIKELY(c->family.second_listener >= 0))
+        SYS(epoll_ctl, set_fd, operation, c->family.second_listener, event);
+    if (c && set && (c->mode != MODE_KERNEL || !LIST_EMPTY(&c->stream.watchers.registrations)))
         return (int)libc_result(epoll_set_control(set, operation, fd, c, event));
     int result = REAL(epoll_ctl)(set_fd, operation, fd, event);
     if (result || operation != EPOLL_CTL_ADD)
@@ -75,7 +75,7 @@ static int by_epoll_pwait2(int fd, struct epoll_event *events, int capacity, uin
 
 static uint64_t span_in_kernel(struct wait *wait)
 {
-    if ((!wait->span || wait->span == NEVER) && move_silent_due == NEVER)
+    if ((!wait->span || wait->span == NEVER) && wait_wakes_by == NEVER)
         return wait->span;
     uint64_t now = clock_now();
     return clock_left(least(wait_deadline(wait, now), move_check_silent(now)), now);

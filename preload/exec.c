@@ -12,7 +12,7 @@
 
 static bool replaces_us(void)
 {
-    return connection_table.size && !process_is_vfork_child();
+    return connection_table.size && !is_vfork_child();
 }
 
 static void before_exec(void)

@@ -71,7 +71,7 @@ static void replace(int number, struct sigaction expected, struct sigaction want
 void fatal_signal_catch(int number)
 {
     struct sigaction action;
-    if (!catching || !kills_by_default(number) || process_is_vfork_child() || real_sigaction(number, NULL, &action) ||
+    if (!catching || !kills_by_default(number) || is_vfork_child() || real_sigaction(number, NULL, &action) ||
         action.sa_handler != SIG_DFL)
         return;
     programs_flags[number] = action.sa_flags;

@@ -21,7 +21,7 @@ static ssize_t read_slowly(int fd, void *bytes, size_t count, int flags)
 WRAPPER ssize_t read(int fd, void *bytes, size_t count)
 {
     struct connection *c = connection_at(fd);
-    return c ? try_quick_call(fd, bytes, count, 0, c, &c->in, read_slowly) : read_by_libc(fd, bytes, count);
+    return c ? try_quick_call(fd, bytes, count, 0, &c->stream.in, read_slowly) : read_by_libc(fd, bytes, count);
 }
 
 static OUT_OF_LINE ssize_t receive_slowly(int fd, void *bytes, size_t count, int flags, struct sockaddr *from,
@@ -53,7 +53,7 @@ WRAPPER ssize_t recv(int fd, void *bytes, size_t count, int flags)
         return recv_by_libc(fd, bytes, count, flags);
     if (UNLIKELY(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)))
         return recv_slowly(fd, bytes, count, flags);
-    return try_quick_call(fd, bytes, count, flags, c, &c->in, recv_slowly);
+    return try_quick_call(fd, bytes, count, flags, &c->stream.in, recv_slowly);
 }
 
 WRAPPER ssize_t recvfrom(int fd, void *bytes, size_t count, int flags, struct sockaddr *from, socklen_t *size)
@@ -125,7 +125,7 @@ WRAPPER int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags
             return -1;
         if (result < 0) {
             if (errno != EAGAIN && errno != EINTR)
-                c->error = errno;
+                c->stream.error = errno;
             break;
         }
         messages[done].msg_len = (unsigned)result;

@@ -17,7 +17,7 @@ enum { FEWEST_DESCRIPTORS = 16 };
 
 static void confine(void)
 {
-    if (process_is_vfork_child())
+    if (is_vfork_child())
         return;
     real_resolve_all();
     process_confine(REASON_SANDBOX);
@@ -26,7 +26,7 @@ static void confine(void)
 
 void stay_on_tcp(enum reason reason)
 {
-    if (process_is_confined() || process_is_vfork_child())
+    if (process_is_confined() || is_vfork_child())
         return;
     process_suspend(reason);
     fatal_signals_release();
@@ -60,7 +60,7 @@ WRAPPER int prctl(int option, ...)
 /* The kernel refuses some namespaces to a process with threads, and ours would stay behind in the others. */
 static int without_our_thread(long call, int first, int second)
 {
-    if (process_is_vfork_child())
+    if (is_vfork_child())
         return (int)libc_result(sys_call(call, first, second, 0, 0, 0, 0));
     enum reason before = process_suspend(REASON_SANDBOX);
     long result = sys_call(call, first, second, 0, 0, 0, 0);

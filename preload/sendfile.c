@@ -7,7 +7,7 @@
 #include "preload/table/io.h"
 #include "preload/table/track.h"
 #include "sdp_core/base/scratch.h"
-#include "sdp_core/connection/share.h"
+#include "sdp_core/connection/claim.h"
 
 enum { LONG_PIECE = 16 << 10, SHORT_PIECE = 1 << 10, BULK = 1 << 20, ONLY_THE_KERNEL_CAN = -2 };
 
@@ -71,7 +71,7 @@ static OUT_OF_LINE ssize_t send_pieces(int socket, int file, off_t from, size_t 
     if (!copy.done && copy.error && outcome != FILE_ENDED)
         return libc_result(-copy.error);
     if (copy.error == ECONNRESET && connection_at(socket))
-        connection_at(socket)->error = copy.error;
+        connection_at(socket)->stream.error = copy.error;
     return (ssize_t)copy.done;
 }
 
@@ -97,10 +97,10 @@ WRAPPER ssize_t sendfile(int socket, int file, off_t *offset, size_t count)
     struct ticket ticket = {0};
     hand_over(file, REASON_UNUSUAL_CALL);
     if (c)
-        share_claim(c);
+        connection_claim(c);
     /* One long blocking call would stay on TCP to its end, so it goes in pieces while a move is still to be tried. */
     bool in_pieces = c && c->mode == MODE_PLAIN && count >= BULK && c->reason == REASON_NOT_BUSY;
-    if (c && (in_pieces || !plain_enter(&ticket, c, &c->out))) {
+    if (c && (in_pieces || !plain_enter(&ticket, c, &c->stream.out))) {
         ssize_t sent = send_file(socket, file, offset, count);
         if (sent != ONLY_THE_KERNEL_CAN)
             return sent;

@@ -59,7 +59,7 @@ WRAPPER int sigaction(int number, const struct sigaction *action, struct sigacti
     int old_flags = handlers[number].flags;
     bool sets_default = action && action->sa_handler == SIG_DFL;
     struct sigaction relayed;
-    if (needs_relay(number, action) && !process_is_vfork_child()) {
+    if (needs_relay(number, action) && !is_vfork_child()) {
         relayed = *action;
         relayed.sa_sigaction = relay;
         relayed.sa_flags = (action->sa_flags & ~OUR_FLAGS) | SA_SIGINFO;

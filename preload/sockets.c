@@ -9,8 +9,10 @@
 #include "preload/libc/real.h"
 #include "preload/table/track.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/connection/claim.h"
+#include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/return.h"
-#include "sdp_core/connection/share.h"
+#include "sdp_core/io/options.h"
 #include "sdp_core/process/process.h"
 
 static bool is_tcp(int family, int type, int protocol)
@@ -100,9 +102,9 @@ static void connected(int fd, const struct sockaddr *address, socklen_t size, bo
     int saved = errno;
     control_lock();
     struct connection *c = connection_at(fd);
-    if (c && c->connected && is_new) /* the last attempt on this socket failed */
+    if (c && c->stream.connected && is_new) /* the last attempt on this socket failed */
         return_for_now(c, REASON_PEER);
-    if (c && (!c->connected || is_new) && address_from(&peer, address, size)) {
+    if (c && (!c->stream.connected || is_new) && address_from(&peer, address, size)) {
         if (kernel_family_has(c))
             kernel_family_established(c, ROLE_CLIENT, &peer);
         else if (c->mode != MODE_KERNEL)
@@ -117,9 +119,9 @@ WRAPPER int connect(int fd, const struct sockaddr *address, socklen_t size)
     struct connection *c = connection_at(fd);
     union address plain;
     if (c)
-        share_claim(c);
+        connection_claim(c);
     sdp_family_adapt(c, &address, &size, &plain);
-    if (c && (c->connected || c->dialling) && address && size >= sizeof address->sa_family &&
+    if (c && (c->stream.connected || c->stream.dialling) && address && size >= sizeof address->sa_family &&
         address->sa_family == AF_UNSPEC)
         return_for_good(c, REASON_UNUSUAL_CALL);
     long early = kernel_family_is_possible(c) ? dial(fd, address, size) : DIAL_PASS;
@@ -135,8 +137,8 @@ WRAPPER int shutdown(int fd, int how)
 {
     struct connection *c = connection_at(fd);
     if (second_listener_exists(c))
-        SYS(shutdown, c->second_listener, how);
-    if (c && c->dialling)
+        SYS(shutdown, c->family.second_listener, how);
+    if (c && c->stream.dialling)
         return_for_now(c, REASON_CLOSED);
     return c && return_for_shutdown(c, how) ? 0 : REAL(shutdown)(fd, how);
 }
@@ -148,9 +150,9 @@ WRAPPER int setsockopt(int fd, int level, int name, const void *value, socklen_t
     if (sdp_family_owns_option(c, level, name))
         return (int)libc_result(sdp_family_set_threshold(c, value, size));
     if (second_listener_exists(c))
-        SYS(setsockopt, c->second_listener, level, name, value, size);
+        SYS(setsockopt, c->family.second_listener, level, name, value, size);
     if (c && swap_would_lose(level, name))
-        c->is_irreplaceable = true;
+        c->family.is_irreplaceable = true;
     if (c && options_set(c, level, name, value, size, &result))
         return (int)libc_result(result);
     return REAL(setsockopt)(fd, level, name, value, size);

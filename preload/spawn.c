@@ -5,6 +5,7 @@
 #include "preload/libc/real.h"
 #include "preload/table/track.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/pool.h"
 #include "sdp_core/process/process.h"
 
 /* A dup2 among some file actions, whose own list is opaque. Under the control lock. */

@@ -1,5 +1,6 @@
 #include "preload/start.h"
 
+#include "common/input/environment.h"
 #include "conf/conf.h"
 #include "preload/table/table.h"
 #include "sdp_core/base/deferral.h"
@@ -9,14 +10,14 @@
 __attribute__((constructor)) static void at_load(int argc, char **argv, char **environment)
 {
     (void)argc;
-    conf_capture(argv, environment);
+    environment_capture(argv, environment);
     process_begin();
 }
 
 __attribute__((destructor)) void finish(void)
 {
     /* With signals deferred this is a crash handler's exit, and our locks may be held. */
-    if (connection_table.size && !deferral.depth && !process_is_vfork_child())
+    if (connection_table.size && !deferral.depth && !is_vfork_child())
         process_leave(true);
     fatal_defer_to_others(0);
 }

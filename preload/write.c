@@ -26,7 +26,7 @@ WRAPPER ssize_t write(int fd, const void *bytes, size_t count)
 {
     struct connection *c = connection_at(fd);
     if (c)
-        return try_quick_call(fd, (void *)bytes, count, 0, c, &c->out, write_slowly);
+        return try_quick_call(fd, (void *)bytes, count, 0, &c->stream.out, write_slowly);
     return UNLIKELY(deferral.depth) ? write_for_library(fd, bytes, count) : write_by_libc(fd, bytes, count);
 }
 
@@ -55,7 +55,7 @@ WRAPPER ssize_t send(int fd, const void *bytes, size_t count, int flags)
         return send_by_libc(fd, bytes, count, flags);
     if (UNLIKELY(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE)))
         return send_slowly(fd, (void *)bytes, count, flags);
-    return try_quick_call(fd, (void *)bytes, count, flags, c, &c->out, send_slowly);
+    return try_quick_call(fd, (void *)bytes, count, flags, &c->stream.out, send_slowly);
 }
 
 WRAPPER ssize_t sendto(int fd, const void *bytes, size_t count, int flags, const struct sockaddr *to, socklen_t size)

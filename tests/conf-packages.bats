@@ -4,7 +4,7 @@
 # shellcheck source=tests/conf/helpers.bash
 source "$BATS_TEST_DIRNAME/conf/helpers.bash"
 
-make_in_checkout() { env -u MAKEFLAGS make -s -C "$ROOT" BUILD="$(realpath --relative-base="$ROOT" "$BUILD")" "$@"; }
+make_in_checkout() { env -u MAKEFLAGS -u MAKELEVEL make -s -C "$ROOT" BUILD="$(realpath --relative-base="$ROOT" "$BUILD")" "$@"; }
 
 @test "an installed sdp finds its library, and the header compiles" {
 	make_in_checkout install PREFIX="$HOME/prefix"
@@ -45,12 +45,12 @@ make_in_checkout() { env -u MAKEFLAGS make -s -C "$ROOT" BUILD="$(realpath --rel
 	mkdir -p sdp_core/a/b/c
 	cp "$ROOT/Makefile" .
 	echo 'int one(int unused) { return 1; }' >sdp_core/a/b/c/deep.c
-	run -0 --separate-stderr env -u MAKEFLAGS -u WERROR -u BUILD make build/obj/core.a
+	run -0 --separate-stderr env -u MAKEFLAGS -u MAKELEVEL -u WERROR -u BUILD make build/obj/core.a
 	assert_equal "$output" $'  CC   build/obj/sdp_core/a/b/c/deep.o\n  AR   build/obj/core.a'
 	mkdir .git
-	run -2 env -u MAKEFLAGS -u WERROR -u BUILD make -B V=1 build/obj/core.a
+	run -2 env -u MAKEFLAGS -u MAKELEVEL -u WERROR -u BUILD make -B V=1 build/obj/core.a
 	assert_output_has " -Werror "
-	run -0 env -u MAKEFLAGS -u BUILD make -B WERROR= build/obj/core.a
+	run -0 env -u MAKEFLAGS -u MAKELEVEL -u BUILD make -B WERROR= build/obj/core.a
 }
 
 @test "the man pages render cleanly, and name every setting and command" {

@@ -65,7 +65,7 @@ caught() {
 }
 
 @test "caught: a writer that starts where TCP would split its marker" {
-	caught 'marker byte|blamed' ' && !backlog.splits_marker' ''
+	caught 'marker byte|blamed' ' && !backlog.window_is_tiny' ''
 }
 
 @test "caught: a reader that waits for the rest of what looks like a marker" {

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "common/input/text.h"
-#include "conf/conf.h"
 
 const char *const simple_variables[] = {"SIMPLE_LIBSDP", "ALWAYS_USE_SDP"};
 
@@ -61,7 +60,7 @@ static void keep(const char *entry)
     used += entry_size(name);
 }
 
-void conf_capture(char **argv, char **environment)
+void environment_capture(char **argv, char **environment)
 {
     if (atomic_exchange(&captured, true))
         return;
@@ -79,7 +78,7 @@ void conf_capture(char **argv, char **environment)
 /* Another library's constructor may open a socket before ours has run. */
 static void capture_if_early(void)
 {
-    conf_capture(&program_invocation_name, environ);
+    environment_capture(&program_invocation_name, environ);
 }
 
 const char *environment_program(void)

@@ -24,4 +24,7 @@ const char *environment_simple_variable(void);
 
 bool environment_overflowed(void);
 
+/* Copies the program's name and our variables before the program can overwrite them. No I/O, no allocation. */
+void environment_capture(char **argv, char **environment);
+
 #endif

@@ -9,10 +9,9 @@
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
+#include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/move.h"
-#include "sdp_core/connection/share.h"
 #include "sdp_core/io/transfer.h"
-#include "sdp_core/stream/holders.h"
 
 struct dial {
     struct channel attempt;
@@ -24,46 +23,46 @@ static struct pool pool = {.size = sizeof(struct dial)};
 
 static void connect_by_tcp(struct connection *c, const union address *target, const union address *peer)
 {
-    connection_lock(c); /* a waiter reads the flags under it */
-    long flags = SYS(fcntl, c->fd, F_GETFL);
+    stream_lock(&c->stream); /* a waiter reads the flags under it */
+    long flags = SYS(fcntl, c->stream.fd, F_GETFL);
     if (!(flags & O_NONBLOCK))
-        SYS(fcntl, c->fd, F_SETFL, flags | O_NONBLOCK);
-    long result = SYS(connect, c->fd, target, address_size(target));
+        SYS(fcntl, c->stream.fd, F_SETFL, flags | O_NONBLOCK);
+    long result = SYS(connect, c->stream.fd, target, address_size(target));
     if (!(flags & O_NONBLOCK))
-        SYS(fcntl, c->fd, F_SETFL, flags);
-    connection_unlock(c);
+        SYS(fcntl, c->stream.fd, F_SETFL, flags);
+    stream_unlock(&c->stream);
     if (result && result != -EINPROGRESS)
-        c->error = (int)-result;
+        c->stream.error = (int)-result;
     else if (!c->closing)
         connection_established(c, ROLE_CLIENT, peer);
 }
 
 static void dispose(struct dial *d)
 {
-    struct connection *c = d->attempt.connection;
+    struct connection *c = connection_of_channel(&d->attempt);
     watch_close(&d->watch);
     pool_give(&pool, d);
-    c->dialling = false;
-    connection_wake(c);
+    c->stream.dialling = false;
+    watchers_wake(&c->stream.watchers);
 }
 
 /* Also when time is up, or when the program closes the socket or hands it over. */
 static void settle(struct channel *attempt)
 {
     struct dial *d = CONTAINER_OF(attempt, struct dial, attempt);
-    struct connection *c = attempt->connection;
+    struct connection *c = connection_of_channel(attempt);
     union address peer;
     address_from(&peer, &d->target.any, sizeof d->target);
-    c->attempt = NULL;
-    c->eager = false;
-    if (!c->closing || holders_are_several(c)) {
+    c->policy.attempt = NULL;
+    c->policy.eager = false;
+    if (!c->closing || holders_are_several(&c->stream.holders)) {
         bool answered = sys_poll_now(d->watch.fd, POLLOUT) == POLLOUT;
         enum reason failure = answered ? swap_obstacle(c) : REASON_NO_PEER;
         if (failure) {
             kernel_family_missed(TRANSPORT_KERNEL_SDP, &peer, failure);
             connect_by_tcp(c, &d->target, &peer);
         } else {
-            swap_copy_options(c, d->watch.fd);
+            swap_copy_options(&c->stream, d->watch.fd);
             kernel_family_take(c, TRANSPORT_KERNEL_SDP, d->watch.fd);
             kernel_family_established(c, ROLE_CLIENT, &peer);
         }
@@ -75,7 +74,7 @@ static void answered(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct dial *d = CONTAINER_OF(watch, struct dial, watch);
-    struct connection *c = d->attempt.connection;
+    struct connection *c = connection_of_channel(&d->attempt);
     if (watch->fd >= 0 && sys_poll_now(watch->fd, POLLOUT)) {
         settle(&d->attempt);
         move_process(c);
@@ -88,11 +87,12 @@ static enum reason begin(struct connection *c, int fd, const struct sockaddr *ad
     struct dial *d = pool_take(&pool);
     if (!d)
         return REASON_RESOURCES;
-    *d = (struct dial){.attempt = {.path = &dialling, .connection = c}, .watch = {.fd = -1, .ready = answered}};
+    *d = (struct dial){.attempt = {.path = &dialling, .stream = &c->stream}, .watch = {.fd = -1, .ready = answered}};
     memcpy(&d->target, address, least(size, sizeof d->target));
-    c->dialling = true;
+    c->stream.dialling = true;
     enum reason failure = own_fd_copy(&d->watch.fd, fd) ? move_wait_for(c, &d->attempt) : REASON_RESOURCES;
-    if (!failure && c->kernel_registrations) /* a one-shot, to which the kernel would report an unconnected socket */
+    if (!failure && c->stream.watchers
+                        .kernel_registrations) /* a one-shot, to which the kernel would report an unconnected socket */
         failure = REASON_UNUSUAL_CALL;
     if (!failure) {
         long result = SYS(connect, fd, address, size);
@@ -100,8 +100,8 @@ static enum reason begin(struct connection *c, int fd, const struct sockaddr *ad
             failure = REASON_NO_PEER;
     }
     if (failure) {
-        c->attempt = NULL;
-        c->eager = false;
+        c->policy.attempt = NULL;
+        c->policy.eager = false;
         dispose(d);
     }
     return failure;
@@ -111,9 +111,9 @@ static long choose(struct connection *c, const struct sockaddr *address, socklen
 {
     union address peer;
     struct substitute substitute;
-    if (c->dialling)
+    if (c->stream.dialling)
         return -EALREADY;
-    if (c->mode != MODE_PLAIN || c->connected || !address || !address_from(&peer, address, size) ||
+    if (c->mode != MODE_PLAIN || c->stream.connected || !address || !address_from(&peer, address, size) ||
         size < address_size((const union address *)address))
         return DIAL_PASS;
     struct decision decision = connection_decide(c, ROLE_CLIENT, &peer, &peer);
@@ -129,17 +129,17 @@ static long choose(struct connection *c, const struct sockaddr *address, socklen
         kernel_family_missed(substitute.family, &peer, failure);
     SYS(close, substitute.fd);
     move_process(c);
-    return c->dialling ? -EINPROGRESS : DIAL_PASS;
+    return c->stream.dialling ? -EINPROGRESS : DIAL_PASS;
 }
 
 /* By TCP the kernel's connect then waits for the rest, and tells how it went. */
 static long outcome(struct connection *c, struct transfer *transfer)
 {
     (void)transfer;
-    if (c->dialling)
+    if (c->stream.dialling)
         return -EAGAIN;
-    if (c->error)
-        return -atomic_exchange(&c->error, 0);
+    if (c->stream.error)
+        return -atomic_exchange(&c->stream.error, 0);
     return kernel_family_has(c) ? 0 : DIAL_PASS;
 }
 
@@ -150,7 +150,7 @@ long dial(int fd, const struct sockaddr *address, socklen_t size)
     control_lock();
     struct connection *c = connection_at(fd);
     long begun = c ? choose(c, address, size) : DIAL_PASS;
-    bool waits = c && c->dialling && !(SYS(fcntl, fd, F_GETFL) & O_NONBLOCK);
+    bool waits = c && c->stream.dialling && !(SYS(fcntl, fd, F_GETFL) & O_NONBLOCK);
     control_unlock();
     errno = saved;
     if (!waits)

@@ -10,8 +10,9 @@
 #include "preload/libc/real.h"
 #include "preload/table/track.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/connection/claim.h"
+#include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/move.h"
-#include "sdp_core/connection/share.h"
 
 enum { SMC_FAMILY = 43, SMC_OVER_IPV4 = 0, SMC_OVER_IPV6 = 1 };
 
@@ -33,23 +34,23 @@ static bool is_wildcard(const union address *address)
 }
 
 /* Unlike address_of_socket, it leaves a v4-mapped address as it is. */
-static union address bound_address(const struct connection *c)
+static union address bound_address(const struct stream *s)
 {
     union address local = {0};
-    SYS(getsockname, c->fd, &local, &(socklen_t){sizeof local});
+    SYS(getsockname, s->fd, &local, &(socklen_t){sizeof local});
     return local;
 }
 
 /* SMC's ports are TCP's. Both sockets hold this one for a moment, so that nobody else can take it in between. */
 static long bind_beside(const struct connection *c, int fd, const union address *local, const int *backlog)
 {
-    int reuses = sys_option(c->fd, SOL_SOCKET, SO_REUSEADDR, 0);
-    sys_set_option(c->fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    int reuses = sys_option(c->stream.fd, SOL_SOCKET, SO_REUSEADDR, 0);
+    sys_set_option(c->stream.fd, SOL_SOCKET, SO_REUSEADDR, 1);
     sys_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     long result = SYS(bind, fd, local, address_size(local));
     if (!result && backlog)
         result = SYS(listen, fd, *backlog);
-    sys_set_option(c->fd, SOL_SOCKET, SO_REUSEADDR, reuses);
+    sys_set_option(c->stream.fd, SOL_SOCKET, SO_REUSEADDR, reuses);
     sys_set_option(fd, SOL_SOCKET, SO_REUSEADDR, reuses);
     if (!result) /* it fails, but only a bind passes that option on to the TCP socket inside SMC's */
         SYS(bind, fd, local, address_size(local));
@@ -78,7 +79,7 @@ void kernel_family_missed(enum transport family, const union address *server, en
 long kernel_family_open(struct connection *c, const struct decision *decision, const union address *server,
                         const int *backlog, struct substitute *substitute)
 {
-    union address local = bound_address(c);
+    union address local = bound_address(&c->stream);
     long error = 0;
     *substitute = (struct substitute){.fd = -1};
     for (unsigned i = 0; decision->use != USE_TCP && i < decision->transports.count; i++) {
@@ -88,7 +89,7 @@ long kernel_family_open(struct connection *c, const struct decision *decision, c
         enum reason obstacle = swap_obstacle(c);
         int fd = obstacle ? -1 : open_socket(family, local.any.sa_family == AF_INET6);
         if (fd >= 0) {
-            swap_copy_options(c, fd);
+            swap_copy_options(&c->stream, fd);
             error = address_port(&local) || !is_wildcard(&local) ? bind_beside(c, fd, &local, backlog) : 0;
             if (!error) {
                 *substitute =
@@ -104,10 +105,10 @@ long kernel_family_open(struct connection *c, const struct decision *decision, c
 
 static void mark(struct connection *c, enum transport family)
 {
-    c->kernel_family = family;
+    c->family.transport = family;
     c->tcp_only = c->reason = REASON_KERNEL_FAMILY;
     if (family == TRANSPORT_KERNEL_SDP)
-        sdp_family_pass_threshold(c, c->fd);
+        sdp_family_pass_threshold(c, c->stream.fd);
 }
 
 void kernel_family_take(struct connection *c, enum transport family, int fd)
@@ -119,11 +120,12 @@ void kernel_family_take(struct connection *c, enum transport family, int fd)
 void kernel_family_established(struct connection *c, enum role role, const union address *peer)
 {
     char what[32];
-    c->rendezvous = (struct rendezvous){.connection = c, .socket = &c->fd, .role = role, .peer = *peer};
-    c->connected = address_of_socket(&c->rendezvous.local, c->fd);
+    c->stream.rendezvous =
+        (struct rendezvous){.stream = &c->stream, .socket = &c->stream.fd, .role = role, .peer = *peer};
+    c->stream.connected = address_of_socket(&c->stream.rendezvous.local, c->stream.fd);
     stats_established(c);
-    snprintf(what, sizeof what, "on %s", transport_names[c->kernel_family]);
-    connection_log(c, LOG_AT_CONNECTION, what, REASON_KERNEL_FAMILY);
+    snprintf(what, sizeof what, "on %s", transport_names[c->family.transport]);
+    stream_log(&c->stream, LOG_AT_CONNECTION, what, REASON_KERNEL_FAMILY);
 }
 
 void kernel_family_accepted(const struct connection *listener, int fd, const union address *peer)
@@ -132,7 +134,7 @@ void kernel_family_accepted(const struct connection *listener, int fd, const uni
     control_lock();
     struct connection *c = connection_at(fd);
     if (c) {
-        mark(c, listener->kernel_family);
+        mark(c, listener->family.transport);
         kernel_family_established(c, ROLE_SERVER, peer);
         move_process(c);
     }
@@ -147,7 +149,7 @@ static struct decision decide_for_listener(const struct connection *c, const uni
     int saved = errno;
     if (is_wildcard(local) && !c->sdp_options.is_sdp_family && !getifaddrs(&all)) {
         bool needs_tcp = allows_tcp_socket(&chosen);
-        bool takes_ipv4 = local->any.sa_family == AF_INET || !sys_option(c->fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+        bool takes_ipv4 = local->any.sa_family == AF_INET || !sys_option(c->stream.fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
         for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
             int family = one->ifa_addr ? one->ifa_addr->sa_family : AF_UNSPEC;
             union address own = {.any.sa_family = (sa_family_t)family};
@@ -171,13 +173,13 @@ static struct decision decide_for_listener(const struct connection *c, const uni
 long kernel_family_listen(struct connection *c, int backlog)
 {
     if (second_listener_exists(c))
-        SYS(listen, c->second_listener, backlog);
-    share_claim(c);
-    if (c->mode != MODE_PLAIN || c->connected)
+        SYS(listen, c->family.second_listener, backlog);
+    connection_claim(c);
+    if (c->mode != MODE_PLAIN || c->stream.connected)
         return 0;
-    union address local = bound_address(c);
-    if (!address_port(&local) && !SYS(bind, c->fd, &local, address_size(&local))) /* as listen would */
-        local = bound_address(c);
+    union address local = bound_address(&c->stream);
+    if (!address_port(&local) && !SYS(bind, c->stream.fd, &local, address_size(&local))) /* as listen would */
+        local = bound_address(&c->stream);
     struct decision decision = decide_for_listener(c, &local);
     struct substitute substitute;
     control_lock();

@@ -13,11 +13,11 @@ static void change_version(struct connection *c, int family)
 {
     union address local;
     control_lock();
-    if (sys_option(c->fd, SOL_SOCKET, SO_DOMAIN, family) != family && address_of_socket(&local, c->fd) &&
-        !address_port(&local) && !c->dialling && !swap_obstacle(c)) {
+    if (sys_option(c->stream.fd, SOL_SOCKET, SO_DOMAIN, family) != family && address_of_socket(&local, c->stream.fd) &&
+        !address_port(&local) && !c->stream.dialling && !swap_obstacle(c)) {
         int fresh = (int)SYS(socket, family, SOCK_STREAM | SOCK_CLOEXEC, 0);
         if (fresh >= 0) {
-            swap_copy_options(c, fresh);
+            swap_copy_options(&c->stream, fresh);
             swap_in(c, fresh);
             SYS(close, fresh);
         }
@@ -57,8 +57,8 @@ long sdp_family_set_threshold(struct connection *c, const void *value, socklen_t
     if (threshold && (threshold < getpagesize() || threshold > HIGHEST_THRESHOLD))
         return -EINVAL;
     c->sdp_options.zcopy_threshold = threshold;
-    if (kernel_family_has(c) && c->kernel_family == TRANSPORT_KERNEL_SDP)
-        sdp_family_pass_threshold(c, c->fd);
+    if (kernel_family_has(c) && c->family.transport == TRANSPORT_KERNEL_SDP)
+        sdp_family_pass_threshold(c, c->stream.fd);
     return 0;
 }
 

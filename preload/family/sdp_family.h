@@ -22,7 +22,7 @@ void sdp_family_adapt(struct connection *connection, const struct sockaddr **add
 static inline bool sdp_family_owns_option(const struct connection *connection, int level, int name)
 {
     return connection && level == IPPROTO_TCP && name == SDP_ZCOPY_THRESH &&
-           (connection->sdp_options.is_sdp_family || connection->decision.use == USE_SDP);
+           (connection->sdp_options.is_sdp_family || connection->policy.decision.use == USE_SDP);
 }
 long sdp_family_set_threshold(struct connection *connection, const void *value, socklen_t size);
 long sdp_family_get_threshold(const struct connection *connection, void *value, socklen_t *size);

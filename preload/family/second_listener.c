@@ -20,22 +20,23 @@ struct acceptance {
 bool second_listener_attach(struct connection *c, int fd)
 {
     struct epoll_event event = {.events = EPOLLIN};
-    if (!own_fd_adopt(&c->both_listeners, SYS(epoll_create1, EPOLL_CLOEXEC)) ||
-        SYS(epoll_ctl, c->both_listeners, EPOLL_CTL_ADD, c->fd, &event) ||
-        SYS(epoll_ctl, c->both_listeners, EPOLL_CTL_ADD, fd, &event) || !own_fd_copy(&c->second_listener, fd)) {
-        own_fd_close(&c->both_listeners);
+    if (!own_fd_adopt(&c->family.both_listeners, SYS(epoll_create1, EPOLL_CLOEXEC)) ||
+        SYS(epoll_ctl, c->family.both_listeners, EPOLL_CTL_ADD, c->stream.fd, &event) ||
+        SYS(epoll_ctl, c->family.both_listeners, EPOLL_CTL_ADD, fd, &event) ||
+        !own_fd_copy(&c->family.second_listener, fd)) {
+        own_fd_close(&c->family.both_listeners);
         return false;
     }
-    own_fd_keep_in_children(c->both_listeners);
-    own_fd_keep_in_children(c->second_listener);
-    c->kernel_family = TRANSPORT_KERNEL_SDP;
-    swap_register(c, EPOLL_CTL_ADD, c->second_listener);
+    own_fd_keep_in_children(c->family.both_listeners);
+    own_fd_keep_in_children(c->family.second_listener);
+    c->family.transport = TRANSPORT_KERNEL_SDP;
+    swap_register(&c->stream, EPOLL_CTL_ADD, c->family.second_listener);
     return true;
 }
 
-static void lock_among_processes(const struct connection *c, short type)
+static void lock_among_processes(const struct kernel_family *family, short type)
 {
-    while (SYS(fcntl, c->second_listener, F_SETLKW, &(struct flock){.l_type = type}) == -EINTR)
+    while (SYS(fcntl, family->second_listener, F_SETLKW, &(struct flock){.l_type = type}) == -EINTR)
         continue;
 }
 
@@ -44,13 +45,13 @@ static void lock_among_processes(const struct connection *c, short type)
 static long accept_tcp(const struct connection *c, const struct acceptance *a)
 {
     long result = -EAGAIN;
-    if (!sys_poll_now(c->fd, POLLIN))
+    if (!sys_poll_now(c->stream.fd, POLLIN))
         return result;
     control_lock();
-    lock_among_processes(c, F_WRLCK);
-    if (sys_poll_now(c->fd, POLLIN))
-        result = SYS(accept4, c->fd, a->address, a->size, a->flags);
-    lock_among_processes(c, F_UNLCK);
+    lock_among_processes(&c->family, F_WRLCK);
+    if (sys_poll_now(c->stream.fd, POLLIN))
+        result = SYS(accept4, c->stream.fd, a->address, a->size, a->flags);
+    lock_among_processes(&c->family, F_UNLCK);
     control_unlock();
     return result;
 }
@@ -62,7 +63,8 @@ static long attempt(struct connection *c, struct transfer *transfer)
     long result = -EAGAIN;
     for (int turn = 0; turn < 2 && result == -EAGAIN; turn++) {
         a->by_second = second_was_last = !second_was_last;
-        result = a->by_second ? SYS(accept4, c->second_listener, a->address, a->size, a->flags) : accept_tcp(c, a);
+        result =
+            a->by_second ? SYS(accept4, c->family.second_listener, a->address, a->size, a->flags) : accept_tcp(c, a);
     }
     return result;
 }

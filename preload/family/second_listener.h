@@ -9,7 +9,7 @@
 /* Accepts NULL. */
 static inline bool second_listener_exists(const struct connection *listener)
 {
-    return listener && UNLIKELY(listener->second_listener >= 0);
+    return listener && UNLIKELY(listener->family.second_listener >= 0);
 }
 
 /* Under the control lock. Keeps a copy of `fd`. */

@@ -69,7 +69,7 @@ enum reason swap_obstacle(struct connection *c)
 {
     if (c->mode == MODE_KERNEL)
         return c->tcp_only;
-    return c->is_irreplaceable ? REASON_UNUSUAL_OPTION : share_take(c);
+    return c->family.is_irreplaceable ? REASON_UNUSUAL_OPTION : share_take(c);
 }
 
 static struct value value_of(long fd, int level, int name)
@@ -80,12 +80,12 @@ static struct value value_of(long fd, int level, int name)
 }
 
 /* Only what differs from an untouched socket: to set even a default can end the kernel's own tuning. */
-void swap_copy_options(const struct connection *c, int fresh)
+void swap_copy_options(const struct stream *s, int fresh)
 {
-    long untouched = SYS(socket, sys_option(c->fd, SOL_SOCKET, SO_DOMAIN, AF_INET), SOCK_STREAM | SOCK_CLOEXEC, 0);
+    long untouched = SYS(socket, sys_option(s->fd, SOL_SOCKET, SO_DOMAIN, AF_INET), SOCK_STREAM | SOCK_CLOEXEC, 0);
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         int level = options[i].level, name = options[i].name;
-        struct value value = value_of(c->fd, level, name), initial = value_of(untouched, level, name);
+        struct value value = value_of(s->fd, level, name), initial = value_of(untouched, level, name);
         if (!memcmp(&value, &initial, sizeof value))
             continue;
         if (level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_RCVBUF))
@@ -95,9 +95,9 @@ void swap_copy_options(const struct connection *c, int fresh)
     SYS(close, untouched);
 }
 
-void swap_register(const struct connection *c, int operation, int fd)
+void swap_register(const struct stream *s, int operation, int fd)
 {
-    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next)
+    list_for_each (r, LIST_FIRST(&s->watchers.registrations), of_connection.le_next)
         if (r->present && !r->adopted)
             SYS(epoll_ctl, r->set->fd, operation, fd < 0 ? r->fd : fd, &r->event);
 }
@@ -110,13 +110,13 @@ static void replace(int fd, int fresh)
 void swap_in(struct connection *c, int fresh)
 {
     struct f_owner_ex owner = {0};
-    SYS(fcntl, c->fd, F_GETOWN_EX, &owner);
+    SYS(fcntl, c->stream.fd, F_GETOWN_EX, &owner);
     SYS(fcntl, fresh, F_SETOWN_EX, &owner);
-    SYS(fcntl, fresh, F_SETFL, SYS(fcntl, c->fd, F_GETFL));
-    swap_register(c, EPOLL_CTL_DEL, -1);
-    replace(c->fd, fresh);
+    SYS(fcntl, fresh, F_SETFL, SYS(fcntl, c->stream.fd, F_GETFL));
+    swap_register(&c->stream, EPOLL_CTL_DEL, -1);
+    replace(c->stream.fd, fresh);
     for (int fd = 0; c->descriptors > 1 && (unsigned)fd < connection_table.size; fd++)
-        if (fd != c->fd && connection_at(fd) == c)
+        if (fd != c->stream.fd && connection_at(fd) == c)
             replace(fd, fresh);
-    swap_register(c, EPOLL_CTL_ADD, -1);
+    swap_register(&c->stream, EPOLL_CTL_ADD, -1);
 }

@@ -12,12 +12,12 @@ bool swap_would_lose(int level, int name);
 enum reason swap_obstacle(struct connection *connection);
 
 /* Gives `fresh` the options that the program has set. */
-void swap_copy_options(const struct connection *connection, int fresh);
+void swap_copy_options(const struct stream *stream, int fresh);
 
 /* From now on `fresh` is behind every duplicate, with the old flags and epoll registrations. It stays open. */
 void swap_in(struct connection *connection, int fresh);
 
 /* Adds `fd`, or deletes it, wherever the kernel has the socket in an epoll set. With -1, the socket itself. */
-void swap_register(const struct connection *connection, int operation, int fd);
+void swap_register(const struct stream *stream, int operation, int fd);
 
 #endif

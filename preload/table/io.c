@@ -15,7 +15,7 @@ static inline ssize_t serve(int fd, struct transfer *transfer, long (*call)(stru
     deferral_admit(); /* what the hot path held back */
     for (const struct transfer fresh = *transfer;; *transfer = fresh) {
         struct connection *c = connection_at(fd);
-        if (!c || (c->mode == MODE_KERNEL && !c->error))
+        if (!c || (c->mode == MODE_KERNEL && !c->stream.error))
             return STREAM_PASS;
         transfer->fd = fd;
         transfer->closes = c->closes;
@@ -32,12 +32,12 @@ static inline ssize_t serve(int fd, struct transfer *transfer, long (*call)(stru
 
 ssize_t io_send(int fd, struct transfer *transfer)
 {
-    return serve(fd, transfer, stream_send);
+    return serve(fd, transfer, connection_send);
 }
 
 ssize_t io_receive(int fd, struct transfer *transfer)
 {
-    return serve(fd, transfer, stream_receive);
+    return serve(fd, transfer, connection_receive);
 }
 
 ssize_t io_passed(struct transfer *transfer, ssize_t result)

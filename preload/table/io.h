@@ -19,12 +19,12 @@ static inline void cancellation_point(void)
 }
 
 /* The hot path is no cancellation point, so it serves only until the first pthread_cancel. */
-static inline ssize_t try_quick_call(int fd, void *bytes, size_t count, int flags, struct connection *c,
-                                     const struct direction *direction, slow_call *slow)
+static inline ssize_t try_quick_call(int fd, void *bytes, size_t count, int flags, struct direction *direction,
+                                     slow_call *slow)
 {
     if (UNLIKELY(atomic_load_explicit(&threads_get_cancelled, memory_order_relaxed)))
         return slow(fd, bytes, count, flags);
-    return atomic_load_explicit(&direction->quick, memory_order_relaxed)(fd, bytes, count, flags, c, slow);
+    return atomic_load_explicit(&direction->quick, memory_order_relaxed)(fd, bytes, count, flags, direction, slow);
 }
 
 /* libc's result, or STREAM_PASS: then call libc, and give its result to io_passed. */

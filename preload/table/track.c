@@ -8,6 +8,8 @@
 #include "preload/table/files.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
+#include "sdp_core/connection/establish.h"
+#include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/summary.h"
 #include "sdp_core/poll/epoll_set.h"
@@ -25,7 +27,7 @@ static void prepare_for_sockets(void)
 
 static bool may_track(void)
 {
-    return !deferral.depth && !process_is_confined() && !process_is_vfork_child();
+    return !deferral.depth && !process_is_confined() && !is_vfork_child();
 }
 
 /* Under the control lock. The number's last user may have been closed where we could not see it, as by fclose. */
@@ -75,7 +77,7 @@ void track_copy(int original, int copy)
         track_other(copy);
         return;
     }
-    if (process_is_vfork_child()) {
+    if (is_vfork_child()) {
         hand_over(original, REASON_EXEC);
         return;
     }
@@ -105,20 +107,20 @@ static int another_descriptor(const struct connection *c, int fd)
 static bool untrack_connection(struct connection *c, int fd)
 {
     /* The kernel keeps a registration for as long as any duplicate lives, and we could no longer name it. */
-    if (c->descriptors > 1 && epoll_sets_know(c, fd))
+    if (c->descriptors > 1 && epoll_sets_know(&c->stream, fd))
         return_for_good(c, REASON_UNUSUAL_CALL);
     if (connection_at(fd) != c || !c->descriptors)
         return false;
     c->closing_fd = fd;
     c->closes++;
-    connection_lock(c);
-    c->in.fd = c->out.fd = -1;
-    connection_unlock(c);
-    epoll_sets_forget(c, fd);
+    stream_lock(&c->stream);
+    c->stream.in.fd = c->stream.out.fd = -1;
+    stream_unlock(&c->stream);
+    epoll_sets_forget(&c->stream, fd);
     if (c->descriptors == 1)
         return return_for_close(c);
     c->descriptors--;
-    if (c->fd == fd)
+    if (c->stream.fd == fd)
         connection_rehome(c, another_descriptor(c, fd), false);
     return true;
 }
@@ -134,7 +136,7 @@ static void untrack_epoll_set(struct epoll_set *set, int fd)
 
 bool untrack_begin(int fd)
 {
-    if (process_is_vfork_child())
+    if (is_vfork_child())
         return false;
     int saved = errno;
     bool is_urgent = false;
@@ -149,7 +151,7 @@ bool untrack_begin(int fd)
 void untrack_end(int fd)
 {
     struct connection *c = connection_at(fd);
-    if (!c || process_is_vfork_child())
+    if (!c || is_vfork_child())
         return;
     table_put(&connection_table, fd, NULL);
     c->closing_fd = -1;

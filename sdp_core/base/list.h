@@ -2,6 +2,7 @@
 #ifndef SDP_BASE_LIST_H
 #define SDP_BASE_LIST_H
 
+#include <stddef.h>
 #include <sys/queue.h>
 
 /* The body may unlink `item`. */

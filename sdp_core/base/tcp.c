@@ -46,8 +46,8 @@ enum tcp_phase tcp_phase(int fd)
 {
     struct tcp_info info = info_of(fd);
     if (info.tcpi_state == SYN_SENT || info.tcpi_state == SYN_RECV)
-        return PHASE_CONNECTING;
-    return can_write(&info) || can_read(&info) ? PHASE_OPEN : PHASE_ENDED;
+        return TCP_PHASE_CONNECTING;
+    return can_write(&info) || can_read(&info) ? TCP_PHASE_OPEN : TCP_PHASE_ENDED;
 }
 
 uint64_t tcp_cookie(int fd)
@@ -58,14 +58,14 @@ uint64_t tcp_cookie(int fd)
 }
 
 /* Once all is acknowledged, the window is a multiple of its scale. */
-static bool splits_marker(int fd, const struct tcp_info *info)
+static bool window_is_tiny(int fd, const struct tcp_info *info)
 {
-    if (1U << info->tcpi_snd_wscale >= MARKER_SIZE)
+    if (1U << info->tcpi_snd_wscale >= TINY_WINDOW)
         return false;
     uint32_t words[SEND_WINDOW_OFFSET / sizeof(uint32_t) + 1] = {0};
     SYS(getsockopt, fd, IPPROTO_TCP, TCP_INFO, words, &(socklen_t){sizeof words});
     uint32_t window = words[COUNT_OF(words) - 1];
-    return window && window < MARKER_SIZE;
+    return window && window < TINY_WINDOW;
 }
 
 bool tcp_written(int fd, bool is_client, struct backlog *backlog)
@@ -76,7 +76,7 @@ bool tcp_written(int fd, bool is_client, struct backlog *backlog)
         struct tcp_info after = info_of(fd);
         if (after.tcpi_bytes_acked == before.tcpi_bytes_acked) {
             backlog->written = after.tcpi_bytes_acked + backlog->unacknowledged - is_client; /* the SYN counts 1 */
-            backlog->splits_marker = splits_marker(fd, &after);
+            backlog->window_is_tiny = window_is_tiny(fd, &after);
             return can_write(&after);
         }
         before = after;
@@ -148,7 +148,7 @@ static bool connect_to_itself(int fd)
 bool tcp_abort(int fd)
 {
     /* One that has ended has no error left to report, and other holders would read an end of file. */
-    if (fd >= 0 && tcp_phase(fd) == PHASE_ENDED && !(sys_poll_now(fd, 0) & POLLERR))
+    if (fd >= 0 && tcp_phase(fd) == TCP_PHASE_ENDED && !(sys_poll_now(fd, 0) & POLLERR))
         connect_to_itself(fd);
     disconnect(fd);
     /* Disconnecting clears the shutdown bits, and later reads would say ENOTCONN where a reset socket says 0. */

@@ -4,9 +4,9 @@
 
 #include <sys/uio.h>
 
-#include "sdp_core/protocol/machine.h"
+#include "sdp_core/base/backlog.h"
 
-enum tcp_phase { PHASE_CONNECTING, PHASE_OPEN, PHASE_ENDED };
+enum tcp_phase { TCP_PHASE_CONNECTING, TCP_PHASE_OPEN, TCP_PHASE_ENDED };
 
 enum tcp_phase tcp_phase(int fd);
 

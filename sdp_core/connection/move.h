@@ -4,6 +4,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/connection/connection.h"
+#include "sdp_core/sleep/wait.h"
 
 /* Under the control lock, when the rules have allowed a new connection to move. */
 void move_begin_counting(struct connection *connection);
@@ -18,15 +19,18 @@ void move_consider(struct connection *connection);
 /* Under the control lock, on any thread: does whatever is due. The connection may be gone afterwards. */
 void move_process(struct connection *connection);
 
+/* Under the control lock: how an attempt ends. */
+void move_opened(struct connection *connection, struct channel *channel);
+void move_failed(struct connection *connection, enum reason reason);
+
 /* A peer under `sdp` sends nothing until the move, so a connection that stays silent must try it unasked. There may be
- * no service thread yet, so waiters do it: this moves those that are due, and says when to call again. */
+ * no service thread yet, so waiters do it: this moves those that are due, and sets wait_wakes_by. */
 uint64_t move_check_silent(uint64_t now);
-extern _Atomic uint64_t move_silent_due; /* NEVER if there is nothing to check */
 
 /* For every wait, also one that is too busy to sleep. Under no lock. */
 static inline void move_silent_connections(void)
 {
-    if (UNLIKELY(atomic_load_explicit(&move_silent_due, memory_order_relaxed) != NEVER))
+    if (UNLIKELY(atomic_load_explicit(&wait_wakes_by, memory_order_relaxed) != NEVER))
         move_check_silent(clock_now());
 }
 

@@ -2,11 +2,36 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/tcp.h>
 #include <stdlib.h>
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
-#include "sdp_core/poll/epoll_set.h"
+
+/* With the one value under which a connection may move. */
+static const struct {
+    int level, name, value;
+} kernel_only[] = {
+    {SOL_SOCKET, SO_RCVLOWAT, 1},    {SOL_SOCKET, SO_PEEK_OFF, -1},    {SOL_SOCKET, SO_TIMESTAMP, 0},
+    {SOL_SOCKET, SO_TIMESTAMPNS, 0}, {SOL_SOCKET, SO_TIMESTAMPING, 0}, {IPPROTO_TCP, TCP_INQ, 0},
+    {IPPROTO_TCP, TCP_ULP, 0},       {IPPROTO_TCP, TCP_REPAIR, 0},     {IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0},
+};
+
+enum reason obstacle_in_options(int fd)
+{
+    for (size_t i = 0; i < COUNT_OF(kernel_only); i++)
+        if (sys_option(fd, kernel_only[i].level, kernel_only[i].name, kernel_only[i].value) != kernel_only[i].value)
+            return REASON_UNUSUAL_OPTION;
+    return SYS(fcntl, fd, F_GETFL) & O_ASYNC ? REASON_UNUSUAL_OPTION : REASON_NONE;
+}
+
+bool obstacle_is_option(int level, int name, const void *value, socklen_t size)
+{
+    for (size_t i = 0; i < COUNT_OF(kernel_only); i++)
+        if (kernel_only[i].level == level && kernel_only[i].name == name)
+            return value && (size < sizeof(int) || memcmp(value, &kernel_only[i].value, sizeof(int)) != 0);
+    return false;
+}
 
 struct survey {
     bool has_io_uring; /* liburing makes its system calls itself, so its rings show only here */
@@ -38,12 +63,13 @@ static struct survey survey_descriptors(void)
 }
 
 /* A blocking call shows its own wait. A socket that does not block is waited for elsewhere. */
-static bool may_wait_unseen(const struct connection *c)
+static bool may_wait_unseen(const struct stream *s)
 {
-    return !c->wait_was_seen && LIST_EMPTY(&c->registrations) && SYS(fcntl, c->fd, F_GETFL) & O_NONBLOCK;
+    return !s->watchers.wait_was_seen && LIST_EMPTY(&s->watchers.registrations) &&
+           SYS(fcntl, s->fd, F_GETFL) & O_NONBLOCK;
 }
 
-enum reason obstacle_in_process(const struct connection *c)
+enum reason obstacle_in_process(const struct stream *s)
 {
     static uint64_t check_again_at;
     static bool has_io_uring, has_unknown_epoll_set;
@@ -51,11 +77,11 @@ enum reason obstacle_in_process(const struct connection *c)
     if (!has_io_uring && now >= check_again_at) {
         struct survey survey = survey_descriptors();
         has_io_uring = survey.has_io_uring;
-        has_unknown_epoll_set = survey.epoll_descriptors > epoll_sets_count_descriptors();
+        has_unknown_epoll_set = survey.epoll_descriptors > connection_events.count_epoll_descriptors();
         /* The walk grows with the descriptors: spend no more than a hundredth of the time on it. */
         check_again_at = now + 100 * (clock_now() - now);
     }
     if (has_io_uring)
         return REASON_IO_URING;
-    return has_unknown_epoll_set && may_wait_unseen(c) ? REASON_UNSEEN_WAIT : REASON_NONE;
+    return has_unknown_epoll_set && may_wait_unseen(s) ? REASON_UNSEEN_WAIT : REASON_NONE;
 }

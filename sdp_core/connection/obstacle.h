@@ -1,10 +1,13 @@
-/* Ways in which the process could use a socket where the library cannot see, found among its open descriptors. */
+/* What keeps a socket from moving: an option that only TCP serves, or a way to use it that the library cannot see. */
 #ifndef SDP_CONNECTION_OBSTACLE_H
 #define SDP_CONNECTION_OBSTACLE_H
 
 #include "sdp_core/connection/connection.h"
 
-/* On the service thread: why the connection must not move, if so. */
-enum reason obstacle_in_process(const struct connection *connection);
+enum reason obstacle_in_options(int fd);
+bool obstacle_is_option(int level, int name, const void *value, socklen_t size); /* setsockopt's arguments */
+
+/* On the service thread. It looks among the process's open descriptors. */
+enum reason obstacle_in_process(const struct stream *stream);
 
 #endif

@@ -19,7 +19,7 @@ static void hand_back(struct ticket *ticket)
         continue;
     ticket->connection = NULL;
     if (c->mode == MODE_MANAGED) /* the move was waiting for this call */
-        work_schedule(&c->work);
+        work_schedule(&c->stream.work);
     fd_gate_leave();
 }
 
@@ -41,11 +41,12 @@ bool plain_enter(struct ticket *ticket, struct connection *c, struct direction *
 bool plain_count(struct connection *c, struct direction *direction, size_t moved)
 {
     direction->tcp_bytes += moved;
-    if (direction == &c->in && c->silent)
-        c->silent = false;
+    if (direction == &c->stream.in && c->policy.silent)
+        c->policy.silent = false;
     /* Two threads may lose a step between them, which only delays the move. */
-    int64_t left = atomic_load_explicit(&c->countdown, memory_order_relaxed) - 1 - (int64_t)(moved / BYTES_A_CALL);
-    atomic_store_explicit(&c->countdown, left, memory_order_relaxed);
+    int64_t left =
+        atomic_load_explicit(&c->policy.countdown, memory_order_relaxed) - 1 - (int64_t)(moved / BYTES_A_CALL);
+    atomic_store_explicit(&c->policy.countdown, left, memory_order_relaxed);
     return left <= 0;
 }
 

@@ -22,14 +22,4 @@ void plain_leave(struct ticket *ticket, long moved);
 /* Counts a data call that the stream made on TCP, under the direction's lock. True if it is time for move_consider. */
 bool plain_count(struct connection *connection, struct direction *direction, size_t moved);
 
-static inline bool plain_is_quiet(const struct direction *direction)
-{
-    return !(uint32_t)direction->in_kernel;
-}
-
-static inline void plain_forget_calls(struct direction *direction)
-{
-    direction->in_kernel = (direction->in_kernel | UINT32_MAX) + 1;
-}
-
 #endif

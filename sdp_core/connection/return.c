@@ -1,9 +1,11 @@
 #include "sdp_core/connection/return.h"
 
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/vfork.h"
+#include "sdp_core/connection/claim.h"
+#include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/share.h"
-#include "sdp_core/process/process.h"
 #include "sdp_core/stream/drive.h"
 
 /* The service thread enforces the deadlines. This one only keeps a stuck thread from hanging the program. */
@@ -15,10 +17,10 @@ static uint64_t backstop(void)
 static void finish(struct connection *c, uint64_t deadline)
 {
     if (c->mode == MODE_FOREIGN && c->tcp_only) {
-        share_claim(c);
+        connection_claim(c);
         return_begin(c, c->tcp_only, true);
     }
-    while (c->awaited_since && control_wait(deadline))
+    while (c->awaited.since && control_wait(deadline))
         continue;
 }
 
@@ -32,19 +34,19 @@ static void ask_for_return(struct connection *c, enum reason reason, bool for_go
     }
     if (c->mode == MODE_FOREIGN)
         return;
-    if (!c->returning)
-        c->returning = reason;
+    if (!c->stream.returning)
+        c->stream.returning = reason;
     if (is_awaited) {
         /* Unwrapped reads may mix with wrapped ones only where the writer will see how far those have come. */
-        bool is_safe = reason == REASON_EXEC || (reason == REASON_STDIO && c->machine.shares_cursor);
-        c->may_keep_ring = for_good && is_safe;
-        c->awaited_since = c->awaited_since ? c->awaited_since : clock_now();
-        if (c->is_handed_over) /* the peer has had its time */
-            c->awaited_since -= least(c->awaited_since - 1, SECOND);
+        bool is_safe = reason == REASON_EXEC || (reason == REASON_STDIO && c->stream.machine.shares_cursor);
+        c->awaited.may_keep_ring = for_good && is_safe;
+        c->awaited.since = c->awaited.since ? c->awaited.since : clock_now();
+        if (c->stream.is_handed_over) /* the peer has had its time */
+            c->awaited.since -= least(c->awaited.since - 1, SECOND);
     }
     /* A vfork child has descriptors of its own, so the parent's thread must do the work. */
-    if (process_is_vfork_child() && !connection_is_on_tcp(c))
-        work_schedule(&c->work);
+    if (is_vfork_child() && !connection_is_on_tcp(c))
+        work_schedule(&c->stream.work);
     else
         move_process(c);
 }
@@ -66,7 +68,7 @@ static void return_and_wait(struct connection *c, enum reason reason, bool for_g
     control_lock();
     if (connection_hold(c)) {
         return_begin(c, reason, for_good);
-        if (c->awaited_since || c->mode == MODE_FOREIGN)
+        if (c->awaited.since || c->mode == MODE_FOREIGN)
             finish(c, backstop());
         connection_release(c);
     }
@@ -123,25 +125,25 @@ void return_all_unaided(enum reason reason)
 
 bool return_for_shutdown(struct connection *c, int how)
 {
-    share_claim(c);
+    connection_claim(c);
     if (c->mode == MODE_KERNEL || how < SHUT_RD || how > SHUT_RDWR)
         return false;
     unsigned wanted = (how != SHUT_WR ? SHUT_READING : 0U) | (how != SHUT_RD ? SHUT_WRITING : 0U);
     control_lock();
-    connection_lock(c);
-    drive_step_locked(c);
-    bool ours = (c->channel && !c->tcp_broken) || c->early_count || c->awaits_owner;
-    c->writing_is_shut |= c->connected && wanted & SHUT_WRITING;
+    stream_lock(&c->stream);
+    drive_step_locked(&c->stream);
+    bool ours = (c->stream.channel && !c->stream.tcp_broken) || c->stream.early_count || c->stream.holders.awaits_owner;
+    c->stream.writing_is_shut |= c->stream.connected && wanted & SHUT_WRITING;
     if (ours) {
-        c->shut_wanted |= wanted;
-        if (wanted & SHUT_READING && !c->returning)
-            c->returning = REASON_CLOSED;
-        drive_step_locked(c);
+        c->stream.shut_wanted |= wanted;
+        if (wanted & SHUT_READING && !c->stream.returning)
+            c->stream.returning = REASON_CLOSED;
+        drive_step_locked(&c->stream);
     }
-    connection_unlock(c);
-    if (wanted & SHUT_READING && c->connected)
+    stream_unlock(&c->stream);
+    if (wanted & SHUT_READING && c->stream.connected)
         return_in_background(c, REASON_CLOSED, true);
-    connection_wake(c);
+    watchers_wake(&c->stream.watchers);
     control_unlock();
     return ours;
 }
@@ -152,18 +154,18 @@ bool return_for_close(struct connection *c)
     connection_hold(c);
     c->closing = true;
     c->descriptors = 0;
-    share_disown_channel(c);
-    if (c->reason == REASON_NOT_BUSY && connection_is_on_tcp(c) && !c->share)
-        connection_log(c, LOG_AT_CONNECTION, "stays on TCP", c->reason);
+    share_disown_channel(&c->share);
+    if (c->reason == REASON_NOT_BUSY && connection_is_on_tcp(c) && !c->share.page)
+        stream_log(&c->stream, LOG_AT_CONNECTION, "stays on TCP", c->reason);
     if (c->mode == MODE_FOREIGN)
         move_process(c);
     else
         return_begin(c, REASON_CLOSED, false);
-    if (!connection_is_on_tcp(c) && options_close_blocks(c))
+    if (!connection_is_on_tcp(c) && overrides_close_blocks(&c->stream.overrides, c->stream.fd))
         finish(c, backstop());
     /* The service thread, or a call that another thread is blocked in, still needs the socket. */
-    bool needed = c->references > 1 && (!c->cookie || connection_has_socket(c));
-    if (!needed || !connection_rehome(c, c->fd, true)) {
+    bool needed = c->references > 1 && (!c->stream.cookie || stream_has_socket(&c->stream));
+    if (!needed || !connection_rehome(c, c->stream.fd, true)) {
         if (!connection_is_on_tcp(c))
             finish(c, backstop());
         connection_rehome(c, -1, false);

@@ -5,9 +5,6 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/connection/connection.h"
 
-/* How long a return may take before the connection is reset. */
-#define RETURN_TIME (10 * SECOND)
-
 /* When these return, the kernel has the whole stream, or will get the rest when a stopped peer goes on. After the
  * second the connection never moves again. */
 void return_for_now(struct connection *connection, enum reason reason);

@@ -1,14 +1,16 @@
 /* Connections that fork has given to several processes. A word in shared memory counts the holders, and says whether
  * one of them, the owner, has the stream outside the kernel. Before another holder uses the socket, it takes the
  * channel over and returns the stream, or else asks the owner to. A move begins only where there is one holder.
- * All but share_claim need the control lock. */
+ * All under the control lock. */
 #ifndef SDP_CONNECTION_SHARE_H
 #define SDP_CONNECTION_SHARE_H
 
 #include "sdp_core/connection/connection.h"
 
-void share_before_fork(void);
-void share_in_child(void);
+bool share_before_fork(void); /* false if memory is out: then all must return */
+/* In the child: the first for each connection, then the second. */
+void share_inherit(struct connection *connection);
+void share_forked(void);
 
 /* The owner's side. */
 bool share_prepare(void);                              /* before any move, since a fork may find no descriptor left */
@@ -20,19 +22,7 @@ void share_retire(void);                               /* the service thread is 
 /* Any holder's. */
 void share_keep_on_tcp(struct connection *connection); /* nobody may move it again */
 void share_let_go(struct connection *connection);
-void share_count_all(int change); /* -1 before exit or exec, +1 if that fails */
-
-/* A child's. */
-void share_claim_slowly(struct connection *connection);
-void share_disown_channel(struct connection *connection);
-/* While the connection awaits its owner: looks whether that is over, and says when to look again. */
-uint64_t takeover_process(struct connection *connection, uint64_t now);
-
-/* Before any use of the socket. It waits for an owner that runs; for a stopped one the socket is just not ready. */
-static inline void share_claim(struct connection *connection)
-{
-    if (UNLIKELY(connection->mode == MODE_FOREIGN || connection->awaits_owner))
-        share_claim_slowly(connection);
-}
+void share_count_all(int change);                    /* -1 before exit or exec, +1 if that fails */
+void share_disown_channel(struct fork_share *share); /* a child's copy, if it has one */
 
 #endif

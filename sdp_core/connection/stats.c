@@ -28,8 +28,8 @@ static void add(struct traffic *sum, struct traffic more)
 /* What is resent over TCP does not count. */
 static struct traffic on_channel(const struct connection *c)
 {
-    const struct channel *channel = c->channel;
-    const struct machine *m = &c->machine;
+    const struct channel *channel = c->stream.channel;
+    const struct machine *m = &c->stream.machine;
     struct traffic traffic = {0};
     if (!channel)
         return traffic;
@@ -70,7 +70,7 @@ void stats_moved(struct connection *c)
     moves++;
     if (entry) {
         entry->moves++;
-        entry->transport = (uint8_t)c->channel->path->transport;
+        entry->transport = (uint8_t)c->stream.channel->path->transport;
         entry->reason = REASON_NONE;
     }
 }
@@ -80,6 +80,7 @@ void stats_returned(struct connection *c)
     struct summary_entry *entry = c->stats.entry;
     struct traffic traffic = on_channel(c);
     returns++;
+    c->stats.returns++;
     add(&ended, traffic);
     add(&c->stats.ended, traffic);
     if (entry) {
@@ -103,48 +104,48 @@ void stats_of_process(struct status_head *head)
         add(&head->moved, on_channel(c));
 }
 
-static void look_into_rings(struct connection *c, struct status_connection *record)
+static void look_into_rings(struct stream *s, struct status_connection *record)
 {
-    struct channel *channel = c->channel;
-    if (lock_try(&c->in.lock)) {
-        record->unread = c->in.fast ? (uint32_t)channel->path->readable(channel) : 0;
-        lock_drop(&c->in.lock);
+    struct channel *channel = s->channel;
+    if (lock_try(&s->in.lock)) {
+        record->unread = s->in.fast ? (uint32_t)channel->path->readable(channel) : 0;
+        lock_drop(&s->in.lock);
     }
-    if (lock_try(&c->out.lock)) {
-        if (c->machine.writer == WRITER_FAST) {
+    if (lock_try(&s->out.lock)) {
+        if (s->machine.writer == WRITER_FAST) {
             channel->path->collect_credit(channel);
             record->unacknowledged = (uint32_t)distance(channel->out.acked, channel->out.end);
         }
-        lock_drop(&c->out.lock);
+        lock_drop(&s->out.lock);
     }
 }
 
 void stats_of_connection(struct connection *c, struct status_connection *record)
 {
     struct stat status = {0};
-    SYS(fstat, c->fd, &status);
-    *record = (struct status_connection){.local = c->rendezvous.local,
-                                         .peer = c->rendezvous.peer,
-                                         .is_server = c->rendezvous.role == ROLE_SERVER,
-                                         .returns = c->returns,
+    SYS(fstat, c->stream.fd, &status);
+    *record = (struct status_connection){.local = c->stream.rendezvous.local,
+                                         .peer = c->stream.rendezvous.peer,
+                                         .is_server = c->stream.rendezvous.role == ROLE_SERVER,
+                                         .returns = c->stats.returns,
                                          .inode = status.st_ino,
                                          .moved = c->stats.ended};
     add(&record->moved, on_channel(c));
     /* Our own counts stop once a connection is on TCP for good, and the kernel's are unsure once it has ended. */
     struct backlog backlog = {0};
-    bool is_open = tcp_written(c->fd, !record->is_server, &backlog);
-    record->tcp_sent = is_open ? backlog.written : most(backlog.written, c->out.tcp_bytes);
-    if (!tcp_read(c->fd, &record->tcp_received))
-        record->tcp_received = most(record->tcp_received, c->in.tcp_bytes);
+    bool is_open = tcp_written(c->stream.fd, !record->is_server, &backlog);
+    record->tcp_sent = is_open ? backlog.written : most(backlog.written, c->stream.out.tcp_bytes);
+    if (!tcp_read(c->stream.fd, &record->tcp_received))
+        record->tcp_received = most(record->tcp_received, c->stream.in.tcp_bytes);
     if (c->reason == REASON_KERNEL_FAMILY)
-        snprintf(record->path, sizeof record->path, "%s", transport_names[c->kernel_family]);
-    if (!c->channel) {
+        snprintf(record->path, sizeof record->path, "%s", transport_names[c->family.transport]);
+    if (!c->stream.channel) {
         bool is_first_attempt = c->reason == REASON_NOT_BUSY && !connection_is_on_tcp(c);
         snprintf(record->reason, sizeof record->reason, "%s",
                  reason_code(is_first_attempt ? REASON_RENDEZVOUS : c->reason));
         return;
     }
-    snprintf(record->path, sizeof record->path, "%s", c->channel->path->name);
-    snprintf(record->device, sizeof record->device, "%s", c->channel->device ?: "");
-    look_into_rings(c, record);
+    snprintf(record->path, sizeof record->path, "%s", c->stream.channel->path->name);
+    snprintf(record->device, sizeof record->device, "%s", c->stream.channel->device ?: "");
+    look_into_rings(&c->stream, record);
 }

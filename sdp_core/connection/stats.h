@@ -10,6 +10,7 @@ struct connection;
 /* A connection's part. */
 struct connection_stats {
     struct traffic ended; /* on its earlier channels */
+    unsigned returns;
     struct summary_entry *entry;
 };
 

@@ -6,8 +6,9 @@
 
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/connection/plain.h"
+#include "sdp_core/path/quick.h"
 
-enum { SMALL_SEND = 4096, LONGEST_CALL = 0x7ffff000 };
+enum { LONGEST_CALL = 0x7ffff000 };
 
 /* One call's buffers, and how far it has come. */
 struct transfer {
@@ -28,20 +29,10 @@ enum {
 };
 
 /* A count, a negative errno, or one of the above. */
-long stream_send(struct connection *connection, struct transfer *transfer);
-long stream_receive(struct connection *connection, struct transfer *transfer);
+long connection_send(struct connection *connection, struct transfer *transfer);
+long connection_receive(struct connection *connection, struct transfer *transfer);
 
 /* FIONREAD. Negative: ask the kernel. */
-long stream_unread(struct connection *connection);
-
-/* Under both locks: ends the wait for a move under `sdp`, and frees what was sent meanwhile. */
-void stream_drop_early(struct connection *connection);
-
-/* Under the incoming lock. */
-enum route stream_receive_route(const struct connection *connection, uint64_t *limit);
-
-/* Under the outgoing lock. */
-enum route stream_send_route(const struct connection *connection);
-size_t stream_room(const struct connection *connection);
+long connection_unread(struct connection *connection);
 
 #endif

@@ -2,12 +2,13 @@
 #include <netinet/tcp.h>
 
 #include "sdp_core/base/tcp.h"
+#include "sdp_core/connection/claim.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/return.h"
-#include "sdp_core/connection/share.h"
 #include "sdp_core/io/transfer.h"
 #include "sdp_core/stream/drive.h"
 #include "sdp_core/stream/flow_monitor.h"
+#include "sdp_core/stream/route.h"
 
 enum { SERVED_FLAGS = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_PEEK | MSG_WAITALL | MSG_TRUNC | MSG_CMSG_CLOEXEC };
 
@@ -15,19 +16,6 @@ enum { MOST_STEPS = 2 }; /* in one try: from the ring to the frozen ring, and on
 
 /* What one stretch of receiving found, if not an error. */
 enum outcome { DRAINED, FILLED, AT_START, ENDED };
-
-enum route stream_receive_route(const struct connection *c, uint64_t *limit)
-{
-    *limit = UINT64_MAX;
-    if (UNLIKELY(c->dialling || c->awaits_owner))
-        return ROUTE_WAIT;
-    if (c->channel)
-        return machine_receive_route(&c->machine, limit);
-    /* Under `sdp` the program must not act on the bytes of a peer that will be reset. It may learn of the end. */
-    if (c->move_required && (!sys_poll_now(c->fd, POLLRDHUP) || tcp_unread(c->fd)))
-        return ROUTE_WAIT;
-    return ROUTE_TCP;
-}
 
 /* A call that could return with the bytes that it has leaves the writer's offer to the next. */
 static bool receive_offer(struct channel *channel, struct transfer *t)
@@ -58,10 +46,10 @@ static long receive_from_ring(struct channel *channel, struct transfer *t)
 }
 
 /* The ring's bytes behind those that TCP still holds. */
-static size_t beyond_start(const struct connection *c)
+static size_t beyond_start(const struct stream *s)
 {
-    const struct machine *m = &c->machine;
-    return least(m->peer.arrived - least(m->peer.arrived, m->in->start), c->channel->in_ring.size);
+    const struct machine *m = &s->machine;
+    return least(m->peer.arrived - least(m->peer.arrived, m->in->start), s->channel->in_ring.size);
 }
 
 /* Copies from the ring without telling the writer. Returns how many; fewer than it could if it met a null pointer. */
@@ -97,78 +85,79 @@ static long receive_from_tcp(struct connection *c, struct transfer *t, uint64_t 
 {
     /* As in the kernel, queued bytes come before an error, and a call that has bytes leaves the error alone. EPIPE
      * stands for a reset after a FIN, which a receive does not report. */
-    if (UNLIKELY(c->error) && c->error != EPIPE && !tcp_unread(c->fd))
-        return t->done ? ENDED : -atomic_exchange(&c->error, 0);
+    if (UNLIKELY(c->stream.error) && c->stream.error != EPIPE && !tcp_unread(c->stream.fd))
+        return t->done ? ENDED : -atomic_exchange(&c->stream.error, 0);
     size_t asked = limit;
-    long count = transfer_by_tcp(t, SYS_recvmsg, c->fd, t->flags & ~MSG_WAITALL, &asked);
+    long count = transfer_by_tcp(t, SYS_recvmsg, c->stream.fd, t->flags & ~MSG_WAITALL, &asked);
     if (count <= 0) {
         if (count == -EAGAIN)
             return DRAINED;
-        return count ? transfer_fail(c, t, count) : ENDED;
+        return count ? transfer_fail(&c->stream, t, count) : ENDED;
     }
     if (t->flags & MSG_PEEK) {
         if ((uint64_t)count == limit)
-            copy_from_ring(&c->channel->in_ring, c->channel->in.start, beyond_start(c), t);
+            copy_from_ring(&c->stream.channel->in_ring, c->stream.channel->in.start, beyond_start(&c->stream), t);
         return DRAINED;
     }
-    *busy |= plain_count(c, &c->in, (size_t)count);
-    if (c->channel)
-        c->channel->in.consumed += (uint64_t)count;
-    if (c->channel && c->machine.reader == READER_READY) /* the writer starts once all is acknowledged */
-        sys_set_option(c->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+    *busy |= plain_count(c, &c->stream.in, (size_t)count);
+    if (c->stream.channel)
+        c->stream.channel->in.consumed += (uint64_t)count;
+    if (c->stream.channel && c->stream.machine.reader == READER_READY) /* the writer starts once all is acknowledged */
+        sys_set_option(c->stream.fd, IPPROTO_TCP, TCP_QUICKACK, 1);
     if ((uint64_t)count == limit)
         return AT_START;
     return (size_t)count < asked ? DRAINED : FILLED;
 }
 
-static void step_if(struct connection *c, bool needed)
+static void step_if(struct stream *s, bool needed)
 {
     if (LIKELY(!needed))
         return;
-    lock_take(&c->out.lock);
-    drive_step_locked(c);
-    lock_drop(&c->out.lock);
+    lock_take(&s->out.lock);
+    drive_step_locked(s);
+    lock_drop(&s->out.lock);
 }
 
 /* The service thread learns of TCP's events a moment later. That matters only to a call that the ring cannot satisfy:
  * one that finds it empty, or asks how much there is. Or if another reader may have been at the socket. */
-static bool needs_step(const struct connection *c, bool counts)
+static bool needs_step(const struct stream *s, bool counts)
 {
     uint64_t limit;
-    if (!c->channel || c->in.fast || c->machine.reader < READER_FAST || c->machine.reader == READER_DONE)
-        return drive_peer_changed(c);
-    return drive_peer_changed(c) || counts || c->is_handed_over || stream_receive_route(c, &limit) == ROUTE_WAIT;
+    if (!s->channel || s->in.fast || s->machine.reader < READER_FAST || s->machine.reader == READER_DONE)
+        return drive_peer_changed(s);
+    return drive_peer_changed(s) || counts || s->is_handed_over || stream_receive_route(s, &limit) == ROUTE_WAIT;
 }
 
 /* The ring froze under us, or we have emptied its last bytes. */
-static bool ring_may_have_ended(const struct connection *c, enum route route)
+static bool ring_may_have_ended(const struct stream *s, enum route route)
 {
-    bool is_last = route == ROUTE_FROZEN_RING || (route == ROUTE_RING && c->machine.fenced);
-    return is_last ? c->channel->in.consumed >= c->machine.peer.arrived || drive_peer_changed(c)
-                   : route == ROUTE_RING && drive_peer_changed(c);
+    bool is_last = route == ROUTE_FROZEN_RING || (route == ROUTE_RING && s->machine.fenced);
+    return is_last ? s->channel->in.consumed >= s->machine.peer.arrived || drive_peer_changed(s)
+                   : route == ROUTE_RING && drive_peer_changed(s);
 }
 
 static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
 {
-    step_if(c, needs_step(c, t->flags & MSG_PEEK));
+    step_if(&c->stream, needs_step(&c->stream, t->flags & MSG_PEEK));
     for (unsigned steps = 0;;) {
         uint64_t limit;
-        enum route route = stream_receive_route(c, &limit);
+        enum route route = stream_receive_route(&c->stream, &limit);
         long outcome = DRAINED;
         if (route == ROUTE_TCP)
             outcome = receive_from_tcp(c, t, limit, busy);
         else if (route == ROUTE_RING)
-            outcome = receive_from_ring(c->channel, t);
+            outcome = receive_from_ring(c->stream.channel, t);
         else if (route == ROUTE_FROZEN_RING)
-            outcome = receive_from_frozen_ring(c->channel, t, limit);
+            outcome = receive_from_frozen_ring(c->stream.channel, t, limit);
 
-        if (UNLIKELY(outcome < 0) && route == ROUTE_TCP && drive_peer_changed(c) && outcome != -EFAULT && !steps++) {
-            c->error = (int)-outcome; /* the peer may have filled the ring before it died */
-            step_if(c, true);
+        if (UNLIKELY(outcome < 0) && route == ROUTE_TCP && drive_peer_changed(&c->stream) && outcome != -EFAULT &&
+            !steps++) {
+            c->stream.error = (int)-outcome; /* the peer may have filled the ring before it died */
+            step_if(&c->stream, true);
         } else if (outcome == AT_START) {
-            step_if(c, true);
-        } else if (ring_may_have_ended(c, route) && outcome >= 0 && steps++ < MOST_STEPS) {
-            step_if(c, true);
+            step_if(&c->stream, true);
+        } else if (ring_may_have_ended(&c->stream, route) && outcome >= 0 && steps++ < MOST_STEPS) {
+            step_if(&c->stream, true);
             if (t->done && t->flags & MSG_PEEK)
                 return outcome;
         } else if (outcome != FILLED) {
@@ -179,23 +168,23 @@ static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
     }
 }
 
-static void note_shown(struct connection *c, size_t count)
+static void note_shown(struct stream *s, size_t count)
 {
-    if (c->channel)
-        c->channel->in.shown = most(c->channel->in.shown, c->channel->in.consumed + count);
-    c->input_was_seen = true;
+    if (s->channel)
+        s->channel->in.shown = most(s->channel->in.shown, s->channel->in.consumed + count);
+    s->input_was_seen = true;
 }
 
 static long attempt_once(struct connection *c, struct transfer *t)
 {
     bool busy = false;
     t->allows_zcopy = transfer_allows_zcopy(c, t, false);
-    transfer_lock(c, &c->in, t);
+    transfer_lock(c, &c->stream.in, t);
     long outcome = receive_locked(c, t, &busy);
     if (t->flags & MSG_PEEK)
-        note_shown(c, t->done);
-    bool is_shut = c->shut_wanted & SHUT_READING && !c->awaits_owner;
-    lock_drop(&c->in.lock);
+        note_shown(&c->stream, t->done);
+    bool is_shut = c->stream.shut_wanted & SHUT_READING && !c->stream.holders.awaits_owner;
+    lock_drop(&c->stream.in.lock);
     if (UNLIKELY(busy))
         move_consider(c);
     if (outcome < 0)
@@ -208,7 +197,7 @@ static long peek_once(struct connection *c, struct transfer *t)
 {
     struct transfer peek = *t;
     peek.done = 0;
-    bool ended = t->flags & MSG_WAITALL && !c->in.fast && sys_poll_now(c->fd, POLLRDHUP);
+    bool ended = t->flags & MSG_WAITALL && !c->stream.in.fast && sys_poll_now(c->stream.fd, POLLRDHUP);
     long result = attempt_once(c, &peek);
     t->done = peek.done;
     return ended && t->done && result == -EAGAIN ? 0 : result;
@@ -229,49 +218,49 @@ static long await_a_byte(struct connection *c, const struct transfer *t, const s
     return result > 0 ? 0 : result;
 }
 
-long stream_receive(struct connection *c, struct transfer *t)
+long connection_receive(struct connection *c, struct transfer *t)
 {
     static const struct transfer_kind receiving = {false, attempt};
     if (t->flags & MSG_ERRQUEUE)
         return STREAM_PASS;
-    share_claim(c);
+    connection_claim(c);
     if (t->flags & ~SERVED_FLAGS)
         return_for_good(c, REASON_UNUSUAL_CALL);
-    if (UNLIKELY(c->expired_unread_limit) && flow_reader_waits_unseen(c))
+    if (UNLIKELY(c->stream.flow.expired_unread_limit) && flow_reader_waits_unseen(&c->stream, c->mode == MODE_MANAGED))
         return_for_good(c, REASON_UNSEEN_IO);
     transfer_measure(t);
-    if (UNLIKELY(c->silent))
+    if (UNLIKELY(c->policy.silent))
         move_silent_connections();
-    bool in_pieces =
-        c->error || (c->mode == MODE_PLAIN && (c->silent || (t->flags & MSG_WAITALL && transfer_is_bulk(t))));
-    if (!in_pieces && plain_enter(&t->ticket, c, &c->in))
+    bool in_pieces = c->stream.error ||
+                     (c->mode == MODE_PLAIN && (c->policy.silent || (t->flags & MSG_WAITALL && transfer_is_bulk(t))));
+    if (!in_pieces && plain_enter(&t->ticket, c, &c->stream.in))
         return STREAM_PASS;
     return t->left ? transfer_run(c, t, &receiving) : await_a_byte(c, t, &receiving);
 }
 
-static size_t unread_locked(struct connection *c)
+static size_t unread_locked(struct stream *s)
 {
     uint64_t limit;
-    step_if(c, needs_step(c, true));
-    enum route route = stream_receive_route(c, &limit);
+    step_if(s, needs_step(s, true));
+    enum route route = stream_receive_route(s, &limit);
     if (route == ROUTE_RING)
-        return c->channel->path->peek(c->channel, NULL, SIZE_MAX, 0);
+        return s->channel->path->peek(s->channel, NULL, SIZE_MAX, 0);
     if (route == ROUTE_FROZEN_RING)
-        return least(limit, c->channel->in_ring.size);
-    size_t queued = route == ROUTE_TCP ? tcp_unread(c->fd) : 0;
-    return queued < limit ? queued : limit + beyond_start(c);
+        return least(limit, s->channel->in_ring.size);
+    size_t queued = route == ROUTE_TCP ? tcp_unread(s->fd) : 0;
+    return queued < limit ? queued : limit + beyond_start(s);
 }
 
-long stream_unread(struct connection *c)
+long connection_unread(struct connection *c)
 {
-    share_claim(c);
+    connection_claim(c);
     if (c->mode != MODE_MANAGED)
         return -1;
     deferral_enter();
-    lock_take(&c->in.lock);
-    size_t count = unread_locked(c);
-    note_shown(c, count);
-    lock_drop(&c->in.lock);
+    lock_take(&c->stream.in.lock);
+    size_t count = unread_locked(&c->stream);
+    note_shown(&c->stream, count);
+    lock_drop(&c->stream.in.lock);
     deferral_leave();
     return (long)count;
 }

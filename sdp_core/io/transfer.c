@@ -1,7 +1,9 @@
 #include "sdp_core/io/transfer.h"
 
 #include "sdp_core/base/fd_gate.h"
+#include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/return.h"
+#include "sdp_core/io/options.h"
 #include "sdp_core/poll/poll.h"
 
 enum { BULK = 256 << 10 };
@@ -55,10 +57,10 @@ long transfer_by_tcp(struct transfer *t, long call, int fd, int flags, size_t *l
     return count;
 }
 
-long transfer_fail(struct connection *c, const struct transfer *t, long error)
+long transfer_fail(struct stream *s, const struct transfer *t, long error)
 {
     if (t->done && error != -EAGAIN && error != -EPIPE && error != -EFAULT && error != -EBADF)
-        c->error = (int)-error;
+        s->error = (int)-error;
     return error;
 }
 
@@ -74,7 +76,7 @@ static long block(struct connection *c, const struct transfer *t, bool sending, 
         return -EAGAIN;
     if (t->flags & MSG_PEEK && t->done) /* no event says that more has come than is unread */
         return wait_short_sleep(wait);
-    if ((sending ? c->out.fast || c->children_have_channel : !!c->in.fast) &&
+    if ((sending ? c->stream.out.fast || c->stream.holders.children_have_channel : !!c->stream.in.fast) &&
         wait_spin(wait, sending ? WRITER_RELAX : 1))
         return 0;
     long ready = poll_connection(c, sending ? POLLOUT : POLLIN, wait);
@@ -92,12 +94,12 @@ long transfer_run(struct connection *c, struct transfer *t, const struct transfe
     }
     /* Hold, then look; a close counts itself, then looks for holders. */
     long result = c->closes == t->closes ? kind->attempt(c, t) : STREAM_RESTART;
-    if (UNLIKELY(!c->in.fast && !c->out.fast)) { /* a handshake may be waiting for a call */
+    if (UNLIKELY(!c->stream.in.fast && !c->stream.out.fast)) { /* a handshake may be waiting for a call */
         fd_gate_enter();
         fd_gate_leave();
     }
     if (result == -EAGAIN) {
-        struct wait wait = {.span = t->flags & MSG_DONTWAIT ? 0 : options_timeout(c, kind->sending),
+        struct wait wait = {.span = t->flags & MSG_DONTWAIT ? 0 : options_timeout(&c->stream, kind->sending),
                             .held = {release, c}};
         for (size_t done = t->done; result == -EAGAIN && !(result = block(c, t, kind->sending, &wait));) {
             result = kind->attempt(c, t);

@@ -3,6 +3,7 @@
 #define SDP_IO_TRANSFER_H
 
 #include "sdp_core/io/data_calls.h"
+#include "sdp_core/io/options.h"
 #include "sdp_core/sleep/wait.h"
 
 enum { TRANSFER_WINDOW = 64 };
@@ -23,7 +24,7 @@ bool transfer_is_bulk(const struct transfer *transfer);
 static inline bool transfer_allows_zcopy(struct connection *c, const struct transfer *t, bool sending)
 {
     return t->left >= SMALL_SEND && !(t->flags & MSG_DONTWAIT) && c->mode == MODE_MANAGED &&
-           options_timeout(c, sending) == NEVER;
+           options_timeout(&c->stream, sending) == NEVER;
 }
 
 /* Takes the direction's lock, and lets the quick calls serve this descriptor. */
@@ -44,6 +45,6 @@ void transfer_advance(struct transfer *transfer, size_t count);
 long transfer_by_tcp(struct transfer *transfer, long call, int fd, int flags, size_t *limit);
 
 /* The kernel reports an error once. If the call must return a count instead, the error waits for the next. */
-long transfer_fail(struct connection *connection, const struct transfer *transfer, long error);
+long transfer_fail(struct stream *stream, const struct transfer *transfer, long error);
 
 #endif

@@ -16,23 +16,26 @@ enum { LEAST_WINDOW = 128 << 10 };
 /* In *channel->signals: `read_peer_state` has something new. The other bits are the path's own. */
 enum { SIGNAL_PEER_CHANGED = 1 };
 
+struct direction;
+
 /* The byte at stream offset N lies at bytes[N & (size - 1)]. */
 struct ring {
     char *bytes;
     size_t size;
 };
 
-/* The head of each path's own structure. The path fills in everything above `connection` before channel_opened. */
+/* The head of each path's own structure. The path fills in everything above `stream` before it reports `opened`. */
 struct channel {
     const struct path *path;
     _Atomic uint32_t *signals;
-    /* Readable when the peer rang, for sleepers to watch; NULL if the service thread wakes them with channel_wake. */
+    /* Readable when the peer rang, for sleepers to watch; NULL if the service thread wakes them with path_events.wake.
+     */
     const int *doorbell;
     const char *device; /* for reports; may be NULL */
     uint8_t secret[SECRET_SIZE];
     struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
 
-    struct connection *connection;
+    struct stream *stream;
     size_t window; /* out.end - out.acked stays within it, but for `send_zcopy`; at most out_ring.size */
 
     _Alignas(64) struct outgoing out; /* under the outgoing lock */
@@ -42,10 +45,10 @@ struct channel {
 
 /* See quick.h. A send does not write to `bytes`. */
 typedef ssize_t slow_call(int fd, void *bytes, size_t count, int flags);
-typedef ssize_t quick_call(int fd, void *bytes, size_t count, int flags, struct connection *, slow_call *slow);
+typedef ssize_t quick_call(int fd, void *bytes, size_t count, int flags, struct direction *, slow_call *slow);
 
 struct rendezvous {
-    struct connection *connection;
+    struct stream *stream;
     const int *socket; /* the TCP socket; its number may change between callbacks */
     enum role role;
     enum trust trust;
@@ -63,9 +66,9 @@ struct path {
     /* Under the control lock. */
 
     /* On the service thread: begins to look for the peer, and keeps at it, across refusals, until `close` comes a few
-     * seconds later. Both ends call it, at different moments. A later callback ends with channel_opened or
-     * channel_failed. `rendezvous` lasts as long as the channel. NULL and a reason if it cannot begin: REASON_NO_PATH
-     * passes the turn to the next path. */
+     * seconds later. Both ends call it, at different moments. A later callback ends with path_events.opened or
+     * path_events.failed. `rendezvous` lasts as long as the channel. NULL and a reason if it cannot begin:
+     * REASON_NO_PATH passes the turn to the next path. */
     struct channel *(*open)(const struct rendezvous *rendezvous, enum reason *why_not);
     /* Optional. The attempt's time is up, but it is getting on, or waits behind others that are. */
     bool (*needs_longer)(struct channel *);
@@ -92,7 +95,7 @@ struct path {
     void (*read_peer_state)(struct channel *, struct peer_state *); /* clears SIGNAL_PEER_CHANGED first */
     void (*fence)(struct channel *);                                /* returns when nothing more can arrive */
     void (*resent)(struct channel *);                               /* optional: the resend is in the kernel */
-    /* Under the control lock too. Calls channel_has_arrivals when more arrives. A path without it reports a change
+    /* Under the control lock too. Calls path_events.bytes_arrived when more arrives. A path without it reports a change
      * whenever the peer calls confirm_delivery. */
     void (*report_next_arrival)(struct channel *);
 
@@ -138,24 +141,31 @@ struct path {
     void (*answer)(struct channel *);
 };
 
-/* From a service callback, holding none of the path's locks. Either may call `close` before it returns. */
-void channel_opened(struct channel *channel);
-void channel_failed(struct channel *channel, enum reason reason);
+/* A path's calls upwards, to the connection that owns the channel. */
+struct path_events {
+    /* From a service callback, holding none of the path's locks. Either may call `close` before it returns. */
+    void (*opened)(struct channel *);
+    void (*failed)(struct channel *, enum reason);
 
-/* From any thread, under the path's own locks too. */
-void channel_peer_changed(
-    struct channel *channel); /* sets SIGNAL_PEER_CHANGED, and has the service thread step the machine */
-void channel_has_arrivals(struct channel *channel);
-void channel_wake(struct channel *channel); /* bytes or credit came for an armed waiter */
+    /* From any thread, under the path's own locks too. */
+    void (*peer_changed)(struct channel *);  /* see channel_peer_changed */
+    void (*bytes_arrived)(struct channel *); /* see report_next_arrival */
+    void (*wake)(struct channel *);          /* bytes or credit came for an armed waiter */
+    /* The socket's own SDP_ZCOPY_THRESH, or else the setting. 0 is never. */
+    size_t (*zcopy_threshold)(const struct channel *);
 
-/* Under the control lock: asks for a return, so that another connection can have the resources. */
-void channel_give_way(struct channel *channel);
+    /* Under the control lock: asks for a return, so that another connection can have the resources. */
+    void (*evict)(struct channel *);
+};
 
-/* The socket's own SDP_ZCOPY_THRESH, or else the setting. 0 is never. */
-size_t channel_zcopy_threshold(const struct channel *channel);
+extern struct path_events path_events;
 
-/* NULL for a kernel family. */
-const struct path *path_of(enum transport transport);
+/* Has the state machine take a step soon: in the next data call, or else on the service thread. */
+static inline void channel_peer_changed(struct channel *channel)
+{
+    atomic_fetch_or(channel->signals, SIGNAL_PEER_CHANGED);
+    path_events.peer_changed(channel);
+}
 
 /* Under the outgoing lock: how many more bytes the window takes. */
 static inline size_t channel_room(const struct channel *channel)

@@ -1,38 +1,36 @@
 #include "sdp_core/path/quick.h"
 
-#include "sdp_core/io/data_calls.h"
-
 ssize_t quick_deliver_signals(ssize_t result)
 {
     deferral_admit();
     return result;
 }
 
-ssize_t quick_send(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
+ssize_t quick_send(int fd, void *bytes, size_t count, int flags, struct direction *direction, slow_call *slow)
 {
     struct channel *channel;
-    if (!c->out.fast || count - 1 >= SMALL_SEND - 1 || !bytes || !(channel = quick_enter(&c->out, fd)))
+    if (!direction->fast || count - 1 >= SMALL_SEND - 1 || !bytes || !(channel = quick_enter(direction, fd)))
         return slow(fd, bytes, count, flags);
     if (UNLIKELY(!quick_may_send(channel, count))) {
-        quick_give_up(&c->out);
+        quick_give_up(direction);
         return slow(fd, bytes, count, flags);
     }
     uint64_t from = channel->out.end;
     channel->out.end = from + count;
     ring_write(&channel->out_ring, from, bytes, count);
     channel->path->publish(channel, from);
-    return quick_leave(&c->out, count);
+    return quick_leave(direction, count);
 }
 
-ssize_t quick_receive(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
+ssize_t quick_receive(int fd, void *bytes, size_t count, int flags, struct direction *direction, slow_call *slow)
 {
     struct channel *channel;
-    if (!c->in.fast || !count || !bytes || !(channel = quick_enter(&c->in, fd)))
+    if (!direction->fast || !count || !bytes || !(channel = quick_enter(direction, fd)))
         return slow(fd, bytes, count, flags);
     /* A return can cut a long take short of what a peek has shown, and only `slow` waits for the rest. */
     size_t taken = channel->in.shown > channel->in.consumed ? 0 : channel->path->take(channel, bytes, count);
     if (taken)
-        return quick_leave(&c->in, taken);
-    quick_give_up(&c->in);
+        return quick_leave(direction, taken);
+    quick_give_up(direction);
     return slow(fd, bytes, count, flags);
 }

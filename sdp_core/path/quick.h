@@ -4,7 +4,9 @@
 #define SDP_PATH_QUICK_H
 
 #include "sdp_core/base/deferral.h"
-#include "sdp_core/connection/connection.h"
+#include "sdp_core/path/direction.h"
+
+enum { SMALL_SEND = 4096 };
 
 /* For any path, and for a connection on TCP. A send is all or nothing. */
 quick_call quick_send, quick_receive;

@@ -30,7 +30,8 @@ void epoll_set_note_interest(struct registration *r, uint32_t events)
     bool was_reading = r->present && !r->spent && r->event.events & READABLE;
     struct readiness ring = {0};
     if (was_reading || events & READABLE)
-        readiness_of_ring(r->connection, stamp_request(events) | (was_reading ? READINESS_READ_STAMP : 0U), &ring);
+        readiness_of_ring(&r->connection->stream, stamp_request(events) | (was_reading ? READINESS_READ_STAMP : 0U),
+                          &ring);
     if (was_reading && has_new_bytes(r, &ring))
         r->ready_since = ring.stamp;
     else if (events & (ring.ready | WRITABLE))
@@ -52,9 +53,10 @@ static bool has_edge(struct registration *r, unsigned ready, uint64_t arrivals, 
 static inline __attribute__((always_inline)) unsigned evaluate(struct registration *r, unsigned flags, bool *on_ring)
 {
     struct readiness readiness;
-    unsigned blocked_sends = r->connection->blocked_sends;
+    unsigned blocked_sends = r->connection->stream.watchers.blocked_sends;
     unsigned allowed = needs_order(r->set) ? ~0U : READINESS_ARM;
-    readiness_of(r->connection, r->event.events, (flags | stamp_request(r->event.events)) & allowed, &readiness);
+    readiness_of(&r->connection->stream, r->event.events, (flags | stamp_request(r->event.events)) & allowed,
+                 &readiness);
     unsigned ready = readiness.ready;
     if (readiness.kernel)
         ready |= sys_poll_now(readiness.fd, readiness.kernel) & readiness.kernel;

@@ -5,8 +5,9 @@
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
+#include "sdp_core/connection/claim.h"
+#include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/return.h"
-#include "sdp_core/connection/share.h"
 
 static LIST_HEAD(, epoll_set) sets;
 static struct pool set_pool = {.size = sizeof(struct epoll_set)};
@@ -111,11 +112,11 @@ static void wake(struct watcher *watcher)
 
 static bool hang_doorbell(const struct registration *r)
 {
-    const struct channel *channel = r->connection->channel;
+    const struct channel *channel = r->connection->stream.channel;
     if (!channel || !channel->doorbell)
         return true;
     long result = control(r->set->inner, EPOLL_CTL_ADD, *channel->doorbell, EPOLLIN | EPOLLET,
-                          (uintptr_t)r->connection | EPOLL_SET_DOORBELL);
+                          (uintptr_t)&r->connection->stream | EPOLL_SET_DOORBELL);
     return !result || result == -EEXIST;
 }
 
@@ -131,18 +132,17 @@ static bool adopt(struct registration *r)
     struct epoll_set *set = r->set;
     struct connection *c = r->connection;
     if (!open_inner(set) || !hang_doorbell(r) ||
-        control(set->inner, EPOLL_CTL_ADD, r->fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET, (uintptr_t)c))
+        control(set->inner, EPOLL_CTL_ADD, r->fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET,
+                (uintptr_t)&c->stream))
         return false;
     if (r->present) {
         control(set->fd, EPOLL_CTL_DEL, r->fd, 0, 0);
-        c->kernel_registrations--;
+        c->stream.watchers.kernel_registrations--;
     }
     r->adopted = r->edge = true;
     set->adopted++;
     set->throttle.empty_answers = 0;
-    lock_take(&c->watch_lock);
-    LIST_INSERT_HEAD(&c->watchers, &r->watcher, link);
-    lock_drop(&c->watch_lock);
+    watchers_add(&c->stream.watchers, &r->watcher);
     list_for_each (other, set->adopted == 2 ? LIST_FIRST(&set->registrations) : NULL, of_set.le_next)
         if (other != r)
             begin_ordering(other);
@@ -154,9 +154,7 @@ static bool adopt(struct registration *r)
 
 static void unadopt(struct registration *r)
 {
-    lock_take(&r->connection->watch_lock);
-    LIST_REMOVE(&r->watcher, link);
-    lock_drop(&r->connection->watch_lock);
+    watchers_remove(&r->connection->stream.watchers, &r->watcher);
     epoll_set_collect_woken(r->set);
     epoll_set_deactivate(r);
     control(r->set->inner, EPOLL_CTL_DEL, r->fd, 0, 0);
@@ -170,10 +168,10 @@ static void discard(struct registration *r)
     if (r->adopted)
         unadopt(r);
     else if (r->present)
-        r->connection->kernel_registrations--;
-    lock_take(&r->connection->watch_lock);
+        r->connection->stream.watchers.kernel_registrations--;
+    lock_take(&r->connection->stream.watchers.lock);
     LIST_REMOVE(r, of_connection);
-    lock_drop(&r->connection->watch_lock);
+    lock_drop(&r->connection->stream.watchers.lock);
     LIST_REMOVE(r, of_set);
     pool_give(&registration_pool, r);
 }
@@ -198,7 +196,7 @@ static void give_back(struct registration *r)
     }
     epoll_set_vacate_place(set);
     control(set->fd, EPOLL_CTL_ADD, r->fd, r->event.events, r->event.data.u64);
-    r->connection->kernel_registrations++;
+    r->connection->stream.watchers.kernel_registrations++;
 }
 
 /* The kernel does not tell whether a one-shot has fired, nor can it be given one that has. So a one-shot changes sides
@@ -207,7 +205,7 @@ static bool follow(struct registration *r)
 {
     if (r->connection->mode == MODE_MANAGED)
         return r->adopted ? hang_doorbell(r) : r->event.events & EPOLLONESHOT || adopt(r);
-    if (r->connection->fd < 0 || (r->adopted && !r->present)) {
+    if (r->connection->stream.fd < 0 || (r->adopted && !r->present)) {
         discard(r);
     } else if (r->adopted && !r->spent) {
         give_back(r);
@@ -217,14 +215,14 @@ static bool follow(struct registration *r)
 
 void epoll_sets_follow(struct connection *c)
 {
-    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next) {
+    list_for_each (r, LIST_FIRST(&c->stream.watchers.registrations), of_connection.le_next) {
         struct epoll_set *set = r->set;
         lock_take(&set->lock);
         bool followed = follow(r);
         lock_drop(&set->lock);
-        if (!followed && !c->returning) {
-            c->returning = REASON_RESOURCES;
-            work_schedule(&c->work);
+        if (!followed && !c->stream.returning) {
+            c->stream.returning = REASON_RESOURCES;
+            work_schedule(&c->stream.work);
         }
     }
 }
@@ -237,17 +235,17 @@ unsigned epoll_sets_count_descriptors(void)
     return count;
 }
 
-bool epoll_sets_know(const struct connection *c, int fd)
+bool epoll_sets_know(const struct stream *s, int fd)
 {
-    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next)
+    list_for_each (r, LIST_FIRST(&s->watchers.registrations), of_connection.le_next)
         if (r->fd == fd && r->present)
             return true;
     return false;
 }
 
-void epoll_sets_forget(struct connection *c, int fd)
+void epoll_sets_forget(struct stream *s, int fd)
 {
-    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next)
+    list_for_each (r, LIST_FIRST(&s->watchers.registrations), of_connection.le_next)
         if (r->fd == fd)
             discard_locking(r);
 }
@@ -270,9 +268,9 @@ void epoll_set_close(struct epoll_set *set)
 }
 
 /* Walks the connections, not the set, whose list a return may change. */
-static bool holds(const struct epoll_set *set, const struct connection *c)
+static bool holds(const struct epoll_set *set, const struct stream *s)
 {
-    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next)
+    list_for_each (r, LIST_FIRST(&s->watchers.registrations), of_connection.le_next)
         if (r->set == set && r->present)
             return true;
     return false;
@@ -281,7 +279,7 @@ static bool holds(const struct epoll_set *set, const struct connection *c)
 void epoll_set_hand_over(struct epoll_set *set, enum reason why)
 {
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
-        if (holds(set, c))
+        if (holds(set, &c->stream))
             return_begin(c, why, true);
 }
 
@@ -289,9 +287,9 @@ void epoll_set_claim(struct epoll_set *set)
 {
     control_lock();
     for (struct connection *c = LIST_FIRST(&connections), *next; c; c = next) {
-        bool held = c->mode == MODE_FOREIGN && holds(set, c) && connection_hold(c);
+        bool held = c->mode == MODE_FOREIGN && holds(set, &c->stream) && connection_hold(c);
         if (held)
-            share_claim(c);
+            connection_claim(c);
         next = LIST_NEXT(c, link);
         if (held)
             connection_release(c);
@@ -313,12 +311,12 @@ void epoll_sets_refresh_observed(void)
  */
 static void forget_adoption(struct registration *r)
 {
-    r->connection->kernel_registrations += r->adopted && r->present;
+    r->connection->stream.watchers.kernel_registrations += r->adopted && r->present;
     r->adopted = r->spent = false;
     r->list = NULL;
     r->ready_since = 0;
     r->is_woken = false;
-    lock_drop(&r->connection->watch_lock);
+    lock_drop(&r->connection->stream.watchers.lock);
     if (!r->present)
         discard(r);
 }
@@ -340,13 +338,13 @@ void epoll_sets_forked(void)
 }
 
 /* Under the set's lock. */
-static struct registration *find(const struct epoll_set *set, struct connection *c, int fd)
+static struct registration *find(const struct epoll_set *set, struct stream *s, int fd)
 {
-    lock_take(&c->watch_lock);
-    struct registration *r = LIST_FIRST(&c->registrations);
+    lock_take(&s->watchers.lock);
+    struct registration *r = LIST_FIRST(&s->watchers.registrations);
     while (r && (r->set != set || r->fd != fd))
         r = LIST_NEXT(r, of_connection);
-    lock_drop(&c->watch_lock);
+    lock_drop(&s->watchers.lock);
     return r;
 }
 
@@ -376,9 +374,9 @@ static struct registration *create(struct epoll_set *set, struct connection *c, 
         return NULL;
     *r = (struct registration){.set = set, .connection = c, .fd = fd, .watcher.wake = wake};
     LIST_INSERT_HEAD(&set->registrations, r, of_set);
-    lock_take(&c->watch_lock);
-    LIST_INSERT_HEAD(&c->registrations, r, of_connection);
-    lock_drop(&c->watch_lock);
+    lock_take(&c->stream.watchers.lock);
+    LIST_INSERT_HEAD(&c->stream.watchers.registrations, r, of_connection);
+    lock_drop(&c->stream.watchers.lock);
     return r;
 }
 
@@ -387,7 +385,7 @@ enum { NEEDS_KERNEL = 1 };
 /* Under the control lock and the set's. */
 static long change(struct epoll_set *set, int operation, int fd, struct connection *c, const struct epoll_event *event)
 {
-    struct registration *r = find(set, c, fd);
+    struct registration *r = find(set, &c->stream, fd);
     if (!r && operation == EPOLL_CTL_ADD && c->mode != MODE_KERNEL && !(r = create(set, c, fd)))
         return -ENOMEM;
     if (!r)
@@ -400,7 +398,7 @@ static long change(struct epoll_set *set, int operation, int fd, struct connecti
                 discard(r);
             return NEEDS_KERNEL;
         }
-        work_schedule(&c->work); /* the move may have been waiting for this */
+        work_schedule(&c->stream.work); /* the move may have been waiting for this */
     }
     if (r->adopted) {
         result = change_adopted(r, operation, event);
@@ -409,13 +407,13 @@ static long change(struct epoll_set *set, int operation, int fd, struct connecti
     }
     result = SYS(epoll_ctl, set->fd, operation, fd, event);
     if (!result && operation != EPOLL_CTL_DEL) {
-        c->kernel_registrations += !r->present;
+        c->stream.watchers.kernel_registrations += !r->present;
         r->present = true;
         r->event = *event;
     } else if (!result || !r->present) {
         discard(r);
         if (c->mode == MODE_MANAGED)
-            work_schedule(&c->work);
+            work_schedule(&c->stream.work);
     }
     return result;
 }
@@ -438,7 +436,7 @@ long epoll_set_control(struct epoll_set *set, int operation, int fd, struct conn
         return -EFAULT;
     if (operation != EPOLL_CTL_DEL && operation != EPOLL_CTL_ADD && operation != EPOLL_CTL_MOD)
         return -EINVAL;
-    share_claim(c);
+    connection_claim(c);
     if (operation == EPOLL_CTL_MOD && event->events & EPOLLEXCLUSIVE)
         return -EINVAL;
     if (operation == EPOLL_CTL_ADD && event->events & EPOLLEXCLUSIVE)
@@ -446,7 +444,7 @@ long epoll_set_control(struct epoll_set *set, int operation, int fd, struct conn
     if (c->mode == MODE_MANAGED) {
         deferral_enter();
         lock_take(&set->lock);
-        struct registration *r = find(set, c, fd);
+        struct registration *r = find(set, &c->stream, fd);
         long result = r && r->adopted && c->mode == MODE_MANAGED ? change_adopted(r, operation, event) : NEEDS_KERNEL;
         lock_drop(&set->lock);
         deferral_leave();

@@ -12,7 +12,7 @@
 
 /* The data of our entry in the program's set. */
 #define EPOLL_SET_TAG UINT64_C(0xd5b1e9a7c3f08d26)
-/* In the inner set the data is a connection, plus this for its doorbell; the alarm has none. */
+/* In the inner set the data is a stream, plus this for its doorbell; the alarm has none. */
 enum { EPOLL_SET_DOORBELL = 1 };
 
 TAILQ_HEAD(registration_list, registration);
@@ -75,8 +75,8 @@ void epoll_set_rehome(struct epoll_set *set, int fd);
 void epoll_set_close(struct epoll_set *set);                      /* its last descriptor is about to be closed */
 void epoll_set_hand_over(struct epoll_set *set, enum reason why); /* return_begin for good, for all in it */
 void epoll_sets_follow(struct connection *connection);            /* its mode or its channel has changed */
-bool epoll_sets_know(const struct connection *connection, int fd);
-void epoll_sets_forget(struct connection *connection, int fd); /* the descriptor is about to be closed */
+bool epoll_sets_know(const struct stream *stream, int fd);
+void epoll_sets_forget(struct stream *stream, int fd); /* the descriptor is about to be closed */
 void epoll_sets_forked(void);
 unsigned epoll_sets_count_descriptors(void);
 
@@ -89,7 +89,7 @@ long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capac
 void epoll_set_observe(struct epoll_set *set);
 void epoll_sets_refresh_observed(void);
 
-/* Before a forked child's first wait on the set: share_claim for all that is in it. */
+/* Before a forked child's first wait on the set: connection_claim for all that is in it. */
 void epoll_set_claim(struct epoll_set *set);
 
 /* After a wait in the kernel has met our entry: takes in what the inner set has to tell. */

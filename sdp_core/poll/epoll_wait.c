@@ -1,5 +1,6 @@
 /* Waiting on a set that has adopted registrations. */
 #include "sdp_core/base/deferral.h"
+#include "sdp_core/base/pool.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/poll/epoll_set.h"
 #include "sdp_core/poll/readiness.h"
@@ -24,16 +25,16 @@ int epoll_set_filter(struct epoll_event *events, int count)
     return kept;
 }
 
-static void note_tcp_event(struct epoll_set *set, struct connection *c, uint32_t events)
+static void note_tcp_event(struct epoll_set *set, struct stream *s, uint32_t events)
 {
-    lock_take(&c->watch_lock);
-    list_for_each (r, LIST_FIRST(&c->registrations), of_connection.le_next) {
+    lock_take(&s->watchers.lock);
+    list_for_each (r, LIST_FIRST(&s->watchers.registrations), of_connection.le_next) {
         if (r->set == set && r->adopted) {
             r->edge |= !!(events & (r->event.events | ALWAYS_REPORTED));
             epoll_set_activate(r);
         }
     }
-    lock_drop(&c->watch_lock);
+    lock_drop(&s->watchers.lock);
 }
 
 /* The rest of this file's static functions need the set's lock. */
@@ -45,9 +46,9 @@ static void harvest_inner(struct epoll_set *set)
         for (long i = 0; i < count; i++) {
             uint64_t data = events[i].data.u64;
             if (data & EPOLL_SET_DOORBELL)
-                readiness_answer((struct connection *)(data - EPOLL_SET_DOORBELL));
+                readiness_answer((struct stream *)(data - EPOLL_SET_DOORBELL));
             else if (data)
-                note_tcp_event(set, (struct connection *)data, events[i].events);
+                note_tcp_event(set, (struct stream *)data, events[i].events);
             epoll_set_collect_woken(set); /* each in its turn, to keep their order */
         }
     }

@@ -2,9 +2,10 @@
 
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/scratch.h"
+#include "sdp_core/connection/claim.h"
+#include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/plain.h"
-#include "sdp_core/connection/share.h"
 #include "sdp_core/poll/poll_merge.h"
 #include "sdp_core/poll/readiness.h"
 #include "sdp_core/sleep/alarm.h"
@@ -48,9 +49,7 @@ static void watch(struct poll_call *call, struct item *item)
         return;
     item->alarm = call->alarm;
     item->watcher.wake = wake;
-    lock_take(&item->connection->watch_lock);
-    LIST_INSERT_HEAD(&item->connection->watchers, &item->watcher, link);
-    lock_drop(&item->connection->watch_lock);
+    watchers_add(&item->connection->stream.watchers, &item->watcher);
 }
 
 static void end_sleep(void *argument)
@@ -60,9 +59,7 @@ static void end_sleep(void *argument)
         plain_leave(&item->reading, 0);
         plain_leave(&item->writing, 0);
         if (item->alarm) {
-            lock_take(&item->connection->watch_lock);
-            LIST_REMOVE(&item->watcher, link);
-            lock_drop(&item->connection->watch_lock);
+            watchers_remove(&item->connection->stream.watchers, &item->watcher);
             item->alarm = NULL;
         }
     }
@@ -77,8 +74,8 @@ static bool is_left_to_kernel(struct item *item, unsigned events, bool sleeping)
     struct connection *c = item->connection;
     if (!c || connection_is_ours(c) || !sleeping)
         return !c || !connection_is_ours(c);
-    return (!(events & READABLE) || plain_enter(&item->reading, c, &c->in)) &&
-           (!(events & WRITABLE) || plain_enter(&item->writing, c, &c->out));
+    return (!(events & READABLE) || plain_enter(&item->reading, c, &c->stream.in)) &&
+           (!(events & WRITABLE) || plain_enter(&item->writing, c, &c->stream.out));
 }
 
 static void examine(struct poll_call *call, size_t i, bool sleeping)
@@ -86,8 +83,9 @@ static void examine(struct poll_call *call, size_t i, bool sleeping)
     struct item *item = &call->items[i];
     struct pollfd *entry = &call->fds[i];
     unsigned events = (unsigned short)entry->events;
-    bool listens_twice = item->connection && item->connection->both_listeners >= 0;
-    call->kernel[i] = (struct pollfd){listens_twice ? item->connection->both_listeners : entry->fd, entry->events, 0};
+    bool listens_twice = item->connection && item->connection->family.both_listeners >= 0;
+    call->kernel[i] =
+        (struct pollfd){listens_twice ? item->connection->family.both_listeners : entry->fd, entry->events, 0};
     entry->revents = 0;
     item->from_kernel = ~0U;
     item->doorbell = 0;
@@ -95,7 +93,7 @@ static void examine(struct poll_call *call, size_t i, bool sleeping)
         struct readiness readiness;
         if (sleeping)
             watch(call, item);
-        readiness_of(item->connection, events, sleeping ? READINESS_ARM : 0, &readiness);
+        readiness_of(&item->connection->stream, events, sleeping ? READINESS_ARM : 0, &readiness);
         entry->revents = (short)readiness.ready;
         item->from_kernel = readiness.kernel;
         call->kernel[i] = (struct pollfd){readiness.kernel ? readiness.fd : -1, (short)readiness.kernel, 0};
@@ -160,7 +158,7 @@ static long sleep_once(struct poll_call *call, struct wait *wait)
     merge_kernel_answers(call);
     for (struct item *item = call->items; item < call->items + call->count; item++)
         if (item->doorbell && call->kernel[item->doorbell].revents)
-            readiness_answer(item->connection);
+            readiness_answer(&item->connection->stream);
     return 0;
 }
 
@@ -193,7 +191,7 @@ static long run(struct poll_call *call, struct wait *wait)
 
 long poll_connection(struct connection *c, short events, struct wait *wait)
 {
-    struct pollfd entry = {c->fd, events, 0};
+    struct pollfd entry = {c->stream.fd, events, 0};
     struct pollfd kernel[3];
     struct poll_call call = {&entry, 1, &(struct item){.connection = c}, kernel, .alarm = NULL};
     long verdict = wait_verdict(wait);
@@ -229,9 +227,9 @@ long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, str
     for (size_t i = 0; i < count; i++) {
         struct connection *c = lookup(fds[i].fd);
         if (c)
-            share_claim(c);
-        if (c && !c->wait_was_seen)
-            c->wait_was_seen = true;
+            connection_claim(c);
+        if (c && !c->stream.watchers.wait_was_seen)
+            c->stream.watchers.wait_was_seen = true;
         bool matters = c && connection_concerns_poll(c) && connection_hold(c);
         call.items[i] = (struct item){.connection = matters ? c : NULL};
     }

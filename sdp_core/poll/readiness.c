@@ -1,28 +1,29 @@
 #include "sdp_core/poll/readiness.h"
 
-#include "sdp_core/io/data_calls.h"
+#include "sdp_core/path/quick.h"
 #include "sdp_core/stream/drive.h"
 #include "sdp_core/stream/flow_monitor.h"
+#include "sdp_core/stream/route.h"
 
 enum { READ_EVENTS = READABLE | POLLPRI | POLLRDBAND | POLLRDHUP, WRITE_EVENTS = WRITABLE | POLLWRBAND };
 
-static void lock_up_to_date(struct connection *c, struct lock *lock)
+static void lock_up_to_date(struct stream *s, struct lock *lock)
 {
     lock_take(lock);
-    if (UNLIKELY(drive_peer_changed(c))) {
+    if (UNLIKELY(drive_peer_changed(s))) {
         lock_drop(lock);
-        drive_step(c);
+        drive_step(s);
         lock_take(lock);
     }
 }
 
 /* Under either lock. */
-static void describe_socket(const struct connection *c, struct readiness *r)
+static void describe_socket(const struct stream *s, struct readiness *r)
 {
-    const struct channel *channel = c->channel;
-    r->fd = c->fd;
-    r->doorbell = channel && channel->doorbell && !c->machine.fenced ? *channel->doorbell : -1;
-    if (!channel || c->tcp_ended)
+    const struct channel *channel = s->channel;
+    r->fd = s->fd;
+    r->doorbell = channel && channel->doorbell && !s->machine.fenced ? *channel->doorbell : -1;
+    if (!channel || s->tcp_ended)
         r->kernel |= ALWAYS_REPORTED;
 }
 
@@ -40,16 +41,16 @@ static inline void check_ring(struct channel *channel, unsigned flags, struct re
     r->on_ring = true;
 }
 
-static void check_incoming(struct connection *c, unsigned flags, struct readiness *r)
+static void check_incoming(struct stream *s, unsigned flags, struct readiness *r)
 {
-    struct channel *channel = c->channel;
+    struct channel *channel = s->channel;
     uint64_t limit;
     enum route route = ROUTE_RING;
-    if (!atomic_load_explicit(&c->in.fast, memory_order_relaxed))
-        route = stream_receive_route(c, &limit);
+    if (!atomic_load_explicit(&s->in.fast, memory_order_relaxed))
+        route = stream_receive_route(s, &limit);
     if (route == ROUTE_RING) {
         check_ring(channel, flags, r);
-        r->kernel |= c->tcp_broken ? POLLRDHUP : 0U;
+        r->kernel |= s->tcp_broken ? POLLRDHUP : 0U;
     } else if (route == ROUTE_FROZEN_RING) {
         r->ready |= READABLE;
         r->arrivals = channel->in.consumed + limit;
@@ -57,89 +58,89 @@ static void check_incoming(struct connection *c, unsigned flags, struct readines
     } else if (route == ROUTE_TCP) {
         r->kernel |= READ_EVENTS | ALWAYS_REPORTED;
     }
-    if (UNLIKELY(c->shut_wanted & SHUT_READING))
-        r->ready |= READABLE | POLLRDHUP | (c->writing_is_shut ? POLLHUP : 0U);
+    if (UNLIKELY(s->shut_wanted & SHUT_READING))
+        r->ready |= READABLE | POLLRDHUP | (s->writing_is_shut ? POLLHUP : 0U);
 }
 
-static void check_outgoing(struct connection *c, bool arm, struct readiness *r)
+static void check_outgoing(struct stream *s, bool arm, struct readiness *r)
 {
-    struct channel *channel = c->channel;
-    enum route route = stream_send_route(c);
+    struct channel *channel = s->channel;
+    enum route route = stream_send_route(s);
     /* As with TCP, a third of the buffer must be free. */
     size_t enough = channel ? channel->window / 3 : SMALL_SEND;
-    if (c->shut_wanted & SHUT_WRITING) {
+    if (s->shut_wanted & SHUT_WRITING) {
         r->ready |= WRITABLE;
-    } else if (route == ROUTE_TCP || (!channel && stream_room(c) >= enough)) {
+    } else if (route == ROUTE_TCP || (!channel && stream_room(s) >= enough)) {
         r->kernel |= WRITE_EVENTS | ALWAYS_REPORTED;
     } else if (route != ROUTE_WAIT && channel) {
-        if (route == ROUTE_RING && stream_room(c) < enough) {
+        if (route == ROUTE_RING && stream_room(s) < enough) {
             if (arm)
                 channel->path->arm_writer(channel, channel->out.end + enough - channel->window);
             channel->path->collect_credit(channel);
             r->on_ring = true;
-            if (!c->writer_is_blocked && stream_room(c) < enough)
-                flow_note_blocked_writer(c);
+            if (!s->writer_is_blocked && stream_room(s) < enough)
+                flow_note_blocked_writer(s);
         }
-        r->ready |= stream_room(c) >= enough ? WRITABLE : 0U;
+        r->ready |= stream_room(s) >= enough ? WRITABLE : 0U;
     }
 }
 
 /* A dead peer's reset turns into an end of file once its ring is empty, and until then is none of the program's
  * business. */
-static bool hides_reset(const struct connection *c)
+static bool hides_reset(const struct stream *s)
 {
-    const struct machine *m = &c->machine;
-    return c->tcp_broken && c->channel && m->reader >= READER_FAST && m->reader != READER_DONE && m->peer.complete &&
+    const struct machine *m = &s->machine;
+    return s->tcp_broken && s->channel && m->reader >= READER_FAST && m->reader != READER_DONE && m->peer.complete &&
            !m->peer_left_unread;
 }
 
-void readiness_of(struct connection *c, unsigned wanted, unsigned flags, struct readiness *r)
+void readiness_of(struct stream *s, unsigned wanted, unsigned flags, struct readiness *r)
 {
     *r = (struct readiness){0};
     bool hides = false;
-    if (UNLIKELY(c->dialling || c->awaits_owner)) {
+    if (UNLIKELY(s->dialling || s->holders.awaits_owner)) {
         r->doorbell = -1;
         return;
     }
     if (wanted & WRITE_EVENTS) {
-        lock_up_to_date(c, &c->out.lock);
-        check_outgoing(c, flags & READINESS_ARM, r);
-        describe_socket(c, r);
-        hides = hides_reset(c);
-        lock_drop(&c->out.lock);
+        lock_up_to_date(s, &s->out.lock);
+        check_outgoing(s, flags & READINESS_ARM, r);
+        describe_socket(s, r);
+        hides = hides_reset(s);
+        lock_drop(&s->out.lock);
     }
     if (wanted & READ_EVENTS || !(wanted & WRITE_EVENTS)) {
-        lock_up_to_date(c, &c->in.lock);
-        check_incoming(c, wanted & READABLE ? flags : 0, r);
-        c->input_was_seen |= !!(wanted & r->ready & READABLE);
-        describe_socket(c, r);
-        hides = hides_reset(c);
-        lock_drop(&c->in.lock);
+        lock_up_to_date(s, &s->in.lock);
+        check_incoming(s, wanted & READABLE ? flags : 0, r);
+        s->input_was_seen |= !!(wanted & r->ready & READABLE);
+        describe_socket(s, r);
+        hides = hides_reset(s);
+        lock_drop(&s->in.lock);
     }
     if (UNLIKELY(hides)) {
         r->ready |= r->kernel & (READABLE | WRITABLE | POLLRDHUP);
         r->kernel = 0;
-    } else if (UNLIKELY(c->error)) {
+    } else if (UNLIKELY(s->error)) {
         r->ready |= READABLE | WRITABLE | POLLRDHUP | ALWAYS_REPORTED;
     }
     r->ready &= wanted | ALWAYS_REPORTED;
     r->kernel &= wanted | ALWAYS_REPORTED;
 }
 
-void readiness_of_ring(struct connection *c, unsigned flags, struct readiness *r)
+void readiness_of_ring(struct stream *s, unsigned flags, struct readiness *r)
 {
     *r = (struct readiness){0};
-    lock_take(&c->in.lock);
-    if (atomic_load_explicit(&c->in.fast, memory_order_relaxed))
-        check_ring(c->channel, flags, r);
-    lock_drop(&c->in.lock);
+    lock_take(&s->in.lock);
+    if (atomic_load_explicit(&s->in.fast, memory_order_relaxed))
+        check_ring(s->channel, flags, r);
+    lock_drop(&s->in.lock);
 }
 
-void readiness_answer(struct connection *c)
+void readiness_answer(struct stream *s)
 {
-    lock_take(&c->in.lock);
-    if (c->channel && c->channel->doorbell)
-        c->channel->path->answer(c->channel);
-    lock_drop(&c->in.lock);
-    connection_wake(c);
+    lock_take(&s->in.lock);
+    if (s->channel && s->channel->doorbell)
+        s->channel->path->answer(s->channel);
+    lock_drop(&s->in.lock);
+    watchers_wake(&s->watchers);
 }

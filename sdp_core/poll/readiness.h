@@ -24,12 +24,12 @@ enum {
 };
 
 /* With signals deferred. */
-void readiness_of(struct connection *connection, unsigned wanted, unsigned flags, struct readiness *readiness);
+void readiness_of(struct stream *stream, unsigned wanted, unsigned flags, struct readiness *readiness);
 
 /* The same for reading alone, and only if the ring serves it with no questions asked: else nothing is ready. */
-void readiness_of_ring(struct connection *connection, unsigned flags, struct readiness *readiness);
+void readiness_of_ring(struct stream *stream, unsigned flags, struct readiness *readiness);
 
 /* After the doorbell rang: empties it and wakes all who watch the connection. */
-void readiness_answer(struct connection *connection);
+void readiness_answer(struct stream *stream);
 
 #endif

@@ -7,7 +7,9 @@
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/signal_order.h"
+#include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/move.h"
+#include "sdp_core/connection/path_events.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/share.h"
 #include "sdp_core/poll/epoll_set.h"
@@ -15,9 +17,8 @@
 #include "sdp_core/process/status.h"
 #include "sdp_core/sleep/alarm.h"
 #include "sdp_core/sleep/cq_waiter.h"
+#include "sdp_core/stream/paths.h"
 
-static long own_pid;
-static _Thread_local bool has_vforked;
 static enum reason halted_before_leaving;
 static unsigned leaving;
 static atomic_bool confined;
@@ -27,6 +28,11 @@ void process_begin(void)
     static atomic_bool begun;
     if (begun || atomic_exchange(&begun, true))
         return;
+    path_events = connection_path_events;
+    connection_events = (struct connection_events){.mode_changed = epoll_sets_follow,
+                                                   .count_epoll_descriptors = epoll_sets_count_descriptors,
+                                                   .service_started = status_open,
+                                                   .moved_between_hosts = fatal_channel_opened};
     /* Registered first, our handlers hold the control lock for the shortest time: inside all the others. */
     pthread_atfork(process_before_fork, process_in_parent, process_in_child);
 }
@@ -35,7 +41,8 @@ void process_before_fork(void)
 {
     int saved = errno;
     control_lock();
-    share_before_fork();
+    if (!share_before_fork())
+        return_all_unaided(REASON_RESOURCES);
     deferral_begin_fork();
     errno = saved;
 }
@@ -61,7 +68,7 @@ static void tell_paths(bool forked)
 void process_in_child(void)
 {
     deferral_end_fork();
-    has_vforked = false;
+    vfork_forget();
     control_forked();
     service_forked();
     own_fd_forked();
@@ -72,7 +79,7 @@ void process_in_child(void)
     alarms_forked();
     cq_waiter_forked();
     epoll_sets_forked();
-    share_in_child();
+    connections_forked();
     if (leaving)
         move_halt(halted_before_leaving);
     leaving = 0;
@@ -81,18 +88,8 @@ void process_in_child(void)
 
 void process_before_vfork(void)
 {
-    if (confined || process_is_vfork_child())
-        return;
-    own_pid = SYS(getpid);
-    has_vforked = true;
-}
-
-bool process_is_vfork_child(void)
-{
-    if (LIKELY(!has_vforked))
-        return false;
-    has_vforked = SYS(getpid) != own_pid;
-    return has_vforked;
+    if (!confined)
+        vfork_expect();
 }
 
 void process_leave(bool exiting)
@@ -152,7 +149,7 @@ void process_confine(enum reason reason)
     confined = true;
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         return_begin(c, reason, true);
-    move_silent_due = NEVER;
+    wait_wakes_by = NEVER;
     control_unlock();
     process_suspend(reason);
 }

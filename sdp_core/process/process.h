@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "sdp_core/base/reason.h"
+#include "sdp_core/base/vfork.h"
 
 /* At load, and harmless again: another library's constructor may open a socket before ours has run. */
 void process_begin(void);
@@ -12,10 +13,7 @@ void process_begin(void);
 void process_before_fork(void);
 void process_in_parent(void);
 void process_in_child(void);
-
-/* A vfork child shares our memory but not our descriptors, and must leave the tables alone. */
 void process_before_vfork(void);
-bool process_is_vfork_child(void);
 
 /* Returns every connection and stops counting as their holder. process_stay undoes that, after a failed exec. */
 void process_leave(bool exiting);

@@ -9,6 +9,7 @@
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/text_file.h"
+#include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/stats.h"
 
@@ -28,7 +29,6 @@ static void listen_again(struct timer *timer);
 static struct watch listener = {.fd = -1, .ready = admit};
 static struct timer pause_over = {.due = listen_again};
 static struct asker askers[ASKERS];
-static bool is_off;
 
 static void listen_again(struct timer *timer)
 {
@@ -59,16 +59,16 @@ static void time_is_up(struct timer *timer)
 
 static void turn_off(void)
 {
-    is_off = true;
+    connections_are_off = true;
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
-        if (c->connected && c->mode != MODE_KERNEL)
+        if (c->stream.connected && c->mode != MODE_KERNEL)
             return_in_background(c, REASON_OFF, true);
 }
 
 /* An inherited connection is its owner's to report. */
 static bool is_shown(const struct connection *c)
 {
-    return c->connected && c->mode != MODE_FOREIGN && c->fd >= 0;
+    return c->stream.connected && c->mode != MODE_FOREIGN && c->stream.fd >= 0;
 }
 
 static bool compose(struct asker *asker)
@@ -80,7 +80,7 @@ static bool compose(struct asker *asker)
     struct status_head *head = asker->answer = pages_take(asker->size);
     if (!head)
         return false;
-    *head = (struct status_head){.version = STATUS_VERSION, .connection_count = count, .is_off = is_off};
+    *head = (struct status_head){.version = STATUS_VERSION, .connection_count = count, .is_off = connections_are_off};
     snprintf(head->program, sizeof head->program, "%s", environment_program());
     stats_of_process(head);
     struct status_connection *record = (void *)(head + 1);
@@ -185,9 +185,4 @@ void status_forked(void)
     for (struct asker *asker = askers; asker < askers + ASKERS; asker++)
         forget(asker);
     stats_forked();
-}
-
-bool status_is_off(void)
-{
-    return is_off;
 }

@@ -9,7 +9,4 @@ void status_open(void);
 void status_retire(void);
 void status_forked(void);
 
-/* Since `sdp off`, in this process or an ancestor that forked it. */
-bool status_is_off(void);
-
 #endif

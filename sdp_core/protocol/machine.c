@@ -130,7 +130,7 @@ static void start_behind_backlog(struct machine *m)
         set_writer(m, WRITER_TCP, NEVER);
         return;
     }
-    if (!backlog.unacknowledged && !backlog.splits_marker) {
+    if (!backlog.unacknowledged && !backlog.window_is_tiny) {
         *m->out = (struct outgoing){backlog.written, backlog.written, backlog.written};
         start_writer(m);
         return;

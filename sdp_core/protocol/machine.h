@@ -7,9 +7,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "sdp_core/base/backlog.h"
 #include "sdp_core/base/reason.h"
 
 enum { SECRET_SIZE = 16, MARKER_SIZE = SECRET_SIZE + 8 };
+_Static_assert((int)MARKER_SIZE <= TINY_WINDOW, "TCP must not split a marker");
 
 /* Offsets count a direction's bytes, going on from its count of TCP bytes when it moved. */
 struct outgoing {
@@ -52,12 +54,6 @@ struct tcp_peek {
     size_t queued; /* in all; `bytes` holds the first of them */
     bool fin;      /* the peer's FIN follows what is queued */
     bool broken;   /* the connection was reset, or timed out */
-};
-
-/* TCP's send queue. */
-struct backlog {
-    uint64_t written, unacknowledged;
-    bool splits_marker; /* the peer's window is open, but by less than a marker */
 };
 
 enum { RESEND_BLOCKED = 0, RESEND_FAILED = -1 };

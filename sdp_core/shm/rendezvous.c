@@ -99,7 +99,7 @@ static void open_channel(struct shm_channel *shm)
     shm->link.ready = link_changed;
     /* Edge-triggered, as the doorbell is left for the program's sleepers to empty. */
     watch_set(&shm->link, EPOLLIN | EPOLLRDHUP | EPOLLET);
-    channel_opened(&shm->channel);
+    path_events.opened(&shm->channel);
 }
 
 static void retry_later(struct shm_channel *shm)
@@ -114,7 +114,7 @@ static void drop_link(struct shm_channel *shm, enum reason reason)
         reason = REASON_NO_PEER;
     hang_up(shm);
     if (reason != REASON_NO_PEER && (shm->is_dialler || reason != REASON_UNPROVEN))
-        channel_failed(&shm->channel, reason);
+        path_events.failed(&shm->channel, reason);
     else if (shm->is_dialler)
         retry_later(shm);
 }
@@ -221,7 +221,7 @@ static void someone_dialled(struct watch *watch, uint32_t events)
     if (adopt_link(shm, fd))
         handshake_went_on(&shm->link, 0);
     else
-        channel_failed(&shm->channel, REASON_RESOURCES);
+        path_events.failed(&shm->channel, REASON_RESOURCES);
 }
 
 static socklen_t name_rendezvous_point(const struct rendezvous *rendezvous, struct sockaddr_un *name)
@@ -269,7 +269,7 @@ static void retry_due(struct timer *timer)
     }
     enum reason failure = dial_or_listen(shm);
     if (failure)
-        channel_failed(&shm->channel, failure);
+        path_events.failed(&shm->channel, failure);
 }
 
 static enum reason obstacle(const struct rendezvous *rendezvous)

@@ -119,7 +119,7 @@ static void answer(struct channel *channel)
     char rings[512]; /* more than the socket's buffer holds, at a byte a packet */
     SYS(recvfrom, shm_of(channel)->link.fd, rings, sizeof rings, MSG_DONTWAIT);
     if (UNLIKELY(shm_of(channel)->reports_arrival)) /* the service thread may find the doorbell empty */
-        channel_has_arrivals(channel);
+        path_events.bytes_arrived(channel);
     shm_of(channel)->reports_arrival = false;
 }
 
@@ -129,7 +129,7 @@ static void report_next_arrival(struct channel *channel)
     if (shm->reports_arrival || shm->hung_up)
         return;
     answer(channel);
-    channel_wake(channel);
+    path_events.wake(channel);
     shm->reports_arrival = true;
     watch_set(&shm->link, EPOLLIN | EPOLLRDHUP | EPOLLET);
     arm_reader(channel);

@@ -40,7 +40,7 @@ static __attribute__((noinline)) ssize_t ring_and_leave(struct shm_channel *shm,
 }
 
 static inline __attribute__((always_inline)) ssize_t send_unstamped(struct shm_channel *shm, const void *bytes,
-                                                                    size_t count, struct connection *c)
+                                                                    size_t count, struct direction *direction)
 {
     struct lane *lane = shm->out;
     uint64_t from = shm->channel.out.end;
@@ -50,67 +50,67 @@ static inline __attribute__((always_inline)) ssize_t send_unstamped(struct shm_c
     copy(at, bytes, count, true, lane->inline_data);
     shm->channel.out.end = from + count;
     if (UNLIKELY(shm_announce(lane, at, from + count)))
-        return ring_and_leave(shm, &c->out, count, RING_ON_BYTES);
-    return quick_leave(&c->out, count);
+        return ring_and_leave(shm, direction, count, RING_ON_BYTES);
+    return quick_leave(direction, count);
 }
 
 static __attribute__((noinline)) ssize_t send_stamped(struct shm_channel *shm, const void *bytes, size_t count,
-                                                      struct connection *c)
+                                                      struct direction *direction)
 {
     shm_stamp(shm->out);
-    return send_unstamped(shm, bytes, count, c);
+    return send_unstamped(shm, bytes, count, direction);
 }
 
-ssize_t shm_send_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
+ssize_t shm_send_tiny(int fd, void *bytes, size_t count, int flags, struct direction *direction, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(count - 1 >= SHM_INLINE_SIZE || !bytes || !(channel = quick_enter(&c->out, fd))))
-        return quick_send(fd, bytes, count, flags, c, slow);
+    if (UNLIKELY(count - 1 >= SHM_INLINE_SIZE || !bytes || !(channel = quick_enter(direction, fd))))
+        return quick_send(fd, bytes, count, flags, direction, slow);
     struct shm_channel *shm = shm_of(channel);
     if (UNLIKELY(channel->path != &shm_path || channel->out.end >= shm->tiny_limit ||
                  atomic_load_explicit(&shm->out->signals, memory_order_relaxed) & SIGNAL_PEER_CHANGED)) {
-        quick_give_up(&c->out);
-        return quick_send(fd, bytes, count, flags, c, slow);
+        quick_give_up(direction);
+        return quick_send(fd, bytes, count, flags, direction, slow);
     }
     if (shm_wants_stamp(shm->out, channel->out.end))
-        return send_stamped(shm, bytes, count, c);
-    return send_unstamped(shm, bytes, count, c);
+        return send_stamped(shm, bytes, count, direction);
+    return send_unstamped(shm, bytes, count, direction);
 }
 
-static inline ssize_t leave_having_taken(struct shm_channel *shm, struct connection *c, size_t count)
+static inline ssize_t leave_having_taken(struct shm_channel *shm, struct direction *direction, size_t count)
 {
     if (UNLIKELY(shm_writer_awaits_us(shm)))
-        return ring_and_leave(shm, &c->in, count, RING_ON_ROOM);
-    return quick_leave(&c->in, count);
+        return ring_and_leave(shm, direction, count, RING_ON_ROOM);
+    return quick_leave(direction, count);
 }
 
 /* With the lock held: a few of the bytes that an earlier look found. */
 static __attribute__((noinline)) ssize_t receive_known(int fd, void *bytes, size_t count, int flags,
-                                                       struct connection *c, slow_call *slow)
+                                                       struct direction *direction, slow_call *slow)
 {
-    struct channel *channel = atomic_load_explicit(&c->in.fast, memory_order_relaxed);
+    struct channel *channel = atomic_load_explicit(&direction->fast, memory_order_relaxed);
     struct shm_channel *shm = shm_of(channel);
     size_t index = ring_index(&channel->in_ring, channel->in.consumed);
     if (channel->path == &shm_path && count - 1 < SHM_INLINE_SIZE && count <= shm->arrived - channel->in.consumed &&
         index + count <= channel->in_ring.size) {
         copy(bytes, channel->in_ring.bytes + index, count, false, NULL);
         if (shm_advance(shm, channel->in.consumed + count))
-            return leave_having_taken(shm, c, count);
+            return leave_having_taken(shm, direction, count);
     }
-    quick_give_up(&c->in);
-    return quick_receive(fd, bytes, count, flags, c, slow);
+    quick_give_up(direction);
+    return quick_receive(fd, bytes, count, flags, direction, slow);
 }
 
 /* One whole message, with nothing before or behind it. */
-ssize_t shm_receive_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
+ssize_t shm_receive_tiny(int fd, void *bytes, size_t count, int flags, struct direction *direction, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->in, fd))))
-        return quick_receive(fd, bytes, count, flags, c, slow);
+    if (UNLIKELY(!bytes || !(channel = quick_enter(direction, fd))))
+        return quick_receive(fd, bytes, count, flags, direction, slow);
     struct shm_channel *shm = shm_of(channel);
     uint64_t from = channel->in.consumed;
     if (UNLIKELY(channel->path != &shm_path || shm->arrived != from || shm->one_way_reads >= ONE_WAY_READS))
-        return receive_known(fd, bytes, count, flags, c, slow);
+        return receive_known(fd, bytes, count, flags, direction, slow);
     /* Only a failure needs these again. On the stack they leave enough registers that none has to be saved. */
     volatile int kept_fd = fd, kept_flags = flags;
     slow_call *volatile kept_slow = slow;
@@ -123,9 +123,9 @@ ssize_t shm_receive_tiny(int fd, void *bytes, size_t count, int flags, struct co
         if (LIKELY(atomic_load_explicit(&lane->inline_from, memory_order_relaxed) == from &&
                    shm_advance(shm, from + length))) {
             shm->arrived = from + length;
-            return leave_having_taken(shm, c, length);
+            return leave_having_taken(shm, direction, length);
         }
     }
-    quick_give_up(&c->in);
-    return quick_receive(kept_fd, bytes, kept_count, kept_flags, c, kept_slow);
+    quick_give_up(direction);
+    return quick_receive(kept_fd, bytes, kept_count, kept_flags, direction, kept_slow);
 }

@@ -6,12 +6,13 @@
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/fd_gate.h"
 #include "sdp_core/base/signal_order.h"
-#include "sdp_core/connection/move.h"
 #include "sdp_core/sleep/cq_waiter.h"
 
 #define THROTTLE_TIME (20 * MICROSECOND)
 #define LONGEST_SLEEP (3600 * SECOND)
 enum { THROTTLE_EMPTY_ANSWERS = 16, MOST_BESIDE_CQ = 31 };
+
+_Atomic uint64_t wait_wakes_by = NEVER;
 
 uint64_t wait_deadline(struct wait *wait, uint64_t now)
 {
@@ -92,9 +93,9 @@ static long sleep_watching_cq(struct wait *wait, struct pollfd *fds, size_t coun
 
 long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t longest)
 {
-    if (longest && (wait->span != NEVER || move_silent_due != NEVER)) {
+    if (longest && (wait->span != NEVER || wait_wakes_by != NEVER)) {
         uint64_t now = clock_now();
-        longest = least(longest, clock_left(least(wait_deadline(wait, now), move_silent_due), now));
+        longest = least(longest, clock_left(least(wait_deadline(wait, now), wait_wakes_by), now));
     }
     struct timespec span = clock_timespec(least(longest, LONGEST_SLEEP));
     deferral.sleep_for.tv_sec = span.tv_sec;

@@ -4,6 +4,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "sdp_core/base/clock.h"
@@ -37,6 +38,9 @@ struct wait {
     unsigned spins;
     enum wait_strategy strategy;
 };
+
+/* No sleep lasts beyond this time, as the callers then have work that needs no service thread; or NEVER. */
+extern _Atomic uint64_t wait_wakes_by;
 
 uint64_t wait_deadline(struct wait *wait, uint64_t now);
 

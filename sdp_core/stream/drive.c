@@ -4,207 +4,216 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/tcp.h"
-#include "sdp_core/io/data_calls.h"
+#include "sdp_core/base/text_file.h"
 #include "sdp_core/path/quick.h"
 #include "sdp_core/stream/effects.h"
 #include "sdp_core/stream/holders.h"
 
-void drive_follow(struct connection *c, uint32_t events)
+enum { DEFAULT_WMEM_MAX = 212992 };
+
+void drive_follow(struct stream *s, uint32_t events)
 {
-    if (events == c->followed_events)
+    if (events == s->followed_events)
         return;
     int operation = EPOLL_CTL_MOD;
-    if (!events || !c->followed_events)
+    if (!events || !s->followed_events)
         operation = events ? EPOLL_CTL_ADD : EPOLL_CTL_DEL;
-    work_schedule_on_events(&c->work, operation, c->fd, events);
-    c->followed_events = events;
+    work_schedule_on_events(&s->work, operation, s->fd, events);
+    s->followed_events = events;
 }
 
-static void stop_machine(struct connection *c)
+static void stop_machine(struct stream *s)
 {
-    c->machine.writer = WRITER_DONE;
-    c->machine.reader = READER_DONE;
-    c->machine.writer_deadline = c->machine.reader_deadline = NEVER;
-    c->in.fast = c->out.fast = NULL;
-    connection_wake(c);
+    s->machine.writer = WRITER_DONE;
+    s->machine.reader = READER_DONE;
+    s->machine.writer_deadline = s->machine.reader_deadline = NEVER;
+    s->in.fast = s->out.fast = NULL;
+    watchers_wake(&s->watchers);
 }
 
-static void fail(struct connection *c, enum reason reason)
+static void fail(struct stream *s, enum reason reason)
 {
     /* The peer must not take what TCP does next for a clean death. Nor for a resend, so its ring is left unfrozen. */
-    if (c->channel && c->channel->path->resent)
-        c->channel->path->resent(c->channel);
-    c->machine.failure = reason;
-    stream_drop_early(c);
-    c->tcp_ended = c->tcp_broken = true;
-    c->shut_wanted = 0;
-    stop_machine(c);
+    if (s->channel && s->channel->path->resent)
+        s->channel->path->resent(s->channel);
+    s->machine.failure = reason;
+    stream_drop_early(s);
+    s->tcp_ended = s->tcp_broken = true;
+    s->shut_wanted = 0;
+    stop_machine(s);
 }
 
-void drive_lose_socket(struct connection *c)
+void drive_lose_socket(struct stream *s)
 {
-    c->fd = -1;
-    c->followed_events = 0;
-    c->overrides = (struct overrides){0};
-    c->returning = REASON_UNSEEN_IO;
-    fail(c, REASON_UNSEEN_IO);
+    s->fd = -1;
+    s->followed_events = 0;
+    s->overrides = (struct overrides){0};
+    s->returning = REASON_UNSEEN_IO;
+    fail(s, REASON_UNSEEN_IO);
 }
 
-void drive_reset(struct connection *c, enum reason reason)
+void drive_reset(struct stream *s, enum reason reason)
 {
-    if (!connection_has_socket(c)) {
-        drive_lose_socket(c);
+    if (!stream_has_socket(s)) {
+        drive_lose_socket(s);
         return;
     }
-    fail(c, reason);
-    if (!tcp_abort(c->fd))
-        c->error = ECONNRESET;
-    options_restore_send_buffer(c);
-    options_set_linger_zero(c, false);
-    connection_log(c, LOG_AT_ERROR, "reset", reason);
-    connection_wake(c);
+    fail(s, reason);
+    if (!tcp_abort(s->fd))
+        s->error = ECONNRESET;
+    overrides_restore_send_buffer(&s->overrides, s->fd);
+    overrides_set_linger_zero(&s->overrides, s->fd, false);
+    stream_log(s, LOG_AT_ERROR, "reset", reason);
+    watchers_wake(&s->watchers);
 }
 
 /* A forked child is returning the stream in our place. */
-static void yield_to_child(struct connection *c)
+static void yield_to_child(struct stream *s)
 {
-    c->awaits_owner = atomic_fetch_and(c->share_word, ~(uint32_t)HOLDERS_TAKEN) & HOLDERS_OWNED;
-    c->children_have_channel = false;
-    c->overrides.linger_armed = c->machine.linger_armed = false;
-    c->machine.cause = REASON_SHARED;
-    c->machine.fenced = true;
-    stop_machine(c);
-    work_schedule(&c->work);
+    s->holders.awaits_owner = atomic_fetch_and(s->holders.word, ~(uint32_t)HOLDERS_TAKEN) & HOLDERS_OWNED;
+    s->holders.children_have_channel = false;
+    s->overrides.linger_armed = s->machine.linger_armed = false;
+    s->machine.cause = REASON_SHARED;
+    s->machine.fenced = true;
+    stop_machine(s);
+    work_schedule(&s->work);
 }
 
-void drive_shut_down(struct connection *c)
+void drive_shut_down(struct stream *s)
 {
-    if (c->awaits_owner)
+    if (s->holders.awaits_owner)
         return;
-    if (c->shut_wanted & SHUT_WRITING && !c->early_count && (!c->channel || c->machine.writer == WRITER_DONE)) {
-        SYS(shutdown, c->fd, SHUT_WR);
-        c->shut_wanted &= ~(unsigned)SHUT_WRITING;
+    if (s->shut_wanted & SHUT_WRITING && !s->early_count && (!s->channel || s->machine.writer == WRITER_DONE)) {
+        SYS(shutdown, s->fd, SHUT_WR);
+        s->shut_wanted &= ~(unsigned)SHUT_WRITING;
     }
     /* Once both are shut the kernel answers arriving bytes with a reset, so the resend must be in first. */
-    if (c->shut_wanted & SHUT_READING && (!c->channel || c->machine.reader == READER_DONE)) {
-        SYS(shutdown, c->fd, SHUT_RD);
-        c->shut_wanted &= ~(unsigned)SHUT_READING;
+    if (s->shut_wanted & SHUT_READING && (!s->channel || s->machine.reader == READER_DONE)) {
+        SYS(shutdown, s->fd, SHUT_RD);
+        s->shut_wanted &= ~(unsigned)SHUT_READING;
     }
 }
 
-void drive_open_sending_lane(struct connection *c)
+void drive_open_sending_lane(struct stream *s)
 {
-    const struct machine *m = &c->machine;
-    bool is_open = machine_send_route(m) == ROUTE_RING && m->linger_armed && !c->children_have_channel;
-    atomic_store_explicit(&c->out.fast, is_open ? c->channel : NULL, memory_order_relaxed);
+    const struct machine *m = &s->machine;
+    bool is_open = machine_send_route(m) == ROUTE_RING && m->linger_armed && !s->holders.children_have_channel;
+    atomic_store_explicit(&s->out.fast, is_open ? s->channel : NULL, memory_order_relaxed);
 }
 
-static void open_receiving_lane(struct connection *c)
+static void open_receiving_lane(struct stream *s)
 {
     uint64_t limit;
-    bool is_open = machine_receive_route(&c->machine, &limit) == ROUTE_RING && !c->machine.fenced;
-    atomic_store_explicit(&c->in.fast, is_open ? c->channel : NULL, memory_order_relaxed);
+    bool is_open = machine_receive_route(&s->machine, &limit) == ROUTE_RING && !s->machine.fenced;
+    atomic_store_explicit(&s->in.fast, is_open ? s->channel : NULL, memory_order_relaxed);
 }
 
-static uint32_t events_to_follow(const struct connection *c)
+static uint32_t events_to_follow(const struct stream *s)
 {
-    const struct machine *m = &c->machine;
+    const struct machine *m = &s->machine;
     bool expects_bytes = m->reader >= READER_FAST && m->reader != READER_DONE;
     return EPOLLRDHUP | (expects_bytes ? EPOLLIN : 0U) | (m->writer == WRITER_RESENDING ? EPOLLOUT : 0U);
 }
 
 /* All that waiters and the service thread care about. */
-static unsigned visible_state(const struct connection *c)
+static unsigned visible_state(const struct stream *s)
 {
-    const struct machine *m = &c->machine;
-    return (unsigned)m->writer << 12 | (unsigned)m->reader << 8 | c->shut_wanted << 6 | (unsigned)m->fenced << 5 |
-           (unsigned)c->tcp_ended << 4 | (unsigned)c->tcp_broken << 3 | (unsigned)!m->cause << 2 |
-           (unsigned)!c->in.fast << 1 | !m->failure;
+    const struct machine *m = &s->machine;
+    return (unsigned)m->writer << 12 | (unsigned)m->reader << 8 | s->shut_wanted << 6 | (unsigned)m->fenced << 5 |
+           (unsigned)s->tcp_ended << 4 | (unsigned)s->tcp_broken << 3 | (unsigned)!m->cause << 2 |
+           (unsigned)!s->in.fast << 1 | !m->failure;
 }
 
-void drive_step_locked(struct connection *c)
+void drive_step_locked(struct stream *s)
 {
-    struct machine *m = &c->machine;
-    if (!c->channel || m->failure || m->cause == REASON_SHARED)
+    struct machine *m = &s->machine;
+    if (!s->channel || m->failure || m->cause == REASON_SHARED)
         return;
-    if (!holders_begin_use(c)) {
-        yield_to_child(c);
+    if (!holders_begin_use(&s->holders)) {
+        yield_to_child(s);
         return;
     }
-    unsigned before = visible_state(c);
+    unsigned before = visible_state(s);
     uint64_t deadline = machine_deadline(m);
-    m->return_in = c->returning;
-    m->return_out = c->returning || c->writing_is_shut;
+    m->return_in = s->returning;
+    m->return_out = s->returning || s->writing_is_shut;
     machine_step(m, clock_now());
     /* Once the resend begins, whoever was given the socket may read it. */
-    if (c->is_handed_over && machine_can_hand_over(m) && tcp_received(c->fd) != c->received_at_hand_over)
+    if (s->is_handed_over && machine_can_hand_over(m) && tcp_received(s->fd) != s->received_at_hand_over)
         machine_give_up_ring(m);
     if (m->failure) {
-        drive_reset(c, m->failure);
+        drive_reset(s, m->failure);
     } else {
-        drive_shut_down(c);
-        open_receiving_lane(c);
-        drive_open_sending_lane(c);
-        drive_follow(c, events_to_follow(c));
+        drive_shut_down(s);
+        open_receiving_lane(s);
+        drive_open_sending_lane(s);
+        drive_follow(s, events_to_follow(s));
     }
-    holders_end_use(c);
-    if (visible_state(c) != before)
-        connection_wake(c);
-    if (visible_state(c) != before || machine_deadline(m) < deadline)
-        work_schedule(&c->work);
+    holders_end_use(&s->holders, &s->machine);
+    if (visible_state(s) != before)
+        watchers_wake(&s->watchers);
+    if (visible_state(s) != before || machine_deadline(m) < deadline)
+        work_schedule(&s->work);
 }
 
-void drive_step(struct connection *c)
+void drive_step(struct stream *s)
 {
-    connection_lock(c);
-    drive_step_locked(c);
-    connection_unlock(c);
+    stream_lock(s);
+    drive_step_locked(s);
+    stream_unlock(s);
 }
 
-void drive_attach(struct connection *c, struct channel *channel)
+/* What the kernel's send buffer can be made to take at once. */
+static size_t resend_capacity(void)
 {
-    machine_init(&c->machine, &socket_effects, &channel->out, &channel->in, channel->secret);
-    c->machine.shares_cursor = !channel->path->crosses_hosts;
-    c->channel = channel;
-    options_size_window(c);
+    static size_t capacity;
+    if (!capacity) {
+        /* The kernel doubles the limit, and on Ethernet spends up to a third of that on overhead. */
+        size_t limit = (size_t)text_file_number("/proc/sys/net/core/wmem_max", DEFAULT_WMEM_MAX);
+        capacity = most(limit + limit / 4, LEAST_WINDOW);
+    }
+    return capacity;
+}
+
+void drive_size_window(struct stream *s)
+{
+    size_t window = least(s->channel->out_ring.size, resend_capacity());
+    s->channel->window = s->send_buffer ? least(window, most(s->send_buffer, LEAST_WINDOW)) : window;
+}
+
+void drive_attach(struct stream *s, struct channel *channel)
+{
+    machine_init(&s->machine, &socket_effects, &channel->out, &channel->in, channel->secret);
+    s->machine.shares_cursor = !channel->path->crosses_hosts;
+    s->channel = channel;
+    drive_size_window(s);
     if (channel->path->send_tiny)
-        c->out.quick = channel->path->send_tiny;
+        s->out.quick = channel->path->send_tiny;
     if (channel->path->receive_tiny)
-        c->in.quick = channel->path->receive_tiny;
-    c->writer_is_blocked = c->is_handed_over = false;
-    c->sends_behind_backlog = 0;
-    if (c->move_required && (c->early_count || !c->writing_is_shut)) {
-        channel->out.start = channel->out.acked = c->out.tcp_bytes;
-        channel->out.end = channel->out.start + c->early_count;
-        if (c->early_count)
-            ring_write(&channel->out_ring, channel->out.start, c->early, c->early_count);
-        machine_hold(&c->machine, clock_now());
+        s->in.quick = channel->path->receive_tiny;
+    s->writer_is_blocked = s->is_handed_over = false;
+    s->sends_behind_backlog = 0;
+    if (s->move_required && (s->early_count || !s->writing_is_shut)) {
+        channel->out.start = channel->out.acked = s->out.tcp_bytes;
+        channel->out.end = channel->out.start + s->early_count;
+        if (s->early_count)
+            ring_write(&channel->out_ring, channel->out.start, s->early, s->early_count);
+        machine_hold(&s->machine, clock_now());
     }
-    stream_drop_early(c);
+    stream_drop_early(s);
 }
 
-void drive_detach(struct connection *c)
+void drive_detach(struct stream *s)
 {
-    drive_follow(c, 0);
-    options_keep_alive(c, false);
-    c->channel = NULL;
-    c->out.quick = quick_send;
-    c->in.quick = quick_receive;
-    c->in.fast = c->out.fast = NULL;
-    if (c->children_have_channel)
-        *c->share_word &= ~(uint32_t)HOLDERS_STEADY;
-    c->children_have_channel = false;
-    c->blocking.known = false;
-    drive_shut_down(c);
-}
-
-void channel_peer_changed(struct channel *channel)
-{
-    atomic_fetch_or(channel->signals, SIGNAL_PEER_CHANGED);
-    work_schedule(&channel->connection->work);
-}
-
-void channel_wake(struct channel *channel)
-{
-    connection_wake(channel->connection);
+    drive_follow(s, 0);
+    overrides_keep_alive(&s->overrides, s->fd, false);
+    s->channel = NULL;
+    s->out.quick = quick_send;
+    s->in.quick = quick_receive;
+    s->in.fast = s->out.fast = NULL;
+    if (s->holders.children_have_channel)
+        *s->holders.word &= ~(uint32_t)HOLDERS_STEADY;
+    s->holders.children_have_channel = false;
+    s->blocking.known = false;
+    drive_shut_down(s);
 }

@@ -2,29 +2,31 @@
 #ifndef SDP_STREAM_DRIVE_H
 #define SDP_STREAM_DRIVE_H
 
-#include "sdp_core/connection/connection.h"
+#include "sdp_core/stream/stream.h"
 
 /* Under both direction locks. */
-void drive_attach(struct connection *connection, struct channel *channel);
-void drive_detach(struct connection *connection);
-void drive_step_locked(struct connection *connection);
-void drive_follow(struct connection *connection, uint32_t events); /* which TCP events wake the service thread */
-void drive_reset(struct connection *connection, enum reason reason);
+void drive_attach(struct stream *stream, struct channel *channel);
+void drive_detach(struct stream *stream);
+void drive_step_locked(struct stream *stream);
+void drive_follow(struct stream *stream, uint32_t events); /* which TCP events wake the service thread */
+void drive_reset(struct stream *stream, enum reason reason);
 /* The descriptor was closed where we could not see, and may be another file's by now: leaves it alone for good. */
-void drive_lose_socket(struct connection *connection);
-void drive_shut_down(struct connection *connection); /* makes the shutdowns that need wait no longer */
+void drive_lose_socket(struct stream *stream);
+void drive_shut_down(struct stream *stream); /* makes the shutdowns that need wait no longer */
+/* Sets how much the channel may hold. It follows a small SO_SNDBUF, down to 128 KiB. */
+void drive_size_window(struct stream *stream);
 
 /* Under the outgoing lock. */
-void drive_open_sending_lane(struct connection *connection);
+void drive_open_sending_lane(struct stream *stream);
 
 /* Under neither. */
-void drive_step(struct connection *connection);
+void drive_step(struct stream *stream);
 
 /* Under either. */
-static inline bool drive_peer_changed(const struct connection *connection)
+static inline bool drive_peer_changed(const struct stream *stream)
 {
-    return connection->channel &&
-           atomic_load_explicit(connection->channel->signals, memory_order_relaxed) & SIGNAL_PEER_CHANGED;
+    return stream->channel &&
+           atomic_load_explicit(stream->channel->signals, memory_order_relaxed) & SIGNAL_PEER_CHANGED;
 }
 
 #endif

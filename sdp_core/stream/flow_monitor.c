@@ -23,86 +23,86 @@ static bool input_is_full(size_t unread)
     return unread >= LEAST_WINDOW;
 }
 
-static struct flow_sample take_sample(struct connection *c)
+static struct flow_sample take_sample(struct stream *s)
 {
-    struct channel *channel = c->channel;
-    bool writes = c->machine.writer == WRITER_FAST;
+    struct channel *channel = s->channel;
+    bool writes = s->machine.writer == WRITER_FAST;
     if (writes)
         channel->path->collect_credit(channel);
-    size_t unread = c->in.fast ? channel->path->readable(channel) : 0;
+    size_t unread = s->in.fast ? channel->path->readable(channel) : 0;
     struct flow_sample sample = {
         .sent = channel->out.end,
         .acked = channel->out.acked,
         .consumed = channel->in.consumed,
         .unread = unread,
-        .linger_armed = c->machine.linger_armed,
-        .writer_is_blocked = writes && c->writer_is_blocked && !channel_is_writable(channel),
+        .linger_armed = s->machine.linger_armed,
+        .writer_is_blocked = writes && s->writer_is_blocked && !channel_is_writable(channel),
         .input_is_full = input_is_full(unread),
-        .input_was_seen = c->input_was_seen,
+        .input_was_seen = s->input_was_seen,
     };
-    c->input_was_seen = false;
+    s->input_was_seen = false;
     return sample;
 }
 
 /* Returns when to look again. */
-static uint64_t handle_idle_writer(struct connection *c, uint64_t now)
+static uint64_t handle_idle_writer(struct stream *s, uint64_t now)
 {
-    struct channel *channel = c->channel;
-    if (c->machine.linger_armed) {
-        machine_sender_is_idle(&c->machine);
-        drive_open_sending_lane(c);
+    struct channel *channel = s->channel;
+    if (s->machine.linger_armed) {
+        machine_sender_is_idle(&s->machine);
+        drive_open_sending_lane(s);
     }
-    if (c->machine.linger_armed) /* across hosts the confirmation takes a round trip */
-        return channel->path->crosses_hosts && now - c->flow.sent_at < SECOND ? now + CONFIRMATION_TIME : NEVER;
-    if (channel->path->crosses_hosts && c->machine.reader == READER_DONE) {
-        if (now - c->flow.sent_at < HALF_CLOSED_TIME)
-            return c->flow.sent_at + HALF_CLOSED_TIME;
-        c->returning = REASON_PEER;
-        work_schedule(&c->work);
+    if (s->machine.linger_armed) /* across hosts the confirmation takes a round trip */
+        return channel->path->crosses_hosts && now - s->flow.clock.sent_at < SECOND ? now + CONFIRMATION_TIME : NEVER;
+    if (channel->path->crosses_hosts && s->machine.reader == READER_DONE) {
+        if (now - s->flow.clock.sent_at < HALF_CLOSED_TIME)
+            return s->flow.clock.sent_at + HALF_CLOSED_TIME;
+        s->returning = REASON_PEER;
+        work_schedule(&s->work);
     }
-    if (c->dormant)
+    if (s->flow.dormant)
         return NEVER;
-    if (now - c->flow.sent_at < DORMANT_TIME)
-        return c->flow.sent_at + DORMANT_TIME;
-    c->dormant = true;
-    options_keep_alive(c, false);
-    if (channel->path->trim && c->machine.writer == WRITER_FAST)
+    if (now - s->flow.clock.sent_at < DORMANT_TIME)
+        return s->flow.clock.sent_at + DORMANT_TIME;
+    s->flow.dormant = true;
+    overrides_keep_alive(&s->overrides, s->fd, false);
+    if (channel->path->trim && s->machine.writer == WRITER_FAST)
         channel->path->trim(channel);
     return NEVER;
 }
 
-static void handle_busy_writer(struct connection *c, uint64_t now)
+static void handle_busy_writer(struct stream *s, uint64_t now)
 {
-    struct channel *channel = c->channel;
-    c->dormant = false;
-    if (!channel->path->crosses_hosts || !c->machine.linger_armed || c->machine.writer != WRITER_FAST)
+    struct channel *channel = s->channel;
+    s->flow.dormant = false;
+    if (!channel->path->crosses_hosts || !s->machine.linger_armed || s->machine.writer != WRITER_FAST)
         return;
-    options_keep_alive(c, true); /* or a firewall would forget the TCP connection */
+    overrides_keep_alive(&s->overrides, s->fd, true); /* or a firewall would forget the TCP connection */
     /* The notice also starts the reader's clock, which a writer that never pauses would leave standing. */
-    if (now - c->reader_reminded_at >= SECOND) {
-        c->reader_reminded_at = now;
+    if (now - s->flow.reader_reminded_at >= SECOND) {
+        s->flow.reader_reminded_at = now;
         channel->path->confirm_delivery(channel);
     }
 }
 
-static uint64_t sample_and_act(struct connection *c, uint64_t now)
+static uint64_t sample_and_act(struct stream *s, uint64_t now)
 {
-    struct channel *channel = c->channel;
-    struct flow_sample sample = take_sample(c);
-    struct flow_verdict verdict = flow_judge(&c->flow, &sample, unread_limit, now);
+    struct channel *channel = s->channel;
+    struct flow_sample sample = take_sample(s);
+    struct flow_verdict verdict = flow_judge(&s->flow.clock, &sample, unread_limit, now);
     if (verdict.stall) {
-        c->returning = REASON_STALLED;
-        c->expired_unread_limit = verdict.stall == STALL_READER ? unread_limit : 0;
-        work_schedule(&c->work);
+        s->returning = REASON_STALLED;
+        s->flow.expired_unread_limit = verdict.stall == STALL_READER ? unread_limit : 0;
+        work_schedule(&s->work);
         return NEVER;
     }
     if (verdict.writer_is_idle)
-        verdict.next = least(verdict.next, handle_idle_writer(c, now));
+        verdict.next = least(verdict.next, handle_idle_writer(s, now));
     else
-        handle_busy_writer(c, now);
+        handle_busy_writer(s, now);
     if (!verdict.writer_is_idle && !sample.linger_armed)
         verdict.next = least(verdict.next, now + DORMANT_TIME);
-    if (verdict.input_is_quiet && c->in.fast && channel->path->report_next_arrival) {
+    if (verdict.input_is_quiet && s->in.fast && channel->path->report_next_arrival) {
         channel->path->report_next_arrival(channel);
         if (channel->path->readable(channel))
             return now;
@@ -110,83 +110,79 @@ static uint64_t sample_and_act(struct connection *c, uint64_t now)
     return verdict.next;
 }
 
-void flow_monitor_sample(struct connection *c)
+void flow_monitor_sample(struct stream *s)
 {
     uint64_t next = NEVER;
-    if (!c->returning && holders_begin_use(c)) {
-        next = sample_and_act(c, clock_now());
-        holders_end_use(c);
+    if (!s->returning && holders_begin_use(&s->holders)) {
+        next = sample_and_act(s, clock_now());
+        holders_end_use(&s->holders, &s->machine);
     }
-    timer_set(&c->flow_timer, next);
+    timer_set(&s->flow.timer, next);
 }
 
-static void sample_unless_busy(struct connection *c)
+static void sample_unless_busy(struct stream *s)
 {
-    if (!c->references || !c->channel)
+    if (!s->channel)
         return;
-    if (!connection_try_lock(c)) {
-        timer_set(&c->flow_timer, clock_now() + BUSY_RETRY_TIME);
+    if (!stream_try_lock(s)) {
+        timer_set(&s->flow.timer, clock_now() + BUSY_RETRY_TIME);
         return;
     }
-    flow_monitor_sample(c);
-    connection_unlock(c);
+    flow_monitor_sample(s);
+    stream_unlock(s);
 }
 
 static void timer_due(struct timer *timer)
 {
-    sample_unless_busy(CONTAINER_OF(timer, struct connection, flow_timer));
+    sample_unless_busy(CONTAINER_OF(timer, struct stream, flow.timer));
 }
 
 static void work_due(struct work_item *work)
 {
-    sample_unless_busy(CONTAINER_OF(work, struct connection, flow_work));
+    sample_unless_busy(CONTAINER_OF(work, struct stream, flow.work));
 }
 
-void flow_monitor_init(struct connection *c)
+void flow_monitor_init(struct stream *s)
 {
-    c->flow_timer.due = timer_due;
-    c->flow_work.run = work_due;
+    s->flow.timer.due = timer_due;
+    s->flow.work.run = work_due;
+    s->flow.expired_unread_limit = 0;
 }
 
-void flow_monitor_start(struct connection *c)
+void flow_monitor_start(struct stream *s)
 {
-    c->reader_reminded_at = clock_now();
-    c->flow = (struct flow_clock){.sent_at = c->reader_reminded_at};
-    c->dormant = false;
-    c->expired_unread_limit = 0;
+    s->flow.reader_reminded_at = clock_now();
+    s->flow.clock = (struct flow_clock){.sent_at = s->flow.reader_reminded_at};
+    s->flow.dormant = false;
+    s->flow.expired_unread_limit = 0;
 }
 
-void flow_monitor_stop(struct connection *c)
+void flow_monitor_stop(struct stream *s)
 {
-    timer_set(&c->flow_timer, NEVER);
-    c->returned_at = clock_now();
+    timer_set(&s->flow.timer, NEVER);
+    s->flow.returned_at = clock_now();
 }
 
-void flow_note_blocked_writer(struct connection *c)
+void flow_note_blocked_writer(struct stream *s)
 {
-    c->writer_is_blocked = true;
-    if (!c->machine.linger_armed) /* then no timer runs */
-        work_schedule(&c->flow_work);
+    s->writer_is_blocked = true;
+    if (!s->machine.linger_armed) /* then no timer runs */
+        work_schedule(&s->flow.work);
     /* The regular sample would find a deadlock too, but later. */
-    if (c->flow.last.input_is_full || !lock_try(&c->in.lock))
+    if (s->flow.clock.last.input_is_full || !lock_try(&s->in.lock))
         return;
-    if (c->in.fast && input_is_full(c->channel->path->readable(c->channel)))
-        work_schedule(&c->flow_work);
-    lock_drop(&c->in.lock);
+    if (s->in.fast && input_is_full(s->channel->path->readable(s->channel)))
+        work_schedule(&s->flow.work);
+    lock_drop(&s->in.lock);
 }
 
-bool flow_reader_waits_unseen(struct connection *c)
+bool flow_reader_waits_unseen(struct stream *s, bool is_returning)
 {
-    uint64_t expired = atomic_exchange(&c->expired_unread_limit, 0);
-    bool is_prompt = c->mode == MODE_MANAGED || clock_now() - c->returned_at < PROMPT_READ_TIME;
-    if (expired && is_prompt && tcp_unread(c->fd))
+    uint64_t expired = atomic_exchange(&s->flow.expired_unread_limit, 0);
+    bool is_prompt = is_returning || clock_now() - s->flow.returned_at < PROMPT_READ_TIME;
+    if (expired && is_prompt && tcp_unread(s->fd))
         return true;
     if (expired >= unread_limit && expired < LONGEST_UNREAD_LIMIT)
         unread_limit = 10 * expired;
     return false;
-}
-
-void channel_has_arrivals(struct channel *channel)
-{
-    work_schedule(&channel->connection->flow_work);
 }

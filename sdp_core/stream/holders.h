@@ -2,7 +2,10 @@
 #ifndef SDP_STREAM_HOLDERS_H
 #define SDP_STREAM_HOLDERS_H
 
-#include "sdp_core/connection/connection.h"
+#include <stdatomic.h>
+
+#include "sdp_core/base/sys.h"
+#include "sdp_core/protocol/machine.h"
 
 enum {
     HOLDERS_OWNED = 1 << 0,    /* one holder has the stream outside the kernel */
@@ -14,26 +17,31 @@ enum {
     HOLDERS_ONE = 1 << 6,      /* the rest counts them */
 };
 
-static inline bool holders_are_several(const struct connection *c)
+struct holders {
+    _Atomic uint32_t *word; /* NULL until a fork; set under the control lock */
+    atomic_bool children_have_channel;
+    atomic_bool awaits_owner; /* a forked relative has the stream outside the kernel, and is slow to return it */
+};
+
+static inline bool holders_are_several(const struct holders *h)
 {
-    return c->share && *c->share_word >= 2 * HOLDERS_ONE;
+    return h->word && *h->word >= 2 * HOLDERS_ONE;
 }
 
 /* Under the outgoing lock, around each send and step. False if a child has taken the channel over. */
-static inline bool holders_begin_use(struct connection *c)
+static inline bool holders_begin_use(struct holders *h)
 {
-    return LIKELY(!c->children_have_channel) ||
-           !(atomic_fetch_and(c->share_word, ~(uint32_t)HOLDERS_STEADY) & HOLDERS_TAKEN);
+    return LIKELY(!h->children_have_channel) || !(atomic_fetch_and(h->word, ~(uint32_t)HOLDERS_STEADY) & HOLDERS_TAKEN);
 }
 
-static inline void holders_end_use(struct connection *c)
+static inline void holders_end_use(struct holders *h, const struct machine *machine)
 {
-    if (LIKELY(!c->children_have_channel))
+    if (LIKELY(!h->children_have_channel))
         return;
-    if (!holders_are_several(c))
-        c->children_have_channel = false;
-    else if (machine_is_steady(&c->machine))
-        *c->share_word |= HOLDERS_STEADY;
+    if (!holders_are_several(h))
+        h->children_have_channel = false;
+    else if (machine_is_steady(machine))
+        *h->word |= HOLDERS_STEADY;
 }
 
 #endif

@@ -1,5 +1,4 @@
-/* The table of paths. */
-#include "sdp_core/path/path.h"
+#include "sdp_core/stream/paths.h"
 
 extern const struct path shm_path, verbs_path;
 

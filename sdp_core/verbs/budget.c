@@ -62,7 +62,7 @@ bool budget_make_room(void)
     if (idlest) {
         next_eviction = now + EVICTION_INTERVAL;
         idlest->budget.giving_way = true;
-        channel_give_way(&idlest->channel);
+        path_events.evict(&idlest->channel);
     }
     return idlest;
 }

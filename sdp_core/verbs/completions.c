@@ -137,7 +137,7 @@ static void wake(struct receiver *receiver)
 {
     if (UNLIKELY(receiver->sleeping) && atomic_exchange(&receiver->sleeping, false))
         SYS(futex, &receiver->sleeping, FUTEX_WAKE_PRIVATE, INT32_MAX);
-    channel_wake(&verbs_of_receiver(receiver)->channel);
+    path_events.wake(&verbs_of_receiver(receiver)->channel);
 }
 
 void completions_notify(struct receiver *receiver, unsigned wakes)

@@ -169,22 +169,22 @@ void verbs_publish(struct channel *channel, uint64_t from)
     sender_flush_and_unlock(&self->sender);
 }
 
-ssize_t verbs_send_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
+ssize_t verbs_send_tiny(int fd, void *bytes, size_t count, int flags, struct direction *direction, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->out, fd))))
-        return quick_send(fd, bytes, count, flags, c, slow);
+    if (UNLIKELY(!bytes || !(channel = quick_enter(direction, fd))))
+        return quick_send(fd, bytes, count, flags, direction, slow);
     struct verbs_channel *self = verbs_of(channel);
     size_t index = ring_index(&channel->out_ring, channel->out.end);
     if (UNLIKELY(channel->path->transport != TRANSPORT_VERBS || !fits_quick_request(self, index, count) ||
                  !quick_may_send(channel, count))) {
-        quick_give_up(&c->out);
-        return quick_send(fd, bytes, count, flags, c, slow);
+        quick_give_up(direction);
+        return quick_send(fd, bytes, count, flags, direction, slow);
     }
     channel->out.end += count;
     memcpy(channel->out_ring.bytes + index, bytes, count);
     post_quickly(self, index, count);
-    return quick_leave(&c->out, count);
+    return quick_leave(direction, count);
 }
 
 void verbs_collect_credit(struct channel *channel)
@@ -236,10 +236,10 @@ size_t verbs_take(struct channel *channel, void *bytes, size_t count)
 }
 
 /* Bytes that lie in one run of the ring. */
-ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct connection *c, slow_call *slow)
+ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct direction *direction, slow_call *slow)
 {
     struct channel *channel;
-    if (UNLIKELY(!bytes || !(channel = quick_enter(&c->in, fd))))
+    if (UNLIKELY(!bytes || !(channel = quick_enter(direction, fd))))
         return slow(fd, bytes, count, flags);
     /* Only a failure needs these again, so they need no saved register. */
     volatile int kept_fd = fd, kept_flags = flags;
@@ -252,10 +252,10 @@ ssize_t verbs_receive_tiny(int fd, void *bytes, size_t count, int flags, struct 
         if (LIKELY(length && index + length <= channel->in_ring.size)) {
             memcpy(bytes, channel->in_ring.bytes + index, length);
             verbs_consume(self, length);
-            return quick_leave(&c->in, length);
+            return quick_leave(direction, length);
         }
     }
-    quick_give_up(&c->in);
+    quick_give_up(direction);
     return kept_slow(kept_fd, bytes, count, kept_flags);
 }
 

@@ -129,7 +129,7 @@ void handshake_fail(struct handshake *self, enum reason reason)
     stop(self);
     self->phase = PHASE_ENDED;
     trust_log_remedy(self, reason);
-    channel_failed(&self->verbs->channel, reason);
+    path_events.failed(&self->verbs->channel, reason);
 }
 
 static const char *list_managers(unsigned mask, char text[32])
@@ -230,7 +230,7 @@ static void open_channel(struct handshake *self)
     verbs->state = CHANNEL_OPEN;
     last_opening = clock_now();
     timer_set(&verbs->timer, last_opening + reply_time());
-    channel_opened(&verbs->channel);
+    path_events.opened(&verbs->channel);
     if (verbs->state != CHANNEL_OPEN)
         return;
     /* Control messages may have arrived since the stream last looked. */
@@ -238,7 +238,7 @@ static void open_channel(struct handshake *self)
     verbs->receiver.open = true;
     lock_drop(&verbs->receiver.completions->lock);
     channel_peer_changed(&verbs->channel);
-    channel_wake(&verbs->channel);
+    path_events.wake(&verbs->channel);
 }
 
 void handshake_process(struct handshake *self)

@@ -1,4 +1,4 @@
-/* From `open` to channel_opened, on the service thread. CM messages (cm/message.h) join two queue pairs. Over those
+/* From `open` to path_events.opened, on the service thread. CM messages (cm/message.h) join two queue pairs. Over those
  * each end then sends a hello with its proof, and its verdict on the other's: so a round trip precedes any payload. */
 #ifndef SDP_VERBS_HANDSHAKE_H
 #define SDP_VERBS_HANDSHAKE_H

@@ -141,7 +141,7 @@ static struct channel *open(const struct rendezvous *rendezvous, enum reason *wh
     self->channel.path = &verbs_path;
     self->channel.signals = &self->signals;
     self->channel.device = self->queue_pair.device;
-    self->channel.connection = rendezvous->connection;
+    self->channel.stream = rendezvous->stream;
     self->queue_pair.peer = rendezvous->peer;
     self->queue_pair.role = rendezvous->role;
     self->state = CHANNEL_HANDSHAKING;

@@ -32,7 +32,7 @@ bool zcopy_is_on(void)
 
 static bool zcopy_is_worthwhile(const struct verbs_channel *self, size_t count)
 {
-    size_t threshold = channel_zcopy_threshold(&self->channel);
+    size_t threshold = path_events.zcopy_threshold(&self->channel);
     /* Registering allocates, which a signal handler must not. */
     return threshold && count >= threshold && zcopy_is_on() && !deferral_in_handler();
 }

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/input/environment.h"
 #include "common/keys/key.h"
 #include "common/log/log.h"
 #include "conf/rule.h"
@@ -72,7 +73,7 @@ static void print_keys(void)
 
 static void overwrite_title(char **argv)
 {
-    conf_capture(argv, environ);
+    environment_capture(argv, environ);
     memset(argv[0], 'x', strlen(argv[0]));
     for (char **entry = environ; *entry; entry++)
         memset(*entry, 'x', strlen(*entry));

@@ -2,7 +2,7 @@
  * library's own calls. Each ring is an allocation of its own, so that AddressSanitizer sees an overrun. */
 #include <stdlib.h>
 
-#include "sdp_core/connection/connection.h"
+#include "sdp_core/path/direction.h"
 #include "sdp_core/shm/hello.h"
 #include "sdp_core/shm/shm.h"
 
@@ -12,7 +12,8 @@ static const uint8_t *script, *script_end;
 static struct shm_channel shm;
 static struct channel *const channel = &shm.channel;
 static struct machine machine;
-static struct connection connection = {.in = {.fast = &shm.channel, .fd = -1}, .out = {.fast = &shm.channel, .fd = -1}};
+static struct direction in = {.fast = &shm.channel, .fd = -1}, out = {.fast = &shm.channel, .fd = -1};
+static struct rendezvous rendezvous;
 
 static void require(bool condition)
 {
@@ -51,6 +52,11 @@ static void fence(struct machine *m)
 {
     (void)m;
     shm_path.fence(channel);
+}
+
+static void ignore_event(struct channel *unused)
+{
+    (void)unused;
 }
 
 static void nothing(struct machine *m)
@@ -134,7 +140,7 @@ static ssize_t decline(int fd, void *bytes, size_t count, int flags)
 static size_t take(void *bytes, size_t count)
 {
     return next(1) & 1 ? shm_path.take(channel, bytes, count)
-                       : (size_t)shm_receive_tiny(-1, bytes, count, 0, &connection, decline);
+                       : (size_t)shm_receive_tiny(-1, bytes, count, 0, &in, decline);
 }
 
 static void program_reads(bool peeks)
@@ -165,7 +171,7 @@ static void program_writes(void)
         channel->out.end += least(next_count(), RING_SIZE - (from - channel->out.acked));
         shm_path.publish(channel, from);
     } else {
-        shm_send_tiny(-1, (char[UINT8_MAX]){0}, next(1), 0, &connection, decline);
+        shm_send_tiny(-1, (char[UINT8_MAX]){0}, next(1), 0, &out, decline);
     }
     require(channel->out.end - channel->out.acked <= RING_SIZE);
 }
@@ -197,12 +203,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!hello_decode(data, size, &ring_size))
         require(ring_size >= SHM_SMALLEST_RING && ring_size <= SHM_LARGEST_RING && __builtin_popcountl(ring_size) == 1);
 
+    path_events = (struct path_events){.peer_changed = ignore_event};
     script = data;
     script_end = data + size;
     memset(&header, 0, sizeof header);
-    shm = (struct shm_channel){.channel = {.path = &shm_path, .connection = &connection, .window = RING_SIZE},
-                               .rendezvous = &connection.rendezvous,
-                               .link.fd = -1};
+    shm = (struct shm_channel){
+        .channel = {.path = &shm_path, .window = RING_SIZE}, .rendezvous = &rendezvous, .link.fd = -1};
     shm_attach(&shm, &header, RING_SIZE);
     for (size_t i = 0; i < COUNT_OF(rings) && !rings[i]; i++)
         rings[i] = calloc(1, RING_SIZE);

@@ -5,14 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "sdp_core/connection/connection.h"
 #include "sdp_core/shm/memory.h"
 #include "sdp_core/shm/shm.h"
 
 enum { START = 12345, LARGEST = 100000, PATIENCE_MS = 20000 };
 
 static struct shm_channel ends[2];
-static struct connection connection; /* only hears of corruption */
 static uint64_t total;
 
 static void require(bool holds, const char *failure)
@@ -85,6 +83,11 @@ static void read_all(struct channel *channel)
     }
 }
 
+static void ignore_event(struct channel *unused)
+{
+    (void)unused;
+}
+
 int main(int argc, char **argv)
 {
     static const struct rendezvous rendezvous_of[] = {{.role = ROLE_CLIENT}, {.role = ROLE_SERVER}};
@@ -97,12 +100,13 @@ int main(int argc, char **argv)
     unsigned seed = 1;
     for (long left = strtol(argv[1], NULL, 10); left > 0; left--)
         total += next_size(&seed);
+    path_events =
+        (struct path_events){.peer_changed = ignore_event, .bytes_arrived = ignore_event, .wake = ignore_event};
     require(!socketpair(AF_UNIX, SOCK_STREAM, 0, links), "no socket pair");
     for (int i = 0; i < 2; i++) {
         void *mapping = shm_memory_map(memory, SHM_SMALLEST_RING);
         require(mapping, "no memory");
         ends[i].rendezvous = &rendezvous_of[i];
-        ends[i].channel.connection = &connection;
         ends[i].link.fd = links[i];
         shm_attach(&ends[i], mapping, SHM_SMALLEST_RING);
     }

@@ -1,0 +1,93 @@
+#include "sdp_core/connection/takeover.h"
+
+#include "sdp_core/base/tcp.h"
+#include "sdp_core/base/vfork.h"
+#include "sdp_core/connection/share.h"
+#include "sdp_core/stream/drive.h"
+
+static int owner_bell_of(const struct fork_share *share)
+{
+    return share->owner_bell ? *share->owner_bell : -1;
+}
+
+bool takeover_owner_is_gone(const struct fork_share *share)
+{
+    return sys_poll_now(owner_bell_of(share), 0) & POLLHUP;
+}
+
+void takeover_ask_owner(struct connection *c)
+{
+    if (*c->stream.holders.word & HOLDERS_OWNED &&
+        !(atomic_fetch_or(c->stream.holders.word, HOLDERS_WANTED) & HOLDERS_WANTED)) {
+        SYS(sendto, owner_bell_of(&c->share), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        c->share.asked_owner_at = clock_now();
+    }
+}
+
+void takeover_end_waiting(struct connection *c, enum reason failure)
+{
+    share_disown_channel(&c->share);
+    stream_lock(&c->stream);
+    c->stream.holders.awaits_owner = false;
+    c->stream.cookie = c->stream.cookie ? c->stream.cookie : tcp_cookie(c->stream.fd);
+    if (failure)
+        drive_reset(&c->stream, failure);
+    drive_shut_down(&c->stream);
+    stream_unlock(&c->stream);
+    if (failure)
+        c->tcp_only = c->reason = failure;
+    if (c->policy.countdown > c->policy.decision.move_after && c->stream.connected)
+        c->policy.countdown = c->policy.decision.move_after;
+    c->policy.not_before = c->policy.attempts = 0;
+    if (c->mode == MODE_FOREIGN)
+        c->mode = c->tcp_only ? MODE_KERNEL : MODE_PLAIN;
+}
+
+bool takeover_try(struct connection *c)
+{
+    uint32_t seen = *c->stream.holders.word;
+    if (!c->share.inherited || is_vfork_child() || !(seen & HOLDERS_STEADY) ||
+        !atomic_compare_exchange_strong(c->stream.holders.word, &seen,
+                                        (seen & ~(uint32_t)(HOLDERS_STEADY | HOLDERS_WANTED)) | HOLDERS_TAKEN))
+        return false;
+    struct channel *channel = c->share.inherited;
+    c->share.inherited = NULL;
+    c->share.owner_bell = NULL;
+    c->stream.returning = REASON_SHARED;
+    c->mode = MODE_MANAGED;
+    connection_events.mode_changed(c);
+    stream_lock(&c->stream);
+    c->stream.holders.awaits_owner = false;
+    channel->path->take_over(channel);
+    drive_attach(&c->stream, channel);
+    overrides_inherit_linger(&c->stream.overrides, c->stream.fd);
+    machine_resume(&c->stream.machine);
+    c->stream.in.tcp_bytes = channel->in.start;
+    stream_unlock(&c->stream);
+    return true;
+}
+
+/* A child that took over has no bell, so it polls for requests, and its silence is the only sign of its death. */
+uint64_t takeover_process(struct connection *c, uint64_t now)
+{
+    if (!c->stream.holders.awaits_owner || c->stream.channel)
+        return c->stream.channel && c->share.page && !c->stream.holders.children_have_channel && c->stream.returning
+                   ? now + OWNER_CHECK_TIME
+                   : NEVER;
+    uint32_t word = *c->stream.holders.word;
+    bool is_overdue = c->awaited.since && now >= c->awaited.since + RETURN_TIME;
+    bool is_silent = !c->share.owner_bell && word & HOLDERS_WANTED && now >= c->share.asked_owner_at + 2 * RETURN_TIME;
+    if (!(word & HOLDERS_OWNED)) {
+        takeover_end_waiting(c, REASON_NONE);
+    } else if (c->stream.returning == REASON_CLOSED && !c->stream.shut_wanted) { /* the owner keeps it */
+        c->stream.holders.awaits_owner = false;
+        c->mode = MODE_FOREIGN;
+    } else if (takeover_try(c)) {
+        return now;
+    } else if (takeover_owner_is_gone(&c->share) || is_overdue || is_silent) {
+        takeover_end_waiting(c, takeover_owner_is_gone(&c->share) ? REASON_OWNER_GONE : REASON_UNSETTLED);
+    } else if (c->awaited.since || !LIST_EMPTY(&c->stream.watchers.list)) {
+        takeover_ask_owner(c);
+    }
+    return c->stream.holders.awaits_owner ? now + OWNER_CHECK_TIME : NEVER;
+}

@@ -1,0 +1,22 @@
+/* A forked child's ways to get a stream that its owner has outside the kernel. All under the control lock. */
+#ifndef SDP_CONNECTION_TAKEOVER_H
+#define SDP_CONNECTION_TAKEOVER_H
+
+#include "sdp_core/connection/connection.h"
+
+#define OWNER_CHECK_TIME (20 * MILLISECOND)
+
+/* Takes the inherited channel from an owner that is not using it, in order to return the stream. */
+bool takeover_try(struct connection *connection);
+
+/* Asks the owner to return it. */
+void takeover_ask_owner(struct connection *connection);
+bool takeover_owner_is_gone(const struct fork_share *share);
+
+/* The stream is in the kernel again; or, with `failure`, is lost, and the connection is reset. */
+void takeover_end_waiting(struct connection *connection, enum reason failure);
+
+/* While the connection awaits its owner: looks whether that is over, and says when to look again. */
+uint64_t takeover_process(struct connection *connection, uint64_t now);
+
+#endif

@@ -1,0 +1,3 @@
+#include "sdp_core/path/path.h"
+
+struct path_events path_events;

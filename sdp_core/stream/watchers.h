@@ -1,0 +1,31 @@
+/* Those who wait for a connection: sleeping calls, and its registrations in epoll sets. */
+#ifndef SDP_STREAM_WATCHERS_H
+#define SDP_STREAM_WATCHERS_H
+
+#include "sdp_core/base/list.h"
+#include "sdp_core/base/lock.h"
+
+/* Woken when the connection's readiness may have changed. */
+struct watcher {
+    void (*wake)(struct watcher *watcher);
+    LIST_ENTRY(watcher) link;
+};
+
+struct watchers {
+    struct lock lock;
+    LIST_HEAD(, watcher) list;
+    LIST_HEAD(, registration) registrations; /* changed under the control lock too */
+
+    /* Under no lock. */
+    atomic_uint kernel_registrations; /* where only the kernel can wake the waiter */
+    atomic_uint blocked_sends;
+    atomic_bool wait_was_seen;
+};
+
+void watchers_init(struct watchers *watchers); /* leaves the lock alone, which a stale pointer may hold */
+void watchers_add(struct watchers *watchers, struct watcher *watcher);
+void watchers_remove(struct watchers *watchers, struct watcher *watcher);
+void watchers_wake(struct watchers *watchers);
+void watchers_forked(struct watchers *watchers);
+
+#endif
