@@ -43,6 +43,8 @@ WRAPPER int open(const char *path, int flags, ...)
     return created(REAL(open)(path, flags, mode));
 }
 ALSO_WRAPS(open64, open);
+ALSO_WRAPS(__open, open);
+ALSO_WRAPS(__open64, open);
 
 WRAPPER int openat(int folder, const char *path, int flags, ...)
 {
@@ -98,6 +100,7 @@ WRAPPER int pipe(int fds[2])
 {
     return created_pair(REAL(pipe)(fds), fds);
 }
+ALSO_WRAPS(__pipe, pipe);
 
 WRAPPER int pipe2(int fds[2], int flags)
 {

@@ -28,7 +28,9 @@ NOT_FOR_LEAKS=(--except 'seccomp_by_*')
 sanitized() {
 	# The cases expect no handlers but their own. ThreadSanitizer's start cannot bear a wrapped setrlimit.
 	local options=log_path=$WORK/report:handle_segv=0:handle_sigbus=0:handle_sigfpe=0:disable_coredump=0
-	SETTINGS=("LD_PRELOAD=$BUILD/$1/libsdp.so $BUILD/tests/sanitizers.so $(gcc -print-file-name="lib${1:0:1}san.so")" "${@:2}"
+	local leak_switch=
+	[[ $1 != address ]] || leak_switch=$BUILD/tests/sanitizers.so
+	SETTINGS=("LD_PRELOAD=$BUILD/$1/libsdp.so $leak_switch $(gcc -print-file-name="lib${1:0:1}san.so")" "${@:2}"
 		"ASAN_OPTIONS=$options:verify_asan_link_order=0" "UBSAN_OPTIONS=$options:print_stacktrace=1"
 		"TSAN_OPTIONS=$options:atexit_sleep_ms=0:die_after_fork=0")
 }

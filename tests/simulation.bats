@@ -74,7 +74,7 @@ caught() {
 }
 
 @test "caught: a reader that reads TCP past the start" {
-	caught 'marker byte|lost or repeated' '*limit = m->in->start - m->in->consumed;' ''
+	caught 'marker byte|lost or repeated|blamed' '*limit = m->in->start - m->in->consumed;' ''
 }
 
 @test "caught: a frozen reader that leaves its ring unread after a fence" {

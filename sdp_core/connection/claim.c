@@ -45,6 +45,8 @@ static bool await_owner(struct connection *c, uint64_t patience)
             break;
         }
         takeover_ask_owner(c);
+        if (is_gone || waited >= OWNER_CHECK_TIME)
+            takeover_call_off_attempt(&c->stream.holders);
         _Atomic uint32_t *word = c->stream.holders.word;
         uint32_t seen = *word;
         if (!(seen & HOLDERS_OWNED)) {

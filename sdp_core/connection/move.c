@@ -249,6 +249,10 @@ void move_process(struct connection *c)
 
 void move_opened(struct connection *c, struct channel *channel)
 {
+    if (!share_confirm(&c->stream.holders)) {
+        move_failed(c, REASON_SHARED);
+        return;
+    }
     char what[32];
     snprintf(what, sizeof what, "moved to %s", channel->path->name);
     stream_log(&c->stream, LOG_AT_CONNECTION, what, REASON_NONE);

@@ -95,6 +95,15 @@ static void share_channel_with_children(struct stream *s)
     stream_unlock(s);
 }
 
+static uint32_t first_word(const struct connection *c)
+{
+    const struct stream *s = &c->stream;
+    uint32_t word = HOLDERS_ONE | (c->tcp_only ? HOLDERS_TCP_ONLY : 0U);
+    if (connection_is_on_tcp(c))
+        return word;
+    return word | HOLDERS_OWNED | (s->channel || s->move_required || s->dialling ? 0U : HOLDERS_TRYING);
+}
+
 bool share_before_fork(void)
 {
     size_t unshared = 0;
@@ -109,8 +118,7 @@ bool share_before_fork(void)
         if (!c->share.page && share) {
             c->share.page = share;
             c->stream.holders.word = &share->words[share->users++];
-            *c->stream.holders.word =
-                HOLDERS_ONE | (connection_is_on_tcp(c) ? 0U : HOLDERS_OWNED) | (c->tcp_only ? HOLDERS_TCP_ONLY : 0U);
+            *c->stream.holders.word = first_word(c);
         }
         *c->stream.holders.word += HOLDERS_ONE;
         share_channel_with_children(&c->stream);
@@ -175,9 +183,14 @@ enum reason share_take(struct connection *c)
     return REASON_NONE;
 }
 
+bool share_confirm(struct holders *holders)
+{
+    return !holders->word || atomic_fetch_and(holders->word, ~(uint32_t)HOLDERS_TRYING) & HOLDERS_OWNED;
+}
+
 void share_give_up(struct connection *c)
 {
-    const uint32_t marks = HOLDERS_OWNED | HOLDERS_WANTED | HOLDERS_ANSWERED;
+    const uint32_t marks = HOLDERS_OWNED | HOLDERS_WANTED | HOLDERS_ANSWERED | HOLDERS_TRYING;
     if (c->share.page && c->mode != MODE_FOREIGN && atomic_fetch_and(c->stream.holders.word, ~marks) & HOLDERS_WANTED)
         SYS(futex, c->stream.holders.word, FUTEX_WAKE, INT32_MAX);
 }

@@ -15,6 +15,7 @@ void share_forked(void);
 /* The owner's side. */
 bool share_prepare(void);                              /* before any move, since a fork may find no descriptor left */
 enum reason share_take(struct connection *connection); /* before an attempt; a reason if there must be none */
+bool share_confirm(struct holders *holders);           /* when it succeeds; false if another holder has called it off */
 void share_give_up(struct connection *connection);     /* it is on TCP again */
 bool share_answer(struct connection *connection);      /* whether another holder waits for a return */
 void share_retire(void);                               /* the service thread is about to end */

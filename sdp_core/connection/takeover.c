@@ -24,6 +24,13 @@ void takeover_ask_owner(struct connection *c)
     }
 }
 
+void takeover_call_off_attempt(struct holders *holders)
+{
+    uint32_t seen = *holders->word;
+    if (seen & HOLDERS_TRYING)
+        atomic_compare_exchange_strong(holders->word, &seen, seen & ~(uint32_t)(HOLDERS_TRYING | HOLDERS_OWNED));
+}
+
 void takeover_end_waiting(struct connection *c, enum reason failure)
 {
     share_disown_channel(&c->share);

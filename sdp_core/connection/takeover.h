@@ -13,6 +13,9 @@ bool takeover_try(struct connection *connection);
 void takeover_ask_owner(struct connection *connection);
 bool takeover_owner_is_gone(const struct fork_share *share);
 
+/* For an owner that does not answer: if it is only looking for the peer, it will not move when it finds it. */
+void takeover_call_off_attempt(struct holders *holders);
+
 /* The stream is in the kernel again; or, with `failure`, is lost, and the connection is reset. */
 void takeover_end_waiting(struct connection *connection, enum reason failure);
 

@@ -92,6 +92,7 @@ static long receive_from_tcp(struct connection *c, struct transfer *t, uint64_t 
     if (count <= 0) {
         if (count == -EAGAIN)
             return DRAINED;
+        stream_note_end(&c->stream);
         return count ? transfer_fail(&c->stream, t, count) : ENDED;
     }
     if (t->flags & MSG_PEEK) {

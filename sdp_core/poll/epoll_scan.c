@@ -63,6 +63,8 @@ static inline __attribute__((always_inline)) unsigned evaluate(struct registrati
     *on_ring = readiness.on_ring;
     if (flags & READINESS_READ_STAMP && has_new_bytes(r, &readiness) && !r->ready_since)
         r->ready_since = readiness.stamp;
+    else if (flags & READINESS_READ_STAMP && ready & readiness.kernel & READABLE && !r->ready_since)
+        r->ready_since = r->connection->stream.ended_at;
     if (r->event.events & EPOLLET && !has_edge(r, ready, readiness.arrivals, blocked_sends))
         ready = 0;
     if (!ready)

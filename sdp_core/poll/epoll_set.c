@@ -9,6 +9,8 @@
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/return.h"
 
+enum { VACATE_TRIES = 4 };
+
 static LIST_HEAD(, epoll_set) sets;
 static struct pool set_pool = {.size = sizeof(struct epoll_set)};
 static struct pool registration_pool = {.size = sizeof(struct registration)};
@@ -148,6 +150,8 @@ static bool adopt(struct registration *r)
             begin_ordering(other);
     begin_ordering(r);
     epoll_set_activate(r);
+    /* The socket is writable, and that event would hold a place in the inner set for bytes that TCP brings later. */
+    epoll_set_harvest(set);
     epoll_set_wake_sleepers(set);
     return true;
 }
@@ -184,19 +188,46 @@ static void discard_locking(struct registration *r)
     lock_drop(&set->lock);
 }
 
+static bool others_were_ready_first(const struct registration *r)
+{
+    struct epoll_set *set = r->set;
+    if (!TAILQ_EMPTY(&set->ready))
+        return TAILQ_FIRST(&set->ready) != r;
+    uint64_t ended_at = r->connection->stream.ended_at;
+    epoll_set_harvest(set);
+    epoll_set_collect_woken(set);
+    list_for_each (other, TAILQ_FIRST(&set->polled), of_list.tqe_next) {
+        begin_ordering(other);
+        if (other != r && other->ready_since && (!ended_at || other->ready_since < ended_at))
+            return true;
+    }
+    return false;
+}
+
+/* Our entry keeps its place in the kernel's list until it is found idle, and a doorbell may ring at any moment. */
+static void go_to_the_back(struct epoll_set *set)
+{
+    int tries = 0;
+    do {
+        epoll_set_harvest(set);
+        alarm_silence(&set->alarm);
+        epoll_set_vacate_place(set);
+    } while (++tries < VACATE_TRIES && sys_poll_now(set->inner, POLLIN));
+}
+
 static void give_back(struct registration *r)
 {
     struct epoll_set *set = r->set;
+    bool goes_first = set->adopted == 1 || !others_were_ready_first(r);
     unadopt(r);
-    /* The return's own wake-ups must not keep our entry ahead of the socket. */
-    if (!set->sleepers && !epoll_set_has_active(set)) {
-        alarm_silence(&set->alarm);
-        if (set->woken)
-            alarm_ring(&set->alarm);
-    }
-    epoll_set_vacate_place(set);
+    if (!goes_first)
+        alarm_ring(&set->alarm);
     control(set->fd, EPOLL_CTL_ADD, r->fd, r->event.events, r->event.data.u64);
     r->connection->stream.watchers.kernel_registrations++;
+    if (goes_first)
+        go_to_the_back(set);
+    if (epoll_set_has_active(set) || set->woken)
+        alarm_ring(&set->alarm);
 }
 
 /* The kernel does not tell whether a one-shot has fired, nor can it be given one that has. So a one-shot changes sides

@@ -106,6 +106,7 @@ void epoll_set_release(void *set);
 void epoll_set_activate(struct registration *registration);
 void epoll_set_deactivate(struct registration *registration);
 void epoll_set_collect_woken(struct epoll_set *set);
+void epoll_set_harvest(struct epoll_set *set); /* activates those that the inner set reports, in its order */
 /* Before epoll_ctl gives the registration these events: if they are there already, it is ready from now. */
 void epoll_set_note_interest(struct registration *registration, uint32_t events);
 /* Reports what is ready, without asking the kernel for wake-ups. With `counts_idle` it counts as one call. */

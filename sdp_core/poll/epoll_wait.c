@@ -37,8 +37,7 @@ static void note_tcp_event(struct epoll_set *set, struct stream *s, uint32_t eve
     lock_drop(&s->watchers.lock);
 }
 
-/* The rest of this file's static functions need the set's lock. */
-static void harvest_inner(struct epoll_set *set)
+void epoll_set_harvest(struct epoll_set *set)
 {
     struct epoll_event events[INNER_BATCH] = {0};
     for (long count = INNER_BATCH; count == INNER_BATCH;) {
@@ -52,6 +51,12 @@ static void harvest_inner(struct epoll_set *set)
             epoll_set_collect_woken(set); /* each in its turn, to keep their order */
         }
     }
+}
+
+/* The rest of this file's static functions need the set's lock. */
+static void harvest_inner(struct epoll_set *set)
+{
+    epoll_set_harvest(set);
     alarm_silence(&set->alarm);
 }
 

@@ -23,7 +23,8 @@ static void describe_socket(const struct stream *s, struct readiness *r)
     const struct channel *channel = s->channel;
     r->fd = s->fd;
     r->doorbell = channel && channel->doorbell && !s->machine.fenced ? *channel->doorbell : -1;
-    if (!channel || s->tcp_ended)
+    /* Under `sdp` the service thread wakes us at the end: in the midst of our own reset, poll would miss its error. */
+    if ((!channel && !s->move_required) || s->tcp_ended)
         r->kernel |= ALWAYS_REPORTED;
 }
 

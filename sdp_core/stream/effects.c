@@ -112,6 +112,8 @@ static bool peek_tcp(struct machine *machine, struct tcp_peek *seen, bool at_byt
     /* A hang-up before our own FIN is a reset whose error someone has already taken. */
     s->tcp_broken |= events & POLLHUP && (!s->writing_is_shut || s->shut_wanted & SHUT_WRITING);
     s->tcp_ended |= s->tcp_broken || events & POLLRDHUP;
+    if (s->tcp_ended)
+        stream_note_end(s);
     seen->broken = s->tcp_broken;
     seen->queued = at_bytes && events & POLLIN ? tcp_unread(s->fd) : 0;
     /* POLLRDHUP comes with a reset too; only the count of bytes shows a FIN before it. */

@@ -14,7 +14,8 @@ enum {
     HOLDERS_TCP_ONLY = 1 << 3, /* nobody may move it again */
     HOLDERS_STEADY = 1 << 4,   /* the channel's shared memory tells all, so a child can take it over */
     HOLDERS_TAKEN = 1 << 5,    /* a child has done so, and the owner has yet to notice */
-    HOLDERS_ONE = 1 << 6,      /* the rest counts them */
+    HOLDERS_TRYING = 1 << 6,   /* the owner has only an attempt, which another holder may call off */
+    HOLDERS_ONE = 1 << 7,      /* the rest counts them */
 };
 
 struct holders {

@@ -3,6 +3,7 @@
 #define SDP_STREAM_STREAM_H
 
 #include "common/log/log.h"
+#include "sdp_core/base/clock.h"
 #include "sdp_core/base/service.h"
 #include "sdp_core/path/direction.h"
 #include "sdp_core/protocol/flow_clock.h"
@@ -41,6 +42,7 @@ struct stream {
     _Atomic enum reason returning; /* why a return is asked for */
     atomic_int error;              /* taken from the kernel by us, and owed to the program */
     atomic_bool dialling; /* a kernel family is being tried: the socket is not connected, but must seem connecting */
+    _Atomic uint64_t ended_at; /* when TCP's end was first seen, for the order of epoll's events; or 0 */
     struct blocking blocking;
     struct holders holders;
 
@@ -83,6 +85,12 @@ void stream_drop_early(struct stream *stream);
 
 /* One log line: "LOCAL -> PEER: WHAT (code): explanation". */
 void stream_log(const struct stream *stream, enum log_level level, const char *what, enum reason reason);
+
+static inline void stream_note_end(struct stream *stream)
+{
+    if (!stream->ended_at)
+        stream->ended_at = clock_now();
+}
 
 static inline void stream_lock(struct stream *stream)
 {

@@ -399,8 +399,11 @@ BODY(poll_at_the_limit)
     for (int spare = 0; spare < 3; spare++) {
         int wanted = variant == SAME_SOCKET ? (LIMIT - spare + 1) / 2 : 1;
         FAR_START(give_soon, 1);
-        EXPECT(ppoll(fds + spare, (nfds_t)(LIMIT - spare), NULL, NULL), wanted);
+        EXPECT_RANGE(ppoll(fds + spare, (nfds_t)(LIMIT - spare), NULL, NULL), 1, wanted);
         FAR_FINISH();
+        /* In the kernel too, a byte that arrives during the scan shows only in the socket's later entries. */
+        if (variant == SAME_SOCKET)
+            EXPECT(ppoll(fds + spare, (nfds_t)(LIMIT - spare), NULL, NULL), wanted);
         for (int i = spare; i < LIMIT; i++)
             EXPECT(fds[i].revents, fds[i].fd == fd ? fds[i].events & POLLIN : 0);
         TAKE(fd, 1);

@@ -193,8 +193,9 @@ CASE(credit_for_bytes_never_sent, UNCONNECTED)
 {
     fd = open_moved();
     theirs->cursor = cursor_at(4 * MIB);
-    EXPECT_RANGE(send(fd, inbox, MIB, MSG_NOSIGNAL), 1, RING_SIZE);
-    expect_reset(fd, send(fd, inbox, MIB, MSG_NOSIGNAL));
+    /* The credit is read when the ring is full, unless the stall clock has sampled it before. */
+    long first = EXPECT_RANGE(send(fd, inbox, MIB, MSG_NOSIGNAL), -1, RING_SIZE);
+    expect_reset(fd, first < 0 ? first : send(fd, inbox, MIB, MSG_NOSIGNAL));
 }
 
 CASE(freeze_before_its_own_credit, UNCONNECTED)

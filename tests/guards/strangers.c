@@ -137,6 +137,7 @@ static void replay(bool is_other_user)
 
 FAR_STEP(take_single_bytes)
 {
+    keep_a_thread_waiting();
     while (argument--)
         TAKE(fd, 1);
     return 0;

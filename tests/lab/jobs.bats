@@ -40,7 +40,7 @@ prepare_job() {
 	folder=$(on a sh -ec 'cd "$(mktemp -d)"; mount -t tmpfs -o mode=755 none "$PWD"; cd "$PWD"
 		install -m 755 "$0" plain; install -m 4755 "$0" setuid; pwd' "$BUILD/tests/conf_probe")
 	run -0 on a "${AS_USER[@]}" env SIMPLE_LIBSDP=1 LIBSDP_LOG_LEVEL=1 "LIBSDP_LOG_DESTINATION=$folder/log" sh -c \
-		'"$0/plain" decide 2>/dev/null; "$1" run -- "$0/setuid" decide; ls "$0"' "$folder" "$BUILD/sdp"
+		'"$0/plain" decide 2>/dev/null; "$1" run --trust hosts -- "$0/setuid" decide; ls "$0"' "$folder" "$BUILD/sdp"
 	on a umount "$folder"
 	[[ ${lines[0]} == sdp* && ${lines[1]} == *"is setuid"* && ${lines[2]} == both*trust=key* ]]
 	assert_equal "${lines[*]:3}" "plain setuid"
