@@ -57,7 +57,7 @@ REASON(RESOURCES, "resources", true, "descriptors, memory or threads are short",
 REASON(FORBIDDEN, "forbidden", false, "a sandbox refused a call that the path needs",
        "Allow `AF_UNIX` and `AF_NETLINK` (`RestrictAddressFamilies` in a unit), `memfd_create`, and reading `/proc`.")
 REASON(UNSEEN_IO, "unseen-io", false, "the program does I/O that the library cannot see",
-       "Raw system calls are an example. Give the program a `tcp` rule.")
+       "Reading, writing or waiting by raw system calls is an example. Give the program a `tcp` rule.")
 REASON(UNSEEN_WAIT, "unseen-wait", true, "the program may wait for the socket where the library cannot see",
        "None: such a wait would miss moved bytes. It concerns non-blocking sockets in a process that made an epoll "
        "set by a raw system call, as Rust's smol and async-std do.")
@@ -75,8 +75,8 @@ REASON(EXEC, "exec", false, "another program inherits the socket",
 REASON(SHARED, "shared", true, "a forked process also holds the socket",
        "None is needed: the connection moves once the other processes have closed it.")
 REASON(UNUSUAL_CALL, "unusual-call", false, "the program made a call that only the kernel serves",
-       "`splice`, urgent data and ending the main thread before the others are examples. Turn that feature of the "
-       "program off, or leave the connection on TCP.")
+       "`splice`, urgent data, `dup2` onto an open descriptor and ending the main thread before the others are "
+       "examples. Turn that feature of the program off, or leave the connection on TCP.")
 REASON(UNUSUAL_OPTION, "unusual-option", false, "the socket has an option that only the kernel serves",
        "Kernel TLS is an example. Turn that option off, or leave the connection on TCP.")
 REASON(SANDBOX, "sandbox", true, "the process confines itself or changes its namespaces",
@@ -95,8 +95,8 @@ REASON(PROTOCOL, "protocol", false, "the peer broke the protocol",
        "The connection was reset. Report it as a bug, with both ends' logs at level 7, and use a `tcp` rule "
        "meanwhile.")
 REASON(UNSETTLED, "unsettled", false, "a return could not be settled in time",
-       "The connection was reset. Find why the peer was stopped or cut off while this end closed the socket or "
-       "handed it over.")
+       "The connection was reset. Find why the peer, or the parent that had moved the socket, was stopped or cut off "
+       "while this end closed the socket or handed it over.")
 REASON(OWNER_GONE, "owner-gone", false, "the process that had moved the socket died",
        "The connection was reset before a forked child could use it. Find why the parent died; if it is meant to be "
        "killed, give the program a `tcp` rule.")
