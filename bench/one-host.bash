@@ -21,6 +21,7 @@ choose_peer() {
 	*=*) server+=("${preload[@]}" "LIBSDP_${peer^^}") client+=("${preload[@]}" "LIBSDP_${peer^^}") moves=yes ;;
 	client-only) client+=("${preload[@]}") ;;
 	server-only) server+=("${preload[@]}") ;;
+	tcp-polled) target=polled:${target#tcp:} ;;
 	unix) target=unix:$WORK/socket ;;
 	ceiling)
 		preload=(env "LD_PRELOAD=$BUILD/bench/ceiling.so" "RINGS=$(mktemp -d "$WORK/rings.XXXXXX")")
@@ -29,7 +30,7 @@ choose_peer() {
 	esac
 }
 
-# traffic ping-pong|stream SIZE
+# traffic ping-pong|round-trips|stream SIZE
 traffic() {
 	if [[ $peer == ring ]]; then
 		measure "ring-$1" -s "$2" -c "$server_cpu"
@@ -48,6 +49,7 @@ latency() {
 bandwidth() {
 	traffic stream "$1"
 	record_bandwidth "$(size_name "$1") sends${2:-}" "$1"
+	[[ $peer == ring ]] || record_cpu "$(size_name "$1") sends${2:-}" "${result[messages]}"
 }
 
 rate() {
@@ -55,7 +57,15 @@ rate() {
 	record "$(size_name "$1") messages" k/s "${result[rate]} / 1000"
 }
 
-part_latency() { compare 'libsdp tcp unix ring' latency ''; }
+round_trips() {
+	traffic round-trips 8
+	record_cpu '8 B round trips' "${result[requests]}"
+}
+
+part_latency() {
+	compare 'libsdp tcp tcp-polled unix ring' latency ''
+	compare 'libsdp tcp tcp-polled unix' round_trips
+}
 
 part_bandwidth() {
 	for size in $(sizes 1048576 '1024 16384 65536 1048576'); do compare 'libsdp tcp unix ring' bandwidth "$size"; done
@@ -65,10 +75,17 @@ part_rate() {
 	for size in $(sizes 8 '8 64 512'); do compare 'libsdp tcp unix ring' rate "$size"; done
 }
 
+beside_busy_loop() {
+	traffic stream 1048576
+	record_bandwidth '1 MiB sends on one core, beside a busy loop' 1048576
+}
+
 part_one_core() {
 	client_cpus=$server_cpu
 	compare 'libsdp tcp unix' latency ' on one core'
 	compare 'libsdp tcp unix' bandwidth 1048576 ' on one core'
+	start a busy-loop taskset -c "$server_cpu" sh -c 'while :; do :; done'
+	compare 'libsdp tcp unix' beside_busy_loop
 }
 
 crowd() {

@@ -109,3 +109,6 @@ size_name() {
 
 # record_bandwidth ROW SIZE
 record_bandwidth() { record "$1" MB/s "${result[rate]} * $2 / 1e6"; }
+
+# record_cpu ROW COUNT   The CPU that both ends took for the last client's COUNT requests or sends.
+record_cpu() { record "$1, CPU for each" us "1e6 * ${result[cpu_seconds]} / $2"; }

@@ -8,8 +8,12 @@ condition=''
 
 # load COMMAND...   Runs a server's own benchmark client, which prints into $output.
 load() {
+	local before after
 	start_counting
+	before=$("$MEASURE" cpu-time)
 	output=$(on b timeout 300 "${client[@]}" "$@")
+	after=$("$MEASURE" cpu-time)
+	result[cpu_seconds]=$(calculate "${after#* } - ${before#* }")
 }
 
 # figure PATTERN   The number that the pattern's group matches in $output.
@@ -37,6 +41,7 @@ redis() {
 	load_left_tcp "$count" 40
 	rate=$(figure '"GET","([0-9.]+)"')
 	record "Redis GET, 50 clients$condition" k/s "$rate / 1000"
+	record_cpu "Redis GET, 50 clients$condition" "$count"
 }
 
 part_redis() { compare 'libsdp tcp unix ceiling' redis; }
@@ -71,6 +76,7 @@ postgres() {
 	rate=$(figure 'tps = ([0-9.]+)')
 	load_left_tcp "$count" 120
 	record "PostgreSQL, pgbench -S$condition" k/s "$rate / 1000"
+	record_cpu "PostgreSQL, pgbench -S$condition" "$count"
 }
 
 part_postgres() {
@@ -110,6 +116,7 @@ nginx_wrk() {
 	rate=$(figure 'Requests/sec: *([0-9.]+)')
 	load_left_tcp "$count" 180
 	record "nginx, wrk$condition" k/s "$rate / 1000"
+	record_cpu "nginx, wrk$condition" "$count"
 }
 
 # wrk cannot use a Unix socket.
@@ -133,6 +140,7 @@ memcached() {
 	collect "$MEASURE" requests -a "$target" -t 0 -q $'set key 0 0 5\r\nhello\r\n' -r $'STORED\r\n'
 	measure requests -j "$workers" -n $((48 / workers)) -q $'get key\r\n' -r $'hello\r\nEND\r\n'
 	record "memcached get$condition" k/s "${result[rate]} / 1000"
+	record_cpu "memcached get$condition" "${result[requests]}"
 }
 
 part_memcached() { compare 'libsdp tcp unix' memcached; }

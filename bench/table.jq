@@ -5,7 +5,7 @@ def digits: if . == null then "" else (if fabs >= 100 then 1 elif fabs >= 10 the
 def blanks($count): [range($count) | " "] | join("");
 def left($width): . + blanks($width - length);
 def right($width): blanks($width - length) + .;
-def line($name; $cells): ($name | left(56)) + ($cells | map(right(18)) | join(""));
+def line($name; $cells): ($name | left(64)) + ($cells | map(right(18)) | join(""));
 
 def cell($peer): .peers[$peer] // {}
   | (.median | digits) + (if .libsdp_ratio and $peer != "libsdp" then " (\(.libsdp_ratio | digits))" else "" end);

@@ -188,7 +188,7 @@ void crowd_move(void)
     move_connections(options.count);
     print_result("rate", (double)options.count / (now() - began));
     /* The kernel counts each SYN as a byte. */
-    print_proof(fds, open_count, (struct counters){open_count, 0}, open_count * 2 * SMALL);
+    print_proof(fds, open_count, (struct counters){.tcp_bytes = open_count}, open_count * 2 * SMALL);
 }
 
 /* A shared page that no end has mapped is in nobody's resident set, yet still takes memory. */

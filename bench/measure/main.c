@@ -16,8 +16,9 @@ static const struct {
     void (*run)(void);
     const char *help;
 } commands[] = {
-    {"serve", serve, "the other end of the next three"},
+    {"serve", serve, "the other end of the next four"},
     {"ping-pong", ping_pong, "one-way latency of SIZE bytes"},
+    {"round-trips", round_trips, "the same, untimed, for its CPU"},
     {"stream", stream, "sends of SIZE bytes, one way"},
     {"connections", connections, "COUNT requests on each new connection"},
     {"ring-ping-pong", ring_ping_pong, "a cache line's crossing"},
@@ -33,6 +34,7 @@ static const struct {
     {"calls", calls, "COUNT small calls of each kind, for callgrind"},
     {"remote-calls", remote_calls, "the same for send and recv, with `serve` at the other end"},
     {"start", start_process, "starts `true` with LIBRARY preloaded"},
+    {"cpu-time", cpu_time, "how long the cores of BENCH_CPUS have been busy"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
@@ -77,9 +79,9 @@ int fork_server(void)
 
 static int usage(void)
 {
-    fputs("usage: measure COMMAND [-a tcp:IPV4:PORT|smc:IPV4:PORT|unix:PATH] [-s SIZE] [-n COUNT] [-j THREADS]\n"
+    fputs("usage: measure COMMAND [-a {tcp|polled|smc}:IPV4:PORT|unix:PATH] [-s SIZE] [-n COUNT] [-j THREADS]\n"
           "       [-t SECONDS] [-i IDLE_SECONDS] [-c SERVER_CPU] [-q REQUEST] [-r REPLY] [-l LIBRARY] [-m]\n"
-          "-m warms up until the connections have left TCP\n",
+          "-m warms up until the connections have left TCP; `polled` is TCP with a reader that never sleeps\n",
           stderr);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
         fprintf(stderr, "  %-15s %s\n", commands[i].name, commands[i].help);

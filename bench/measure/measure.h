@@ -9,7 +9,7 @@
 enum { KIB = 1024, MIB = 1024 * KIB, SMALL = 8 };
 
 struct options {
-    const char *address; /* tcp:IPV4:PORT, smc:IPV4:PORT or unix:PATH */
+    const char *address; /* tcp:, polled: or smc:IPV4:PORT, or unix:PATH */
     const char *request, *reply, *library;
     size_t size, count, threads;
     double seconds, idle_seconds;
@@ -47,6 +47,7 @@ uint64_t tcp_bytes(const int *fds, size_t count);
 void warm_up(const int *fds, size_t count, operation *run, void *context);
 struct counters {
     uint64_t tcp_bytes, rdma_packets;
+    double cpu_seconds;
 };
 struct counters read_counters(const int *fds, size_t count);
 void print_proof(const int *fds, size_t count, struct counters before, size_t payload);
@@ -56,11 +57,11 @@ int connect_for_echoes(void); /* of SIZE bytes, from `serve` */
 void time_ping_pong(const int *fds, size_t count, operation *trip, void *context);
 
 /* The commands. */
-void serve(void), ping_pong(void), stream(void), connections(void);
+void serve(void), ping_pong(void), round_trips(void), stream(void), connections(void);
 void ring_ping_pong(void), ring_stream(void);
 void verbs_serve(void), verbs_ping_pong(void);
 void crowd(void), crowd_serve(void), crowd_move(void), idle_memory(void);
 void requests(void), redis_fork(void);
-void calls(void), remote_calls(void), start_process(void);
+void calls(void), remote_calls(void), start_process(void), cpu_time(void);
 
 #endif

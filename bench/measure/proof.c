@@ -1,9 +1,11 @@
-/* The kernel's counters, which show what carried the bytes of the timed stretch. */
+/* The kernel's counters, which show what carried the bytes of the timed stretch, and at what cost. */
 #include <glob.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "bench/measure/measure.h"
 
@@ -42,6 +44,35 @@ static uint64_t rdma_packets(void)
     return sum;
 }
 
+/* Of the server's core and the client's, whoever used them: so the kernel's work for either end counts too. */
+static double cpu_seconds(void)
+{
+    enum { IDLE = 3, IOWAIT, STEAL = 7 }; /* columns of /proc/stat */
+    const char *cpus = getenv("BENCH_CPUS");
+    char line[256], *rest;
+    unsigned long server = strtoul(cpus && *cpus ? cpus : "0,1", &rest, 10);
+    unsigned long client = *rest ? strtoul(rest + 1, NULL, 10) : server;
+    uint64_t ticks = 0;
+    FILE *file = fopen("/proc/stat", "r");
+    check(file, "/proc/stat");
+    while (fgets(line, sizeof line, file) && !strncmp(line, "cpu", 3)) {
+        unsigned long cpu = strtoul(line + 3, &rest, 10);
+        if (line[3] == ' ' || (cpu != server && cpu != client))
+            continue;
+        for (int column = 0; column < STEAL; column++) {
+            uint64_t value = strtoull(rest, &rest, 10);
+            ticks += column == IDLE || column == IOWAIT ? 0 : value;
+        }
+    }
+    fclose(file);
+    return (double)ticks / (double)sysconf(_SC_CLK_TCK);
+}
+
+void cpu_time(void)
+{
+    print_result("cpu_seconds", cpu_seconds());
+}
+
 void warm_up(const int *fds, size_t count, operation *run, void *context)
 {
     double deadline = now() + MOVE_SECONDS + (double)count / 25;
@@ -56,7 +87,7 @@ void warm_up(const int *fds, size_t count, operation *run, void *context)
 
 struct counters read_counters(const int *fds, size_t count)
 {
-    return (struct counters){tcp_bytes(fds, count), rdma_packets()};
+    return (struct counters){tcp_bytes(fds, count), rdma_packets(), cpu_seconds()};
 }
 
 void print_proof(const int *fds, size_t count, struct counters before, size_t payload)
@@ -64,6 +95,7 @@ void print_proof(const int *fds, size_t count, struct counters before, size_t pa
     struct counters after = read_counters(fds, count);
     print_result("payload", (double)payload);
     print_result("rdma_packets", (double)(after.rdma_packets - before.rdma_packets));
+    print_result("cpu_seconds", after.cpu_seconds - before.cpu_seconds);
     if (after.tcp_bytes != UINT64_MAX)
         print_result("tcp_bytes", (double)(after.tcp_bytes - before.tcp_bytes));
 }

@@ -98,6 +98,7 @@ void requests(void)
     }
     print_result("rate", (double)replies / (now() - began));
     print_proof(fds, total, before, payload);
+    print_result("requests", (double)replies);
 }
 
 static double redis_figure(struct group *group, const char *name)

@@ -1,4 +1,5 @@
 #include <arpa/inet.h>
+#include <errno.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,20 +16,22 @@ static union {
     struct sockaddr_un local;
 } address;
 static socklen_t address_size;
-static int family;
+static int family, receive_flags;
 
 static void parse_address(void)
 {
-    char kind[5], host[INET_ADDRSTRLEN], port[6];
+    char kind[7], host[INET_ADDRSTRLEN], port[6];
     if (sscanf(options.address, "unix:%107[^\n]", address.local.sun_path) == 1) {
         family = address.local.sun_family = AF_UNIX;
         address_size = sizeof address.local;
         return;
     }
-    check(sscanf(options.address, "%4[a-z]:%15[0-9.]:%5[0-9]", kind, host, port) == 3 &&
-              (!strcmp(kind, "tcp") || !strcmp(kind, "smc")) && inet_aton(host, &address.inet.sin_addr),
+    check(sscanf(options.address, "%6[a-z]:%15[0-9.]:%5[0-9]", kind, host, port) == 3 &&
+              (!strcmp(kind, "tcp") || !strcmp(kind, "polled") || !strcmp(kind, "smc")) &&
+              inet_aton(host, &address.inet.sin_addr),
           "reading the address");
     family = strcmp(kind, "smc") ? AF_INET : AF_SMC;
+    receive_flags = strcmp(kind, "polled") ? 0 : MSG_DONTWAIT;
     address.inet.sin_family = AF_INET;
     address.inet.sin_port = htons((uint16_t)strtoul(port, NULL, 10));
     address_size = sizeof address.inet;
@@ -85,8 +88,10 @@ void send_all(int fd, const void *bytes, size_t count)
 bool receive_all(int fd, void *bytes, size_t count)
 {
     for (size_t done = 0; done < count;) {
-        ssize_t received = recv(fd, (char *)bytes + done, count - done, 0);
+        ssize_t received = recv(fd, (char *)bytes + done, count - done, receive_flags);
         if (received <= 0) {
+            if (received && errno == EAGAIN)
+                continue;
             check(!received && !done, "recv");
             return false;
         }

@@ -85,6 +85,18 @@ void ping_pong(void)
     close(client.fd);
 }
 
+/* Apart from ping_pong, whose sorting of samples would count as CPU. */
+void round_trips(void)
+{
+    struct client client = open_client(true);
+    warm_up(&client.fd, 1, round_trip, &client);
+    struct counters before = read_counters(&client.fd, 1);
+    size_t trips = repeat_for(options.seconds, round_trip, &client);
+    print_proof(&client.fd, 1, before, 2 * trips * options.size);
+    print_result("requests", (double)trips);
+    close(client.fd);
+}
+
 static void send_message(void *context)
 {
     struct client *client = context;
