@@ -122,7 +122,7 @@ struct path {
     /* How many bytes could be taken now. */
     size_t (*readable)(struct channel *);
     /* Copies out all that has arrived, up to `count`, advances in.consumed, and in time tells the writer: at the latest
-     * when a quarter of the ring is untold. `bytes` NULL discards. */
+     * when it has read a quarter of the ring. `bytes` NULL discards. */
     size_t (*take)(struct channel *, void *bytes, size_t count);
     /* The same without consuming, beginning `skip` bytes in. */
     size_t (*peek)(struct channel *, void *bytes, size_t count, size_t skip);

@@ -424,7 +424,7 @@ static unsigned fingerprint(const struct machine *m)
 
 static void step_once(struct machine *m)
 {
-    /* Look before hearing: whatever the peer sent on TCP, it has told the channel first. */
+    /* Peek at TCP first: the control message for whatever the peer sent there went out before it. */
     struct tcp_peek seen = {0};
     if (!m->effects->peek_tcp(m, &seen, ring_serves(m))) {
         m->failure = REASON_UNSEEN_IO;
@@ -440,7 +440,7 @@ static void step_once(struct machine *m)
 
     unsigned before = fingerprint(m);
     step_writer(m);
-    /* The writer goes first, so that an end which leaves has stopped its own ring before the peer learns of it. */
+    /* The writer goes first, so that an end which returns has stopped its own ring before the peer learns of it. */
     if (m->failure || fingerprint(m) != before)
         return;
     if (ring_serves(m) && m->abandoned && (!ring_is_read(m) || m->in->consumed < m->in->start))
