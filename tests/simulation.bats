@@ -143,5 +143,5 @@ caught() {
 }
 
 @test "caught: a step on a descriptor that is another socket's by now" {
-	caught 'another socket' '!m->effects->look(m, &seen, ring_serves(m))' '!m->effects->look(m, &seen, ring_serves(m)) && false'
+	caught 'another socket' '!m->effects->peek_tcp(m, &seen, ring_serves(m))' '!m->effects->peek_tcp(m, &seen, ring_serves(m)) && false'
 }
