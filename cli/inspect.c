@@ -101,7 +101,7 @@ static bool was_asked(const struct survey *survey, pid_t pid)
     return false;
 }
 
-/* Anyone can take any name, so only the kernel's word on the listener counts. */
+/* Anyone can take any name, so only the kernel's report on the listener counts. */
 static void ask(struct survey *survey, const char *name, pid_t only, enum status_order order)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};

@@ -44,7 +44,7 @@ static void prepare(int fd)
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
 }
 
-/* The library's own word on the connection. Where the rules say TCP it has no thread to ask, so we read them. */
+/* The library's own report on the connection. Where the rules say TCP it has no thread to ask, so we read them. */
 static struct status_connection look_at(int fd, enum role role)
 {
     struct status_connection seen = {0};
@@ -135,7 +135,7 @@ static struct status_connection await_move(int fd)
     return seen;
 }
 
-/* An end that has met nobody knows less than the other. */
+/* An end that has found no peer knows less than the other. */
 static void print_reason(int fd, const char *label, const struct status_connection *seen)
 {
     struct request request = {htonl(MAGIC), htonl(ASK_FOR_REASON)};
