@@ -8,12 +8,14 @@
 
 #include "preload/fatal_signals.h"
 #include "preload/libc/real.h"
+#include "preload/privileges.h"
 #include "preload/table/track.h"
 #include "preload/waiting.h"
 #include "sdp_core/process/process.h"
 
 /* The kernel refuses a poll of more entries than the descriptor limit, and our sleeps add some. */
 enum { FEWEST_DESCRIPTORS = 16 };
+enum { PRCTL_ARGUMENTS = 4 };
 
 static void confine(void)
 {
@@ -46,15 +48,15 @@ long sandbox_seccomp(long operation, long flags, long argument)
 
 WRAPPER int prctl(int option, ...)
 {
-    long arguments[4];
+    long arguments[6] = {option};
     va_list rest;
     va_start(rest, option);
-    for (size_t i = 0; i < COUNT_OF(arguments); i++)
+    for (size_t i = 1; i <= PRCTL_ARGUMENTS; i++)
         arguments[i] = va_arg(rest, long);
     va_end(rest);
-    if (option == PR_SET_SECCOMP && ((int)arguments[0] == SECCOMP_MODE_STRICT || arguments[1]))
+    if (option == PR_SET_SECCOMP && ((int)arguments[1] == SECCOMP_MODE_STRICT || arguments[2]))
         confine();
-    return (int)libc_result(SYS(prctl, option, arguments[0], arguments[1], arguments[2], arguments[3]));
+    return (int)privileges_call(SYS_prctl, arguments);
 }
 
 /* The kernel refuses some namespaces to a process with threads, and ours would stay behind in the others. */

@@ -13,6 +13,7 @@
 #include "preload/libc/newer.h"
 #include "preload/libc/real.h"
 #include "preload/main_thread.h"
+#include "preload/privileges.h"
 #include "preload/sandbox.h"
 #include "preload/start.h"
 #include "preload/table/track.h"
@@ -159,7 +160,7 @@ static long special(long number, const long *a)
         finish();
         return to_kernel(number, a);
     default:
-        return to_kernel(number, a);
+        return privileges_call(number, a);
     }
 }
 

@@ -80,8 +80,8 @@ REASON(UNUSUAL_CALL, "unusual-call", false, "the program made a call that only t
 REASON(UNUSUAL_OPTION, "unusual-option", false, "the socket has an option that only the kernel serves",
        "Kernel TLS is an example. Turn that option off, or leave the connection on TCP.")
 REASON(SANDBOX, "sandbox", true, "the process confines itself or changes its namespaces",
-       "After a change of namespace it moves again by itself. After installing a seccomp filter it stays on TCP: "
-       "turn the filter off, or give the program a `tcp` rule.")
+       "After a change of namespace, or of privileges in a signal handler, it moves again by itself. After "
+       "installing a seccomp filter it stays on TCP: turn the filter off, or give the program a `tcp` rule.")
 REASON(CLOSED, "closed", true, "the program closed or shut down the socket, or is ending",
        "None is needed: this is how a connection usually ends.")
 REASON(PEER, "peer", true, "the peer closed, returned or died",

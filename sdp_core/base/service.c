@@ -1,5 +1,6 @@
 #include "sdp_core/base/service.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -10,6 +11,7 @@
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/fd_gate.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/thread.h"
 
 enum { BATCH = 64, WORK_BATCH = 16 };
 
@@ -18,8 +20,9 @@ static void bell_rang(struct watch *watch, uint32_t events);
 static _Atomic enum { STOPPED, RUNNING, STOPPING } state;
 static int poller = -1;
 static struct watch bell = {.fd = -1, .ready = bell_rang};
-static pthread_t thread;
-static long thread_id;
+/* Threads are numbered from 0, and serve in turn: each begins when the one before it has ended. */
+static _Atomic uint32_t threads_started, threads_ended;
+static long last_ended_id;
 static _Thread_local bool on_service_thread;
 static LIST_HEAD(, timer) timers, postponed_timers;
 static LIST_HEAD(, watch) postponed_watches;
@@ -240,13 +243,22 @@ static void dispatch(const struct epoll_event *event)
         watch->ready(watch, event->events);
 }
 
-static void *serve(void *unused)
+static void end_turn(void)
 {
-    (void)unused;
+    last_ended_id = SYS(gettid);
+    threads_ended++;
+    SYS(futex, &threads_ended, FUTEX_WAKE_PRIVATE, INT32_MAX);
+    control_announce();
+}
+
+static void *serve(void *argument)
+{
+    uint32_t number = (uint32_t)(uintptr_t)argument;
     struct epoll_event events[BATCH] = {0};
     on_service_thread = true;
-    thread_id = SYS(gettid);
     SYS(prctl, PR_SET_NAME, "libsdp");
+    for (uint32_t ended; (ended = threads_ended) != number;)
+        SYS(futex, &threads_ended, FUTEX_WAIT_PRIVATE, ended);
     for (long count = 0;;) {
         pthread_mutex_lock(&working);
         control_lock();
@@ -265,7 +277,9 @@ static void *serve(void *unused)
         fd_gate_release();
         bool has_work = work_queue || backlog || (resumes && has_postponed());
         int timeout = has_work ? 0 : clock_milliseconds(clock_left(next_due, now));
-        bool finished = state == STOPPING && !has_work;
+        bool finished = threads_started != number + 1 || (state == STOPPING && !has_work);
+        if (finished)
+            end_turn();
         int fd = poller;
         control_unlock();
         pthread_mutex_unlock(&working);
@@ -292,18 +306,14 @@ static void resume_after_fork(void)
 
 void service_prepare(void)
 {
+    thread_prepare();
     pthread_atfork(pause_for_fork, resume_after_fork, resume_after_fork);
 }
 
 static bool create_thread(void)
 {
-    int saved = errno;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool created = !pthread_create(&thread, NULL, serve, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = saved;
+    bool created = thread_start(serve, (void *)(uintptr_t)threads_started);
+    threads_started += created;
     return created;
 }
 
@@ -337,23 +347,30 @@ bool service_is_this_thread(void)
     return on_service_thread;
 }
 
+static void await_threads(uint32_t count)
+{
+    ring_bell();
+    while ((int32_t)(threads_ended - count) < 0)
+        control_wait(clock_now() + SECOND);
+    thread_await_end(last_ended_id, SECOND);
+}
+
+bool service_replace_thread(void)
+{
+    if (state != RUNNING)
+        return true;
+    if (deferral_in_handler() || !create_thread())
+        return false;
+    await_threads(threads_started - 1);
+    return true;
+}
+
 void service_stop(void)
 {
     if (state != RUNNING)
         return;
     state = STOPPING;
-    ring_bell();
-    deferral_enter();
-    control_unlock();
-    int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    pthread_join(thread, NULL);
-    pthread_setcancelstate(cancellation, NULL);
-    /* The join returns a moment before the kernel forgets the thread, and unshare would still count it. */
-    for (uint64_t deadline = clock_now() + SECOND; !SYS(tgkill, SYS(getpid), thread_id, 0) && clock_now() < deadline;)
-        SYS(sched_yield);
-    control_lock();
-    deferral_leave();
+    await_threads(threads_started);
     close_descriptors();
     state = STOPPED;
 }
@@ -361,6 +378,7 @@ void service_stop(void)
 void service_forked(void)
 {
     state = STOPPED;
+    threads_started = threads_ended = 0;
     if (!is_forking) /* a fork without handlers may have caught the thread at work */
         pthread_mutex_init(&working, NULL);
     poller = bell.fd = -1;

@@ -54,8 +54,12 @@ void work_schedule_within(struct work_item *work, uint64_t span); /* spares a wa
 /* Runs the work item on edges of a descriptor that is not ours. `operation` is epoll_ctl's. */
 void work_schedule_on_events(struct work_item *work, int operation, int fd, uint32_t events);
 
-/* Under the control lock, which it drops meanwhile. Returns when the kernel no longer counts the thread. */
+/* Under the control lock, which it drops meanwhile. They return when the kernel no longer counts the thread. */
 void service_stop(void);
+/* A new thread, which inherits the caller's privileges, takes over all watches, timers and work. False if there can be
+ * none just now: then the old one serves on. */
+bool service_replace_thread(void);
+
 void service_forked(void);
 
 #endif

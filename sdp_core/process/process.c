@@ -19,8 +19,8 @@
 #include "sdp_core/sleep/cq_waiter.h"
 #include "sdp_core/stream/paths.h"
 
-static enum reason halted_before_leaving;
-static unsigned leaving;
+static enum reason halted_before_leaving, halted_before_starting_over;
+static unsigned leaving, starting_over; /* threads */
 static atomic_bool confined;
 
 void process_begin(void)
@@ -82,7 +82,9 @@ void process_in_child(void)
     connections_forked();
     if (leaving)
         move_halt(halted_before_leaving);
-    leaving = 0;
+    if (starting_over && !confined)
+        move_halt(halted_before_starting_over);
+    leaving = starting_over = 0;
     control_unlock();
 }
 
@@ -140,6 +142,28 @@ void process_resume(enum reason before)
     control_lock();
     if (!confined)
         move_halt(before);
+    control_unlock();
+}
+
+void process_start_over(enum reason reason)
+{
+    control_lock();
+    if (!starting_over++)
+        halted_before_starting_over = move_halt(reason);
+    process_suspend(reason);
+    if (!--starting_over)
+        process_resume(halted_before_starting_over);
+    control_unlock();
+}
+
+void process_follow_caller(void)
+{
+    /* A vfork child has privileges of its own. */
+    if (!service_running() || deferral.depth || is_vfork_child())
+        return;
+    control_lock();
+    if (!service_replace_thread())
+        process_start_over(deferral_in_handler() ? REASON_SANDBOX : REASON_RESOURCES);
     control_unlock();
 }
 

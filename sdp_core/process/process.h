@@ -23,7 +23,13 @@ void process_stay(void);
 enum reason process_suspend(enum reason reason);
 void process_resume(enum reason before);
 
-/* The same for good, after which the library makes no system call of its own. */
+/* Both at once: connections move again as they get busy. */
+void process_start_over(enum reason reason);
+
+/* Gives the service thread, if there is one, the privileges of the calling thread; or else ends it. */
+void process_follow_caller(void);
+
+/* As process_suspend, but for good, after which the library makes no system call of its own. */
 void process_confine(enum reason reason);
 bool process_is_confined(void);
 
