@@ -92,7 +92,7 @@ static pid_t fork_once(void)
 
 bool fork_may_lack_our_place(int error)
 {
-    return error == EAGAIN && service_running() && !deferral.depth && !is_vfork_child();
+    return error == EAGAIN && process_can_start_over();
 }
 
 WRAPPER pid_t fork(void)

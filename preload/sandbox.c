@@ -89,6 +89,8 @@ WRAPPER int prlimit(pid_t process, __rlimit_resource_t resource, const struct rl
         confine();
     long result = SYS(prlimit64, process, resource, limit, old);
     poll_forget_limit();
+    if (limit && (resource == RLIMIT_AS || resource == RLIMIT_MEMLOCK))
+        process_fit_memory_limits();
     return (int)libc_result(result);
 }
 

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/select.h>
 #include <sys/sendfile.h>
@@ -81,6 +82,8 @@ static struct detour detour_of(long number)
         TO_INT(execveat, false);
         TO_INT(epoll_create1, true);
         TO_INT(prctl, true);
+        TO_INT(mlockall, true);
+        TO_INT(munlockall, true);
         TO_INT(unshare, true);
         TO_INT(setns, true);
 #if defined(__x86_64__)

@@ -92,3 +92,8 @@ trace_bystander() {
 	SETTINGS=("LIBSDP_CONFIG_FILE=$WORK/rules.conf")
 	on_one_side library behaviour fibers.first_socket_and_move
 }
+
+@test "guest: the service thread has its stack beside large thread-local variables" {
+	SETTINGS=("LD_PRELOAD=$LIBSDP $BUILD/tests/large_tls.so")
+	on_one_side library behaviour one_service_thread_at_most
+}

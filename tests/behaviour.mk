@@ -8,7 +8,7 @@ $(BUILD)/tests/early_bird: $(call objects,tests/behaviour/programs/early_bird.c)
 $(SUITE_PROGRAMS):
 	$(COMPILE) $(LDFLAGS) $^ -ldl -lrt -o $@
 
-SUITE_LIBRARIES := $(addprefix $(BUILD)/tests/,plug_in.so interposer.so frozen_clock.so)
+SUITE_LIBRARIES := $(addprefix $(BUILD)/tests/,plug_in.so interposer.so frozen_clock.so large_tls.so)
 $(BUILD)/tests/behaviour $(BUILD)/tests/bystander: | $(SUITE_LIBRARIES)
 $(SUITE_LIBRARIES): $(BUILD)/tests/%.so: $(BUILD)/obj/tests/behaviour/programs/%.o
 	$(COMPILE) $(LDFLAGS) -shared $^ -ldl -o $@

@@ -5,7 +5,7 @@
 NOT_FOR_THREAD=(
 	# It has a thread that keeps waking.
 	--except '*_needs_a_single_thread' --except 'seccomp_by_*' --except one_service_thread_at_most
-	--except idle_connections_cost_no_cpu --except 'process_limit.*'
+	--except idle_connections_cost_no_cpu --except 'process_limit.*' --except 'privileges.*'
 	# It runs a signal's handler later, from one of its own wrappers.
 	--except '*_lifts_the_mask_only_inside' --except handler_closes_while_recv_blocks --except 'queued_signals_*'
 	--except 'collector_*'
@@ -18,8 +18,8 @@ NOT_FOR_THREAD=(
 )
 
 # A runtime behind the library replaces the calls that these look up, forbids deep binding, and hides dlopen's caller.
-# It also needs more stack than a fiber has.
-NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*')
+# It also needs more stack than a fiber has, and more address space than a limit leaves.
+NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*' --except 'memory.*')
 
 # Their filters kill the process for any call that a leak check could make.
 NOT_FOR_LEAKS=(--except 'seccomp_by_*')

@@ -8,7 +8,7 @@
 #include "sdp_core/base/sys.h"
 
 /* The kernel's table, which fork copies, grows with the highest number: hence a ceiling on where ours begin. */
-enum { HIGHEST_BASE = 1 << 15, SLOTS = 1 << 17, LOWEST_BASE = 32 };
+enum { HIGHEST_BASE = 1 << 15, SLOTS = 1 << 17, LOWEST_BASE = 32, BLOCK = 1024 };
 
 struct slot {
     int *_Atomic home;
@@ -16,14 +16,25 @@ struct slot {
     bool is_inheritable;
 };
 
-static struct slot *_Atomic slots; /* by number */
+static struct slot *_Atomic blocks[SLOTS / BLOCK]; /* each is mapped when one of its numbers is first ours */
 static atomic_int lowest = SLOTS, highest = -1;
 static int base;
 static bool limit_is_near;
 
 static struct slot *slot_of(int fd)
 {
-    return fd >= lowest && fd <= highest && slots[fd].home ? &slots[fd] : NULL;
+    struct slot *block = fd >= lowest && fd <= highest ? blocks[fd / BLOCK] : NULL;
+    return block && block[fd % BLOCK].home ? &block[fd % BLOCK] : NULL;
+}
+
+static struct slot *make_slot(int fd)
+{
+    if (fd >= SLOTS)
+        return NULL;
+    if (!blocks[fd / BLOCK])
+        blocks[fd / BLOCK] = pages_take(BLOCK * sizeof(struct slot));
+    struct slot *block = blocks[fd / BLOCK];
+    return block ? &block[fd % BLOCK] : NULL;
 }
 
 /* Anew each time, as servers raise their limit once they have read their configuration. */
@@ -37,19 +48,18 @@ static void choose_base(void)
 
 static int place(int *home, int fd)
 {
-    if (!slots)
-        slots = pages_take(SLOTS * sizeof *slots);
     choose_base();
-    if (!slots || base < LOWEST_BASE)
+    int copy = base < LOWEST_BASE ? -1 : (int)SYS(fcntl, fd, F_DUPFD_CLOEXEC, base);
+    if (copy < 0)
         return -1;
-    int copy = (int)SYS(fcntl, fd, F_DUPFD_CLOEXEC, base);
-    if (copy >= SLOTS)
+    struct slot *slot = make_slot(copy);
+    if (!slot) {
         SYS(close, copy);
-    if (copy < 0 || copy >= SLOTS)
         return -1;
-    slots[copy].tag = NULL;
-    slots[copy].is_inheritable = false;
-    slots[copy].home = home;
+    }
+    slot->tag = NULL;
+    slot->is_inheritable = false;
+    slot->home = home;
     if (copy < lowest)
         lowest = copy;
     if (copy > highest)
@@ -98,7 +108,7 @@ void own_fd_forked(void)
 {
     /* Homes stay as they are: some lie in memory that a child does not get. */
     for (int fd = own_fd_next(0); fd >= 0; fd = own_fd_next((unsigned)fd + 1)) {
-        if (!slots[fd].is_inheritable) {
+        if (!slot_of(fd)->is_inheritable) {
             own_fd_disown(fd);
             SYS(close, fd);
         }
@@ -113,7 +123,7 @@ bool own_fd_is(int fd)
 int own_fd_next(unsigned fd)
 {
     for (long next = (long)most(fd, (size_t)lowest); next <= highest; next++)
-        if (slots[next].home)
+        if (slot_of((int)next))
             return (int)next;
     return -1;
 }
@@ -124,8 +134,8 @@ int own_fd_evict(int fd)
     int moved = place(old->home, fd);
     if (moved < 0)
         return -1;
-    slots[moved].tag = old->tag;
-    slots[moved].is_inheritable = old->is_inheritable;
+    slot_of(moved)->tag = old->tag;
+    slot_of(moved)->is_inheritable = old->is_inheritable;
     *old->home = moved;
     old->home = NULL;
     return moved;

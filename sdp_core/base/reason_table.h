@@ -52,8 +52,8 @@ REASON(WRONG_KEY, "wrong-key", false, "the ends hold different keys",
 REASON(TRUST_DIFFERS, "trust-differs", false, "only one end has trust = \"hosts\"",
        "Set `trust` alike at both ends.")
 REASON(RESOURCES, "resources", true, "descriptors, memory or threads are short",
-       "Raise `ulimit -n` and `ulimit -l` (`LimitNOFILE` and `LimitMEMLOCK` in a unit), or lower `ring_size`. Under "
-       "`scm` alone, another connection may be using the client's port.")
+       "Raise `ulimit -n`, `-l` and `-v` (`LimitNOFILE`, `LimitMEMLOCK` and `LimitAS` in a unit), or lower "
+       "`ring_size`. Under `scm` alone, another connection may be using the client's port.")
 REASON(FORBIDDEN, "forbidden", false, "a sandbox refused a call that the path needs",
        "Allow `AF_UNIX` and `AF_NETLINK` (`RestrictAddressFamilies` in a unit), `memfd_create`, and reading `/proc`.")
 REASON(UNSEEN_IO, "unseen-io", false, "the program does I/O that the library cannot see",

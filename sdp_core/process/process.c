@@ -5,6 +5,7 @@
 
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
+#include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/signal_order.h"
 #include "sdp_core/connection/lifetime.h"
@@ -69,6 +70,7 @@ void process_in_child(void)
 {
     deferral_end_fork();
     vfork_forget();
+    memory_is_all_locked = false;
     control_forked();
     service_forked();
     own_fd_forked();
@@ -145,6 +147,11 @@ void process_resume(enum reason before)
     control_unlock();
 }
 
+bool process_can_start_over(void)
+{
+    return service_running() && !deferral.depth && !is_vfork_child();
+}
+
 void process_start_over(enum reason reason)
 {
     control_lock();
@@ -158,12 +165,21 @@ void process_start_over(enum reason reason)
 
 void process_follow_caller(void)
 {
-    /* A vfork child has privileges of its own. */
-    if (!service_running() || deferral.depth || is_vfork_child())
+    if (!process_can_start_over())
         return;
     control_lock();
     if (!service_replace_thread())
         process_start_over(deferral_in_handler() ? REASON_SANDBOX : REASON_RESOURCES);
+    control_unlock();
+}
+
+void process_fit_memory_limits(void)
+{
+    if (!process_can_start_over())
+        return;
+    control_lock();
+    if (!memory_limits_allow(0))
+        process_start_over(REASON_RESOURCES);
     control_unlock();
 }
 

@@ -25,6 +25,10 @@ void process_resume(enum reason before);
 
 /* Both at once: connections move again as they get busy. */
 void process_start_over(enum reason reason);
+bool process_can_start_over(void); /* the service thread runs, and the caller may wait for it */
+
+/* A limit has changed: starts over if the rings now take more than their share. */
+void process_fit_memory_limits(void);
 
 /* Gives the service thread, if there is one, the privileges of the calling thread; or else ends it. */
 void process_follow_caller(void);

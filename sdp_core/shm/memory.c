@@ -6,14 +6,22 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/shm/layout.h"
 
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 
+static size_t not_inherited; /* our part of memory_in_rings that a child does not get */
+
 static size_t size_for(size_t ring_size)
 {
     return SHM_HEADER_SIZE + 2 * ring_size;
+}
+
+bool shm_memory_has_room(size_t ring_size)
+{
+    return memory_limits_allow(size_for(ring_size));
 }
 
 long shm_memory_create(size_t ring_size)
@@ -34,14 +42,36 @@ void *shm_memory_map(int fd, size_t ring_size)
     struct stat status = {0};
     struct statfs system = {0};
     long seals = SYS(fcntl, fd, F_GET_SEALS);
+    if (seals < 0 || (seals & SEALS) != SEALS || !shm_memory_has_room(ring_size))
+        return NULL;
     SYS(fstat, fd, &status);
     SYS(fstatfs, fd, &system); /* huge pages can run out at a fault */
-    if (seals < 0 || (seals & SEALS) != SEALS || system.f_type != TMPFS_MAGIC ||
-        (size_t)status.st_size != size_for(ring_size))
+    if (system.f_type != TMPFS_MAGIC || (size_t)status.st_size != size_for(ring_size))
         return NULL;
     void *memory = mmap(NULL, size_for(ring_size), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return NULL;
     SYS(madvise, memory, size_for(ring_size), MADV_DONTFORK);
+    memory_in_rings += size_for(ring_size);
+    not_inherited += size_for(ring_size);
     return memory;
+}
+
+void shm_memory_keep_in_children(void *memory, size_t size)
+{
+    SYS(madvise, memory, size, MADV_DOFORK);
+    not_inherited -= size;
+}
+
+void shm_memory_unmap(void *memory, size_t size, bool was_kept_in_children)
+{
+    munmap(memory, size);
+    memory_in_rings -= size;
+    not_inherited -= was_kept_in_children ? 0 : size;
+}
+
+void shm_memory_forked(void)
+{
+    memory_in_rings -= not_inherited;
+    not_inherited = 0;
 }

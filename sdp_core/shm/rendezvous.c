@@ -3,7 +3,6 @@
  * memory, and the dialler's first ring of the doorbell says that it has mapped it. */
 #include <stdio.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <sys/un.h>
 
 #include "sdp_core/base/clock.h"
@@ -23,7 +22,7 @@ static unsigned channel_count;
 static void unmap(struct shm_channel *shm)
 {
     if (shm->header)
-        munmap(shm->header, shm->mapped_size);
+        shm_memory_unmap(shm->header, shm->mapped_size, shm->is_inheritable);
     shm->header = NULL;
 }
 
@@ -50,6 +49,7 @@ void shm_close(struct channel *channel)
 void shm_forked(void)
 {
     channel_count = 0;
+    shm_memory_forked();
 }
 
 void shm_share_with_children(struct channel *channel)
@@ -59,7 +59,7 @@ void shm_share_with_children(struct channel *channel)
         return;
     shm->is_inheritable = true;
     own_fd_keep_in_children(shm->link.fd);
-    SYS(madvise, shm->header, shm->mapped_size, MADV_DOFORK);
+    shm_memory_keep_in_children(shm->header, shm->mapped_size);
 }
 
 void shm_disown(struct channel *channel)
@@ -280,7 +280,8 @@ static enum reason obstacle(const struct rendezvous *rendezvous)
         return REASON_NO_PATH;
     if (found < 0 && found != -ESRCH)
         return reason_of_error(found);
-    return channel_count < MOST_CHANNELS ? REASON_NONE : REASON_RESOURCES;
+    return channel_count < MOST_CHANNELS && shm_memory_has_room(conf_settings()->ring_size) ? REASON_NONE
+                                                                                            : REASON_RESOURCES;
 }
 
 struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reason *why_not)

@@ -1,9 +1,7 @@
 #include "sdp_core/verbs/budget.h"
 
-#include <linux/capability.h>
-#include <sys/resource.h>
-
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/memory_limits.h"
 
 /* Among thousands, even a busy connection waits seconds for its turn: they must not keep changing places. */
 #define IDLE_TIME (4 * SECOND)
@@ -17,22 +15,14 @@ static LIST_HEAD(, verbs_channel) charged;
 static size_t pinned, count, ceiling;
 static uint64_t ceiling_ends, next_eviction;
 
-static bool may_lock_without_limit(void)
-{
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    SYS(capget, (&(struct __user_cap_header_struct){.version = _LINUX_CAPABILITY_VERSION_3}), sets);
-    return sets[0].effective & 1U << CAP_IPC_LOCK;
-}
-
 bool budget_has_room(void)
 {
     size_t wanted = pinned + memory_size(conf_settings()->ring_size);
     if (count >= MAX_CHANNELS || (wanted > ceiling && clock_now() < ceiling_ends))
         return false;
     /* A quarter is left for queues, zero-copy and the program. */
-    struct rlimit limit = {0};
-    SYS(prlimit64, 0, RLIMIT_MEMLOCK, NULL, &limit);
-    return wanted <= limit.rlim_cur - limit.rlim_cur / 4 || may_lock_without_limit();
+    size_t limit = memory_lock_limit();
+    return wanted <= limit - limit / 4 && memory_limits_allow(wanted - pinned);
 }
 
 void budget_exhausted(void)
@@ -72,6 +62,7 @@ void budget_charge(struct verbs_channel *self)
     LIST_INSERT_HEAD(&charged, self, budget.link);
     self->budget.idle_since = clock_now();
     pinned += self->queue_pair.memory->length;
+    memory_in_rings += self->queue_pair.memory->length;
     count++;
 }
 
@@ -79,12 +70,14 @@ void budget_refund(struct verbs_channel *self)
 {
     LIST_REMOVE(self, budget.link);
     pinned -= self->queue_pair.memory->length;
+    memory_in_rings -= self->queue_pair.memory->length;
     count--;
 }
 
 void budget_forked(void)
 {
     LIST_INIT(&charged);
+    memory_in_rings -= pinned;
     pinned = count = ceiling_ends = 0;
 }
 
