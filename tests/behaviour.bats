@@ -97,3 +97,11 @@ trace_bystander() {
 	SETTINGS=("LD_PRELOAD=$LIBSDP $BUILD/tests/large_tls.so")
 	on_one_side library behaviour one_service_thread_at_most
 }
+
+@test "guest: a filter that would kill for our calls gives the reason forbidden" {
+	SETTINGS=(LIBSDP_LOG_LEVEL=7)
+	for call in memfd_create eventfd2; do
+		run -0 on_one_side library behaviour "filter_kills_for_$call"
+		[[ $output == *"stays on TCP (forbidden)"* ]]
+	done
+}

@@ -20,6 +20,8 @@ NOT_FOR_THREAD=(
 # A runtime behind the library replaces the calls that these look up, forbids deep binding, and hides dlopen's caller.
 # It also needs more stack than a fiber has, and more address space than a limit leaves.
 NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*' --except 'memory.*')
+# And it makes calls of its own that these filters forbid.
+NOT_FOR_ANY+=(--except 'filter_*')
 
 # Their filters kill the process for any call that a leak check could make.
 NOT_FOR_LEAKS=(--except 'seccomp_by_*')

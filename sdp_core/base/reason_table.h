@@ -55,7 +55,8 @@ REASON(RESOURCES, "resources", true, "descriptors, memory or threads are short",
        "Raise `ulimit -n`, `-l` and `-v` (`LimitNOFILE`, `LimitMEMLOCK` and `LimitAS` in a unit), or lower "
        "`ring_size`. Under `scm` alone, another connection may be using the client's port.")
 REASON(FORBIDDEN, "forbidden", false, "a sandbox refused a call that the path needs",
-       "Allow `AF_UNIX` and `AF_NETLINK` (`RestrictAddressFamilies` in a unit), `memfd_create`, and reading `/proc`.")
+       "Allow `AF_UNIX` and `AF_NETLINK` (`RestrictAddressFamilies` in a unit), `memfd_create`, and reading `/proc`. "
+       "A seccomp filter must also allow a child process, in which the library tries its calls.")
 REASON(UNSEEN_IO, "unseen-io", false, "the program does I/O that the library cannot see",
        "Reading, writing or waiting by raw system calls is an example. Give the program a `tcp` rule.")
 REASON(UNSEEN_WAIT, "unseen-wait", true, "the program may wait for the socket where the library cannot see",

@@ -11,6 +11,7 @@
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/fd_gate.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/thread.h"
 
 enum { BATCH = 64, WORK_BATCH = 16 };
@@ -327,6 +328,8 @@ bool service_start(void)
 {
     if (state != STOPPED || deferral_in_handler())
         return state == RUNNING;
+    if (!seccomp_examine())
+        return false;
     /* Descriptors first: with a second thread, growing the kernel's table takes an RCU grace period. */
     if (own_fd_adopt(&poller, SYS(epoll_create1, EPOLL_CLOEXEC)) &&
         own_fd_adopt(&bell.fd, SYS(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)) && watch_set(&bell, EPOLLIN) &&

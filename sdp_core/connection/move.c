@@ -5,6 +5,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/tcp.h"
 #include "sdp_core/base/vfork.h"
 #include "sdp_core/connection/lifetime.h"
@@ -293,6 +294,11 @@ static bool note_socket(struct stream *s)
     return s->cookie && address_of_socket(&local, s->fd) && address_port(&local) == address_port(&s->rendezvous.local);
 }
 
+static enum reason why_no_service(void)
+{
+    return seccomp_forbids(CALLS_OF_ANY_PATH) ? REASON_FORBIDDEN : REASON_RESOURCES;
+}
+
 /* `eager`: from now on no call blocks in the kernel, where a move could not reach it. */
 static void want_attempt(struct connection *c, bool eager, uint64_t now)
 {
@@ -302,7 +308,7 @@ static void want_attempt(struct connection *c, bool eager, uint64_t now)
     if (!failure && !c->stream.move_required && holders_are_several(&c->stream.holders))
         failure = REASON_SHARED;
     if (!failure && (!service_start() || !share_prepare()))
-        failure = REASON_RESOURCES;
+        failure = why_no_service();
     if (failure) {
         give_up_attempt(c, failure, now);
         if (c->stream.move_required)
@@ -322,7 +328,7 @@ static void want_attempt(struct connection *c, bool eager, uint64_t now)
 enum reason move_wait_for(struct connection *c, struct channel *attempt)
 {
     if (halted || !service_start())
-        return halted ? halted : REASON_RESOURCES;
+        return halted ? halted : why_no_service();
     c->policy.attempt = attempt;
     c->policy.attempt_deadline = clock_now() + conf_settings()->move_deadline_ms * MILLISECOND;
     c->policy.eager = true;

@@ -8,6 +8,7 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
+#include "sdp_core/base/seccomp.h"
 #include "sdp_core/shm/hello.h"
 #include "sdp_core/shm/memory.h"
 #include "sdp_core/shm/proof.h"
@@ -274,7 +275,7 @@ static void retry_due(struct timer *timer)
 
 static enum reason obstacle(const struct rendezvous *rendezvous)
 {
-    long found = proof_find_peer(rendezvous);
+    long found = seccomp_forbids(CALLS_OF_SHM) ? -EPERM : proof_find_peer(rendezvous);
     if (found < 0 && !address_is_loopback(&rendezvous->peer) &&
         !address_same_host(&rendezvous->local, &rendezvous->peer))
         return REASON_NO_PATH;

@@ -1,6 +1,7 @@
 /* The verbs path: the life of a channel, and its control messages. docs/fabrics.md describes the whole. */
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/pool.h"
+#include "sdp_core/base/seccomp.h"
 #include "sdp_core/verbs/budget.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/data.h"
@@ -119,7 +120,7 @@ static enum reason obstacle(const struct rendezvous *rendezvous)
 {
     if (address_is_loopback(&rendezvous->peer) || address_same_host(&rendezvous->local, &rendezvous->peer))
         return REASON_NO_PATH;
-    if (verbs_forbidden)
+    if (verbs_forbidden || seccomp_forbids(CALLS_OF_VERBS))
         return REASON_FORBIDDEN;
     if (LIST_EMPTY(&channels))
         timer_set(&linger, clock_now() + LINGER_TIME);

@@ -6,12 +6,14 @@
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include "tests/support/tools.h"
 
 enum { NOBODY = 65534 };
 /* Newer than Linux 4.18. All later calls have higher numbers, the same on every architecture. */
-enum { FIRST_NEW_SYSCALL = 424, OPTION_BUF_LOCK = 72 };
+enum { FIRST_NEW_SYSCALL = 424, CALL_CLONE3 = 435, OPTION_BUF_LOCK = 72 };
+enum { NAMESPACE_FLAGS = CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET };
 
 #define LOAD_FIELD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define VERDICT(verdict) BPF_STMT(BPF_RET | BPF_K, verdict)
@@ -86,6 +88,80 @@ static void expect_working_connection(void)
         prove_open(fd);
         sleep_us(100);
     }
+}
+
+/* Docker's default profile, as far as it differs for our calls: it refuses namespaces, and all that is new. */
+CASE(moves_in_a_container, UNCONNECTED | FAST)
+{
+    struct sock_filter filter[] = {LOAD_FIELD(nr),
+                                   IF_EQUAL(SYS_unshare, SECCOMP_RET_ERRNO | EPERM),
+                                   IF_EQUAL(SYS_keyctl, SECCOMP_RET_ERRNO | EPERM),
+                                   BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, FIRST_NEW_SYSCALL, 0, 1),
+                                   VERDICT(SECCOMP_RET_ERRNO | ENOSYS),
+                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 3),
+                                   LOAD_FIELD(args[0]),
+                                   BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, NAMESPACE_FLAGS, 0, 1),
+                                   VERDICT(SECCOMP_RET_ERRNO | EPERM),
+                                   VERDICT(SECCOMP_RET_ALLOW)};
+    inherit_filter(PROGRAM(filter));
+    open_connection((struct opening){0});
+}
+
+static void forbid(long call, uint32_t verdict)
+{
+    struct sock_filter filter[] = {LOAD_FIELD(nr), IF_EQUAL((uint32_t)call, verdict), VERDICT(SECCOMP_RET_ALLOW)};
+    inherit_filter(PROGRAM(filter));
+}
+
+CASE(shm_moves_without_the_calls_of_verbs, ONE_HOST | UNCONNECTED | FAST)
+{
+    forbid(SYS_inotify_init1, SECCOMP_RET_KILL_PROCESS);
+    open_connection((struct opening){0});
+}
+
+/* Nothing shows of how the library found out: no signal, no child, no handler, no core file. */
+static void expect_no_harm_from(long call, uint32_t verdict)
+{
+    char folder[] = "/tmp/libsdp-core-XXXXXX";
+    struct rlimit core;
+    struct sigaction action;
+    EXPECT_TRUE(mkdtemp(folder));
+    OK(chdir(folder));
+    OK(getrlimit(RLIMIT_CORE, &core));
+    OK(setrlimit(RLIMIT_CORE, &(struct rlimit){core.rlim_max, core.rlim_max}));
+    catch_signal(SIGCHLD, count_signal, 0);
+    forbid(call, verdict);
+    expect_working_connection();
+    EXPECT(signals_caught, 0);
+    EXPECT_ERROR(waitpid(-1, NULL, WNOHANG | __WALL), ECHILD);
+    OK(sigaction(SIGSYS, NULL, &action));
+    EXPECT_TRUE(action.sa_handler == SIG_DFL);
+    OK(rmdir(folder));
+}
+
+BODY(killed_for)
+{
+    expect_no_harm_from(variant, SECCOMP_RET_KILL_PROCESS);
+}
+#define KILLED_FOR(call) ROW(filter_kills_for_##call, ONE_ROLE | UNCONNECTED | OPEN, killed_for, SYS_##call)
+KILLED_FOR(memfd_create)
+KILLED_FOR(eventfd2)
+KILLED_FOR(socketpair)
+KILLED_FOR(sendmsg)
+KILLED_FOR(prctl)
+KILLED_FOR(madvise)
+ROW(filter_kills_for_clone3, ONE_ROLE | UNCONNECTED | OPEN, killed_for, CALL_CLONE3)
+
+BODY(trapped_for)
+{
+    expect_no_harm_from(variant, SECCOMP_RET_TRAP);
+}
+ROW(filter_traps_memfd_create, ONE_ROLE | UNCONNECTED | OPEN, trapped_for, SYS_memfd_create)
+ROW(filter_traps_clone, ONE_ROLE | UNCONNECTED | OPEN, trapped_for, SYS_clone)
+
+CASE(filter_refuses_epoll_pwait, ONE_ROLE | UNCONNECTED | OPEN)
+{
+    expect_no_harm_from(SYS_epoll_pwait, SECCOMP_RET_ERRNO | EPERM);
 }
 
 CASE(works_without_netlink, UNCONNECTED | OPEN)
