@@ -28,6 +28,10 @@ in_own_namespaces() { on a unshare --map-root-user --mount --net bash -ec "ip li
 	guards --repeat "$(by_size 1 20)" --except 'insisting_*' 'bad_peer.*'
 }
 
+@test "guards: a passed descriptor whose close blocks stalls nothing" {
+	guards --repeat "$(by_size 1 10)" 'lingering.*'
+}
+
 @test "guards: raw reads and writes keep a connection on TCP, or reset it" {
 	guards --repeat "$(by_size 3 50)" --patience 5 'unseen.*'
 }

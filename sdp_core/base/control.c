@@ -7,11 +7,28 @@
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/fd_gate.h"
 
+#define YIELD_TIME (2 * MILLISECOND)
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local unsigned depth;
 /* A bare futex, as pthread_cond_wait is a cancellation point. */
 static _Atomic uint32_t announcements;
 static unsigned waiters;
+/* Threads that wait for the mutex, and how often one has got it while the service thread stood aside. */
+static atomic_uint contenders;
+static _Atomic uint32_t admissions;
+static bool is_yielding;
+
+static void end_contending(void)
+{
+    for (unsigned count = contenders; count && !atomic_compare_exchange_weak(&contenders, &count, count - 1);)
+        continue;
+    if (is_yielding) {
+        is_yielding = false;
+        admissions++;
+        SYS(futex, &admissions, FUTEX_WAKE_PRIVATE, 1);
+    }
+}
 
 void control_lock(void)
 {
@@ -19,7 +36,9 @@ void control_lock(void)
     if (!depth && pthread_mutex_trylock(&mutex)) {
         deferral_step_out();
         fd_gate_enter(); /* the service thread may hold the lock while it waits for that */
+        contenders++;
         deferral_enter_and_lock(&mutex);
+        end_contending();
         fd_gate_leave_now();
     }
     depth++;
@@ -32,13 +51,31 @@ void control_unlock(void)
     deferral_leave();
 }
 
+/* A bare unlock would not do: we would have the mutex again before the waiter has woken. */
+void control_yield(void)
+{
+    if (!contenders)
+        return;
+    uint32_t seen = admissions;
+    struct timespec timeout = clock_timespec(YIELD_TIME);
+    is_yielding = true;
+    pthread_mutex_unlock(&mutex);
+    SYS(futex, &admissions, FUTEX_WAIT_PRIVATE, seen, &timeout);
+    pthread_mutex_lock(&mutex);
+    if (is_yielding) /* it is in a signal handler, or has jumped out of one */
+        contenders = 0;
+    is_yielding = false;
+}
+
 static void sleep_unlocked(_Atomic uint32_t *word, int operation, uint32_t seen, uint64_t span)
 {
     struct timespec timeout = clock_timespec(span);
     fd_gate_enter();
     pthread_mutex_unlock(&mutex);
     SYS(futex, word, operation, seen, &timeout);
+    contenders++;
     pthread_mutex_lock(&mutex);
+    end_contending();
     fd_gate_leave_now();
 }
 
@@ -69,4 +106,6 @@ void control_announce(void)
 void control_forked(void)
 {
     waiters = 0;
+    contenders = 0;
+    is_yielding = false;
 }

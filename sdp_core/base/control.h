@@ -11,6 +11,9 @@
 void control_lock(void);
 void control_unlock(void);
 
+/* On the service thread: lets a thread that waits for the lock have it first. */
+void control_yield(void);
+
 /* Sleeps without the lock until control_announce or the deadline. False once the deadline has passed. */
 bool control_wait(uint64_t deadline);
 void control_announce(void);

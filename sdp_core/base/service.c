@@ -25,7 +25,7 @@ static struct watch bell = {.fd = -1, .ready = bell_rang};
 static _Atomic uint32_t threads_started, threads_ended;
 static long last_ended_id;
 static _Thread_local bool on_service_thread;
-static LIST_HEAD(, timer) timers, postponed_timers;
+static LIST_HEAD(, timer) timers, due_timers, postponed_timers;
 static LIST_HEAD(, watch) postponed_watches;
 static _Atomic uint64_t next_due = NEVER;
 static atomic_bool bell_was_spared;
@@ -154,22 +154,29 @@ static void run_postponed(void)
     }
 }
 
+/* A thread of the program's waits for one callback at most. */
+static void after_callback(void)
+{
+    fd_gate_release();
+    control_yield();
+}
+
 static void run_timers(uint64_t now)
 {
-    LIST_HEAD(, timer) due = {0};
     next_due = NEVER;
     list_for_each (timer, LIST_FIRST(&timers), link.le_next) {
         if (timer->at > now) {
             next_due = least(next_due, timer->at);
         } else {
             LIST_REMOVE(timer, link);
-            LIST_INSERT_HEAD(&due, timer, link);
+            LIST_INSERT_HEAD(&due_timers, timer, link);
         }
     }
-    while (!LIST_EMPTY(&due)) {
-        struct timer *timer = LIST_FIRST(&due);
+    while (!LIST_EMPTY(&due_timers)) {
+        struct timer *timer = LIST_FIRST(&due_timers);
         timer_set(timer, NEVER);
         timer->due(timer);
+        after_callback();
     }
 }
 
@@ -228,8 +235,10 @@ static struct work_item *next_work(void)
 static void run_work(void)
 {
     struct work_item *work;
-    for (int count = 0; count < WORK_BATCH && (work = next_work()); count++)
+    for (int count = 0; count < WORK_BATCH && (work = next_work()); count++) {
         work->run(work);
+        after_callback();
+    }
 }
 
 static void dispatch(const struct epoll_event *event)
@@ -242,6 +251,7 @@ static void dispatch(const struct epoll_event *event)
     struct watch *watch = tag ? *tag : NULL;
     if (watch)
         watch->ready(watch, event->events);
+    after_callback();
 }
 
 static void end_turn(void)
@@ -275,9 +285,9 @@ static void *serve(void *argument)
             run_postponed();
         if (!has_postponed())
             fd_gate_withdraw();
-        fd_gate_release();
+        after_callback();
         bool has_work = work_queue || backlog || (resumes && has_postponed());
-        int timeout = has_work ? 0 : clock_milliseconds(clock_left(next_due, now));
+        int timeout = has_work ? 0 : clock_milliseconds(clock_left(next_due, clock_now()));
         bool finished = threads_started != number + 1 || (state == STOPPING && !has_work);
         if (finished)
             end_turn();
@@ -388,6 +398,8 @@ void service_forked(void)
     bell.events = 0;
     while (!LIST_EMPTY(&timers))
         timer_set(LIST_FIRST(&timers), NEVER);
+    while (!LIST_EMPTY(&due_timers))
+        timer_set(LIST_FIRST(&due_timers), NEVER);
     while (!LIST_EMPTY(&postponed_timers))
         timer_set(LIST_FIRST(&postponed_timers), NEVER);
     LIST_INIT(&postponed_watches);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 
 #include "sdp_core/base/clock.h"
@@ -42,6 +43,46 @@ bool thread_start(void *(*function)(void *), void *argument)
     pthread_attr_destroy(&attributes);
     errno = saved;
     return started;
+}
+
+/* The new thread has our stack pointer, so it must work from registers alone. */
+static long clone_for_call(long flags, _Atomic uint32_t *cleared, long call, long a, long b, long c)
+{
+#if defined(__x86_64__)
+    long result = SYS_clone;
+    register long r10 __asm__("r10") = (long)cleared, r8 __asm__("r8") = b, r9 __asm__("r9") = call;
+    __asm__ volatile("syscall\n test %%rax, %%rax\n jnz 1f\n"
+                     "mov %[call], %%rax\n mov %[a], %%rdi\n mov %[b], %%rsi\n xor %%r10d, %%r10d\n syscall\n"
+                     "mov %[exit], %%eax\n xor %%edi, %%edi\n syscall\n1:"
+                     : "+&a"(result)
+                     : "D"(flags), "S"(0L), "d"(c),
+                       "r"(r10), [call] "r"(r9), [a] "b"(a), [b] "r"(r8), [exit] "i"(SYS_exit)
+                     : "rcx", "r11", "memory");
+#else
+    register long result __asm__("x0") = flags;
+    register long x1 __asm__("x1") = 0, x2 __asm__("x2") = c, x3 __asm__("x3") = 0, x4 __asm__("x4") = (long)cleared;
+    register long x5 __asm__("x5") = call, x6 __asm__("x6") = a, x7 __asm__("x7") = b, x8 __asm__("x8") = SYS_clone;
+    __asm__ volatile("svc 0\n cbnz x0, 1f\n mov x8, x5\n mov x0, x6\n mov x1, x7\n svc 0\n"
+                     "mov x8, %[exit]\n mov x0, 0\n svc 0\n1:"
+                     : "+r"(result)
+                     : "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "r"(x6), "r"(x7), "r"(x8), [exit] "i"(SYS_exit)
+                     : "memory");
+#endif
+    return result;
+}
+
+long thread_for_one_call(long flags, _Atomic uint32_t *is_busy, long call, long a, long b, long c)
+{
+    uint64_t all = UINT64_MAX, before = 0;
+    flags |= CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | (is_busy ? CLONE_CHILD_CLEARTID : 0);
+    if (is_busy)
+        *is_busy = true;
+    SYS(rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof all);
+    long id = clone_for_call(flags, is_busy, call, a, b, c);
+    SYS(rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof all);
+    if (is_busy && id < 0)
+        *is_busy = false;
+    return id;
 }
 
 void thread_await_end(long id, uint64_t span)

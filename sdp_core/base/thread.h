@@ -2,6 +2,7 @@
 #ifndef SDP_BASE_THREAD_H
 #define SDP_BASE_THREAD_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -10,6 +11,10 @@ void thread_prepare(void);
 
 /* On a small stack. It calls malloc, so it is not for a signal handler. */
 bool thread_start(void *(*function)(void *), void *argument);
+
+/* Makes one system call and ends. It has no stack, and libc does not know of it. `flags` is CLONE_FILES or 0. *is_busy,
+ * if given, is set until it ends. Its id, or a negative errno. */
+long thread_for_one_call(long flags, _Atomic uint32_t *is_busy, long call, long a, long b, long c);
 
 /* Waits until the kernel no longer counts a thread that is about to end, for at most `span`. */
 void thread_await_end(long id, uint64_t span);

@@ -26,6 +26,7 @@ struct move_policy {
     bool wants_attempt, eager;
     unsigned attempts, moves, stalls;
     uint64_t attempt_deadline, required_by, moved_at;
+    uint64_t awaits_survey_since; /* or 0 */
     struct timer timer;
 };
 

@@ -61,6 +61,7 @@ static void give_up_attempt(struct connection *c, enum reason reason, uint64_t n
     if (c->policy.attempt)
         c->policy.attempt->path->close(c->policy.attempt);
     c->policy.attempt = NULL;
+    c->policy.awaits_survey_since = 0;
     c->policy.wants_attempt = c->policy.eager = false;
     pause_attempts(&c->policy, now);
     /* That the peer is silent or gone, after a better reason is known, is not worth a log line. */
@@ -104,6 +105,15 @@ static enum reason open_some_path(struct connection *c)
     return first;
 }
 
+static bool awaits_survey(struct move_policy *policy, uint64_t now)
+{
+    uint64_t since = policy->awaits_survey_since ? policy->awaits_survey_since : now;
+    uint64_t ask_again_at = obstacle_survey(since);
+    policy->awaits_survey_since = ask_again_at ? since : 0;
+    policy->not_before = most(policy->not_before, ask_again_at);
+    return ask_again_at;
+}
+
 static void begin_attempt(struct connection *c, uint64_t now)
 {
     enum tcp_phase phase = tcp_phase(c->stream.fd);
@@ -112,6 +122,8 @@ static void begin_attempt(struct connection *c, uint64_t now)
         c->policy.required_by = now + conf_settings()->move_deadline_ms * MILLISECOND;
         return;
     }
+    if (phase != TCP_PHASE_ENDED && awaits_survey(&c->policy, now))
+        return;
     enum reason failure = phase == TCP_PHASE_ENDED ? REASON_PEER : obstacle(c);
     c->stream.rendezvous.is_urgent = c->policy.eager || c->stream.move_required;
     if (!failure)

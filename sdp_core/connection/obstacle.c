@@ -8,6 +8,8 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
 
+#define SLICE_TIME (200 * MICROSECOND)
+
 /* With the one value under which a connection may move. */
 static const struct {
     int level, name, value;
@@ -33,33 +35,95 @@ bool obstacle_is_option(int level, int name, const void *value, socklen_t size)
     return false;
 }
 
-struct survey {
+struct findings {
     bool has_io_uring; /* liburing makes its system calls itself, so its rings show only here */
-    unsigned epoll_descriptors;
+    bool has_unknown_epoll_set;
 };
 
-static void note_descriptor(struct survey *survey, long folder, const char *name)
+static void walk_on(struct work_item *work);
+
+/* A walk through /proc's list of our descriptors, a slice in each callback. */
+static struct survey {
+    int folder; /* -1 between walks */
+    unsigned epoll_descriptors, known_epoll_descriptors;
+    uint64_t began, spent;
+} survey = {.folder = -1};
+static struct work_item next_slice = {.run = walk_on};
+static struct findings findings;
+static uint64_t found_at, stale_at;
+
+static void note_descriptor(const char *name)
 {
     char target[32] = "";
-    SYS(readlinkat, folder, name, target, sizeof target - 1);
-    survey->has_io_uring |= !strcmp(target, "anon_inode:[io_uring]");
-    survey->epoll_descriptors += !strcmp(target, "anon_inode:[eventpoll]");
+    SYS(readlinkat, survey.folder, name, target, sizeof target - 1);
+    findings.has_io_uring |= !strcmp(target, "anon_inode:[io_uring]");
+    survey.epoll_descriptors += !strcmp(target, "anon_inode:[eventpoll]");
 }
 
-static struct survey survey_descriptors(void)
+/* As getdents64 returns. */
+static long note_some_descriptors(void)
 {
-    struct survey survey = {0};
-    _Alignas(struct dirent64) char entries[4096];
-    long folder = SYS(openat, AT_FDCWD, "/proc/thread-self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    for (long size; (size = SYS(getdents64, folder, entries, sizeof entries)) > 0;) {
-        for (long at = 0; at < size; at += ((struct dirent64 *)(void *)(entries + at))->d_reclen) {
-            const char *name = entries + at + offsetof(struct dirent64, d_name);
-            if (!own_fd_is((int)strtol(name, NULL, 10)))
-                note_descriptor(&survey, folder, name);
-        }
+    _Alignas(struct dirent64) char entries[512];
+    long size = SYS(getdents64, survey.folder, entries, sizeof entries);
+    for (long at = 0; at < size; at += ((struct dirent64 *)(void *)(entries + at))->d_reclen) {
+        const char *name = entries + at + offsetof(struct dirent64, d_name);
+        if (!own_fd_is((int)strtol(name, NULL, 10)))
+            note_descriptor(name);
     }
-    SYS(close, folder);
-    return survey;
+    return size;
+}
+
+static void conclude(uint64_t now)
+{
+    /* The program may have made or closed sets meanwhile. */
+    size_t known = least(survey.known_epoll_descriptors, connection_events.count_epoll_descriptors());
+    findings.has_unknown_epoll_set = survey.epoll_descriptors > known;
+    found_at = now;
+    /* The walk grows with the descriptors: spend no more than a hundredth of the time on it. */
+    stale_at = now + 100 * survey.spent;
+}
+
+static void walk_on(struct work_item *work)
+{
+    uint64_t began = clock_now(), now;
+    long size;
+    do {
+        size = note_some_descriptors();
+        now = clock_now();
+    } while (size > 0 && now - began < SLICE_TIME);
+    survey.spent += now - began;
+    if (size > 0) {
+        work_schedule(work);
+        return;
+    }
+    own_fd_close(&survey.folder);
+    if (size != -ENOENT) /* else the folder was that of a service thread since replaced */
+        conclude(now);
+}
+
+static void begin_survey(uint64_t now)
+{
+    survey = (struct survey){.began = now, .known_epoll_descriptors = connection_events.count_epoll_descriptors()};
+    long folder = SYS(openat, AT_FDCWD, "/proc/thread-self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (own_fd_adopt(&survey.folder, folder))
+        walk_on(&next_slice);
+    else
+        conclude(now);
+}
+
+uint64_t obstacle_survey(uint64_t first_asked_at)
+{
+    uint64_t now = clock_now();
+    if (findings.has_io_uring || now < stale_at || found_at > first_asked_at)
+        return 0;
+    if (survey.folder < 0)
+        begin_survey(now);
+    return found_at >= now ? 0 : now + most((now - survey.began) / 2, SLICE_TIME);
+}
+
+void obstacle_forked(void)
+{
+    survey.folder = -1;
 }
 
 /* A blocking call shows its own wait. A socket that does not block is waited for elsewhere. */
@@ -71,17 +135,7 @@ static bool may_wait_unseen(const struct stream *s)
 
 enum reason obstacle_in_process(const struct stream *s)
 {
-    static uint64_t check_again_at;
-    static bool has_io_uring, has_unknown_epoll_set;
-    uint64_t now = clock_now();
-    if (!has_io_uring && now >= check_again_at) {
-        struct survey survey = survey_descriptors();
-        has_io_uring = survey.has_io_uring;
-        has_unknown_epoll_set = survey.epoll_descriptors > connection_events.count_epoll_descriptors();
-        /* The walk grows with the descriptors: spend no more than a hundredth of the time on it. */
-        check_again_at = now + 100 * (clock_now() - now);
-    }
-    if (has_io_uring)
+    if (findings.has_io_uring)
         return REASON_IO_URING;
-    return has_unknown_epoll_set && may_wait_unseen(s) ? REASON_UNSEEN_WAIT : REASON_NONE;
+    return findings.has_unknown_epoll_set && may_wait_unseen(s) ? REASON_UNSEEN_WAIT : REASON_NONE;
 }

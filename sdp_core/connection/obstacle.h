@@ -7,7 +7,10 @@
 enum reason obstacle_in_options(int fd);
 bool obstacle_is_option(int level, int name, const void *value, socklen_t size); /* setsockopt's arguments */
 
-/* On the service thread. It looks among the process's open descriptors. */
+/* On the service thread. The survey looks among the process's open descriptors. It gives 0 once its findings are fresh,
+ * and obstacle_in_process may judge by them; until then, the time at which to ask again. */
+uint64_t obstacle_survey(uint64_t first_asked_at);
 enum reason obstacle_in_process(const struct stream *stream);
+void obstacle_forked(void);
 
 #endif

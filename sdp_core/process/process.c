@@ -10,6 +10,7 @@
 #include "sdp_core/base/signal_order.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/move.h"
+#include "sdp_core/connection/obstacle.h"
 #include "sdp_core/connection/path_events.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/share.h"
@@ -74,6 +75,7 @@ void process_in_child(void)
     control_forked();
     service_forked();
     own_fd_forked();
+    obstacle_forked();
     status_forked();
     fatal_forked();
     signal_order_forked();

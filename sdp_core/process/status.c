@@ -7,6 +7,7 @@
 
 #include "common/input/environment.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/peer_socket.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/text_file.h"
 #include "sdp_core/connection/establish.h"
@@ -46,7 +47,7 @@ static void forget(struct asker *asker)
 
 static void dismiss(struct asker *asker)
 {
-    watch_close(&asker->link);
+    peer_socket_close_link(&asker->link);
     timer_set(&asker->deadline, NEVER);
     forget(asker);
     listen_again(NULL);
@@ -94,7 +95,7 @@ static bool compose(struct asker *asker)
 static long take_request(struct asker *asker)
 {
     struct status_request request = {0};
-    long count = SYS(recvfrom, asker->link.fd, &request, sizeof request, MSG_DONTWAIT);
+    long count = peer_socket_receive(asker->link.fd, &request, sizeof request);
     if (count != sizeof request)
         return count < 0 ? count : -EPROTO;
     if (request.version == STATUS_VERSION && request.order == ORDER_OFF)
@@ -146,11 +147,11 @@ static void admit(struct watch *watch, uint32_t events)
         watch_set(watch, 0);
         timer_set(&pause_over, clock_now() + ASKER_TIME);
     } else if (!is_owner_or_root(link)) {
-        SYS(close, link);
+        peer_socket_close((int)link);
     } else {
         *asker = (struct asker){.link.ready = serve, .deadline.due = time_is_up};
         timer_set(&asker->deadline, clock_now() + ASKER_TIME);
-        if (!own_fd_adopt(&asker->link.fd, link) || !watch_set(&asker->link, EPOLLIN))
+        if (!peer_socket_adopt(&asker->link, link))
             dismiss(asker);
     }
 }
@@ -172,7 +173,7 @@ void status_open(void)
 
 void status_retire(void)
 {
-    watch_close(&listener);
+    peer_socket_close_listener(&listener);
     timer_set(&pause_over, NEVER);
     for (struct asker *asker = askers; asker < askers + ASKERS; asker++)
         if (asker->link.events)

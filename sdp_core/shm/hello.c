@@ -1,7 +1,10 @@
 #include "sdp_core/shm/hello.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <sys/epoll.h>
 
+#include "sdp_core/base/peer_socket.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/shm/layout.h"
 
@@ -47,6 +50,12 @@ enum reason hello_decode(const void *bytes, size_t count, size_t *ring_size)
     return fits ? REASON_NONE : REASON_UNPROVEN;
 }
 
+/* Only a memfd and an epoll descriptor answer so, and their closes never block. */
+static bool is_harmless(int fd, int link)
+{
+    return fd < 0 || SYS(epoll_ctl, fd, EPOLL_CTL_DEL, link, NULL) == -ENOENT || SYS(fcntl, fd, F_GET_SEALS) >= 0;
+}
+
 enum reason hello_receive(int link, struct hello *hello)
 {
     struct hello_bytes bytes;
@@ -56,12 +65,26 @@ enum reason hello_receive(int link, struct hello *hello)
                              .msg_iovlen = 1,
                              .msg_control = &rights,
                              .msg_controllen = sizeof rights};
-    long count = SYS(recvmsg, link, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    if (count > 0 && message.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
-        memcpy(fds, CMSG_DATA(&rights.header), least(rights.header.cmsg_len - CMSG_LEN(0), sizeof fds));
-    *hello = (struct hello){.proof = fds[0], .memory = fds[1]};
+    *hello = (struct hello){.proof = -1, .memory = -1};
+    if (!peer_socket_can_close_passed(COUNT_OF(fds)))
+        return REASON_RESOURCES;
+    long count = SYS(recvmsg, link, &message, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (count <= 0)
         return count == -EAGAIN ? REASON_NOT_BUSY : REASON_NO_PEER;
+    if (message.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
+        memcpy(fds, CMSG_DATA(&rights.header), least(rights.header.cmsg_len - CMSG_LEN(0), sizeof fds));
+    bool is_sound = !(message.msg_flags & MSG_CTRUNC);
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        if (!is_harmless(fds[i], link)) {
+            peer_socket_close_passed(fds[i]);
+            fds[i] = -1;
+            is_sound = false;
+        }
+    }
+    *hello = (struct hello){.proof = fds[0], .memory = fds[1]};
+    if (!is_sound) /* the message stays unread, for the link's close */
+        return REASON_UNPROVEN;
+    SYS(recvfrom, link, &bytes, count, MSG_DONTWAIT);
     return hello_decode(&bytes, (size_t)count, &hello->ring_size);
 }
 

@@ -7,6 +7,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/peer_socket.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/shm/hello.h"
@@ -29,9 +30,7 @@ static void unmap(struct shm_channel *shm)
 
 static void hang_up(struct shm_channel *shm)
 {
-    if (shm->link.fd >= 0) /* a sleeper or a fresh child may hold the socket open a little longer */
-        SYS(shutdown, shm->link.fd, SHUT_RDWR);
-    watch_close(&shm->link);
+    peer_socket_close_link(&shm->link); /* with a shutdown: a sleeper or a fresh child may hold the socket open */
     unmap(shm);
 }
 
@@ -41,7 +40,7 @@ void shm_close(struct channel *channel)
     if (shm->is_taken_over) /* for its former owner, with whom we share the word */
         *channel->signals |= SIGNAL_PEER_CHANGED;
     hang_up(shm);
-    watch_close(&shm->listener);
+    peer_socket_close_listener(&shm->listener);
     timer_set(&shm->retry, NEVER);
     pool_give(&pool, shm);
     channel_count -= !shm->is_taken_over;
@@ -96,7 +95,8 @@ static void link_changed(struct watch *watch, uint32_t events)
 
 static void open_channel(struct shm_channel *shm)
 {
-    watch_close(&shm->listener);
+    peer_socket_close_listener(&shm->listener);
+    shm->refuses_descriptors = peer_socket_refuse_descriptors(shm->link.fd);
     shm->link.ready = link_changed;
     /* Edge-triggered, as the doorbell is left for the program's sleepers to empty. */
     watch_set(&shm->link, EPOLLIN | EPOLLRDHUP | EPOLLET);
@@ -171,7 +171,7 @@ static void handshake_went_on(struct watch *watch, uint32_t events)
         return;
     }
     if (shm->header) {
-        long count = SYS(recvfrom, watch->fd, &(char){0}, 1, MSG_DONTWAIT);
+        long count = peer_socket_receive(watch->fd, &(char){0}, 1);
         if (count == 1)
             open_channel(shm);
         else if (count != -EAGAIN)
@@ -199,7 +199,7 @@ static void handshake_went_on(struct watch *watch, uint32_t events)
 static bool adopt_link(struct shm_channel *shm, long fd)
 {
     shm->link.ready = handshake_went_on;
-    return own_fd_adopt(&shm->link.fd, fd) && watch_set(&shm->link, EPOLLIN);
+    return peer_socket_adopt(&shm->link, fd);
 }
 
 /* The newest caller wins, so that a silent one blocks nobody; a peer that loses its place dials again. */
@@ -215,7 +215,7 @@ static void someone_dialled(struct watch *watch, uint32_t events)
     if (fd == -EAGAIN)
         return;
     if (fd >= 0 && (shm->header || !proof_is_peers_user(shm->rendezvous, (int)fd))) {
-        SYS(close, fd);
+        peer_socket_close((int)fd);
         return;
     }
     hang_up(shm);

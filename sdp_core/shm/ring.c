@@ -4,6 +4,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/lock.h"
+#include "sdp_core/base/peer_socket.h"
 #include "sdp_core/shm/shm.h"
 #include "sdp_core/sleep/wait.h"
 
@@ -117,7 +118,11 @@ static uint64_t stamp(struct channel *channel)
 static void answer(struct channel *channel)
 {
     char rings[512]; /* more than the socket's buffer holds, at a byte a packet */
-    SYS(recvfrom, shm_of(channel)->link.fd, rings, sizeof rings, MSG_DONTWAIT);
+    int link = shm_of(channel)->link.fd;
+    if (shm_of(channel)->refuses_descriptors)
+        SYS(recvfrom, link, rings, sizeof rings, MSG_DONTWAIT);
+    else if (peer_socket_receive(link, rings, sizeof rings) == -EPROTO)
+        SYS(shutdown, link, SHUT_RDWR);
     if (UNLIKELY(shm_of(channel)->reports_arrival)) /* the service thread may find the doorbell empty */
         path_events.bytes_arrived(channel);
     shm_of(channel)->reports_arrival = false;

@@ -29,6 +29,7 @@ struct shm_channel {
     struct watch link; /* the Unix socket */
     atomic_bool hung_up, corrupt;
     bool started, is_inheritable, is_taken_over;
+    bool refuses_descriptors; /* the link: see peer_socket.h */
     atomic_bool reports_arrival;
     bool peer_lives; /* it outlasted our fence, so its ring may yet grow */
 

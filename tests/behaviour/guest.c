@@ -68,3 +68,11 @@ CASE(title_and_environment_may_be_overwritten, UNCONNECTED | FAST)
     OK(clearenv());
     open_connection((struct opening){0});
 }
+
+/* The library looks through the descriptors in slices, and the move waits for the last. */
+CASE(moves_among_many_descriptors, UNCONNECTED | FAST)
+{
+    for (int i = 0; i < 400; i++)
+        OK(dup(CONTROL_FD));
+    open_connection((struct opening){0});
+}

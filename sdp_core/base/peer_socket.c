@@ -1,0 +1,126 @@
+#include "sdp_core/base/peer_socket.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+#include "sdp_core/base/clock.h"
+#include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/sys.h"
+#include "sdp_core/base/thread.h"
+
+#define CLOSING_TIME (10 * MILLISECOND)
+enum { OPTION_PASS_RIGHTS = 83, MOST_CLOSERS = 16 };
+
+/* Each is set while a thread is closing a passed descriptor. */
+static _Atomic uint32_t closers[MOST_CLOSERS];
+
+static long peek(int fd, void *bytes, size_t size)
+{
+    struct msghdr message = {.msg_iov = &(struct iovec){bytes, size}, .msg_iovlen = 1};
+    long count = SYS(recvmsg, fd, &message, MSG_PEEK | MSG_DONTWAIT);
+    return count >= 0 && message.msg_flags & MSG_CTRUNC ? -EPROTO : count;
+}
+
+bool peer_socket_refuse_descriptors(int fd)
+{
+    char bytes[64];
+    if (sys_set_option(fd, SOL_SOCKET, OPTION_PASS_RIGHTS, false))
+        return false;
+    long count = peek(fd, bytes, sizeof bytes);
+    return count != -EPROTO && count != sizeof bytes;
+}
+
+long peer_socket_receive(int fd, void *bytes, size_t size)
+{
+    long count = peek(fd, bytes, size);
+    return count > 0 ? SYS(recvfrom, fd, bytes, count, MSG_DONTWAIT) : count;
+}
+
+/* A thread that is ending never lingers. So one with a copy of the descriptor table holds the socket last, and ends. */
+static void close_by_ending_thread(int fd)
+{
+    static _Atomic uint32_t closes;
+    long holder = thread_for_one_call(0, NULL, SYS_futex, (long)&closes, FUTEX_WAIT_PRIVATE, closes);
+    SYS(close, fd);
+    closes++;
+    SYS(futex, &closes, FUTEX_WAKE_PRIVATE, INT32_MAX);
+    if (holder > 0)
+        thread_await_end(holder, CLOSING_TIME);
+}
+
+void peer_socket_close(int fd)
+{
+    int unread = 0;
+    SYS(shutdown, fd, SHUT_RDWR);
+    SYS(ioctl, fd, FIONREAD, &unread);
+    char bytes[512];
+    if (unread && peek(fd, bytes, sizeof bytes) != unread)
+        close_by_ending_thread(fd);
+    else
+        SYS(close, fd);
+}
+
+bool peer_socket_adopt(struct watch *link, long fd)
+{
+    link->fd = -1;
+    if (fd < 0)
+        return false;
+    sys_set_option((int)fd, SOL_SOCKET, SO_OOBINLINE, true); /* else urgent data takes descriptors past a peek */
+    if (own_fd_crowded_by((int)fd) || !own_fd_copy(&link->fd, (int)fd)) {
+        peer_socket_close((int)fd);
+        return false;
+    }
+    SYS(close, fd);
+    return watch_set(link, EPOLLIN);
+}
+
+static int release(struct watch *watch)
+{
+    int fd = watch->fd;
+    watch_set(watch, 0);
+    watch->fd = -1;
+    own_fd_disown(fd);
+    return fd;
+}
+
+void peer_socket_close_link(struct watch *link)
+{
+    if (link->fd >= 0)
+        peer_socket_close(release(link));
+}
+
+void peer_socket_close_listener(struct watch *listener)
+{
+    if (listener->fd < 0)
+        return;
+    int fd = release(listener);
+    if (sys_poll_now(fd, POLLIN) & POLLIN)
+        close_by_ending_thread(fd);
+    else
+        SYS(close, fd);
+}
+
+bool peer_socket_can_close_passed(unsigned count)
+{
+    unsigned idle = 0;
+    for (size_t i = 0; i < MOST_CLOSERS; i++)
+        idle += !closers[i];
+    return idle >= count;
+}
+
+void peer_socket_close_passed(int fd)
+{
+    size_t i = 0;
+    while (i < MOST_CLOSERS - 1 && closers[i])
+        i++;
+    /* The unread message still holds a socket, so this close is not its last. A file system hears of every close. */
+    long closer = -1;
+    if (sys_option(fd, SOL_SOCKET, SO_TYPE, -1) < 0)
+        closer = thread_for_one_call(CLONE_FILES, &closers[i], SYS_close, fd, 0, 0);
+    if (closer > 0)
+        thread_await_end(closer, CLOSING_TIME);
+    else
+        SYS(close, fd);
+}

@@ -1,0 +1,31 @@
+/* Unix sockets that others can write to. They can pass a descriptor whose close blocks for as long as they like: a
+ * socket that lingers, or a file of FUSE. Reading a message or closing the socket would close it on our thread. */
+#ifndef SDP_BASE_PEER_SOCKET_H
+#define SDP_BASE_PEER_SOCKET_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "sdp_core/base/service.h"
+
+/* True if from now on the kernel refuses to pass descriptors to the socket, as Linux 6.16 can, and none is waiting. */
+bool peer_socket_refuse_descriptors(int fd);
+
+/* As a recv that does not wait; but if descriptors come with the bytes, they stay unread and it gives -EPROTO. */
+long peer_socket_receive(int fd, void *bytes, size_t size);
+
+/* The rest need the control lock. */
+
+/* own_fd_adopt for a link, which is then watched for input. */
+bool peer_socket_adopt(struct watch *link, long fd);
+
+/* These close a socket with all that waits in it. */
+void peer_socket_close(int fd);
+void peer_socket_close_link(struct watch *link);
+void peer_socket_close_listener(struct watch *listener);
+
+/* For a descriptor that a peek gave, while its message is still unread. Peek only if `count` more can be closed. */
+bool peer_socket_can_close_passed(unsigned count);
+void peer_socket_close_passed(int fd);
+
+#endif

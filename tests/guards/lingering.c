@@ -1,0 +1,166 @@
+/* A peer passes a socket whose last close would block. The service thread goes on, and moves another connection. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/prctl.h>
+
+#include "sdp_core/shm/hello.h"
+#include "tests/guards/mock.h"
+
+enum { LINGER_SECONDS = 1000, OPTION_PASS_RIGHTS = 83, MOST_PASSED = 3 };
+
+static int raw_end, listener, link_fd = -1;
+static struct meeting_point point;
+
+/* Its bytes can never leave, as the listener accepts nobody. */
+static int make_lingering_socket(void)
+{
+    union address address;
+    socklen_t size = sizeof address;
+    int fd = OK(RAW(SYS_socket, AF_INET, SOCK_STREAM));
+    OK(RAW(SYS_getsockname, listener, (long)&address, (long)&size));
+    OK(RAW(SYS_connect, fd, (long)&address, size));
+    while (RAW(SYS_sendto, fd, (long)inbox, 64L * KIB, MSG_DONTWAIT) > 0)
+        continue;
+    OK(RAW(SYS_setsockopt, fd, SOL_SOCKET, SO_LINGER, (long)&(struct linger){1, LINGER_SECONDS},
+           sizeof(struct linger)));
+    return fd;
+}
+
+/* A hello, with the socket behind `harmless` other descriptors. */
+static void pass(int harmless)
+{
+    struct hello_bytes bytes = {"libsdp", SHM_VERSION, RING_SIZE};
+    int fds[MOST_PASSED] = {make_proof(raw_end, link_fd), make_memory(0, 0)};
+    size_t size = (size_t)(harmless + 1) * sizeof *fds;
+    fds[harmless] = make_lingering_socket();
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof fds)];
+    } rights = {.header = {CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&rights.header), fds, size);
+    struct msghdr message = {.msg_iov = &(struct iovec){&bytes, sizeof bytes},
+                             .msg_iovlen = 1,
+                             .msg_control = &rights,
+                             .msg_controllen = CMSG_SPACE(size)};
+    EXPECT(RAW(SYS_sendmsg, link_fd, (long)&message, MSG_NOSIGNAL), sizeof bytes);
+}
+
+static pid_t fork_unseen(void)
+{
+    return OK(RAW(SYS_clone, SIGCHLD));
+}
+
+/* This process is stopped meanwhile, so that the message holds the socket last when the library finds it. */
+static void pass_from_another_process(int harmless)
+{
+    pid_t self = getpid(), child = fork_unseen();
+    if (child) {
+        expect_success(child);
+        return;
+    }
+    OK(kill(self, SIGSTOP));
+    pid_t passer = fork_unseen();
+    if (!passer) {
+        if (link_fd < 0)
+            link_fd = dial(&point);
+        pass(harmless);
+    } else {
+        expect_success(passer);
+        OK(kill(self, SIGCONT));
+    }
+    RAW(SYS_exit_group, 0);
+}
+
+static int open_busy_connection(void)
+{
+    union address address = near_address(NATIVE, 0);
+    listener = OK(RAW(SYS_socket, AF_INET, SOCK_STREAM));
+    OK(RAW(SYS_bind, listener, (long)&address, address_size(&address)));
+    OK(RAW(SYS_listen, listener, 1));
+    int fd = connect_to_raw_end(&raw_end);
+    send_single_bytes(fd, BUSY_CALLS);
+    point = meeting_point_of(fd);
+    return fd;
+}
+
+/* False if no Unix socket has a name that begins so. */
+static bool find_point(const char *prefix)
+{
+    char line[256], *name = NULL;
+    FILE *sockets = fopen("/proc/net/unix", "r");
+    EXPECT_TRUE(sockets);
+    while (!name && fgets(line, sizeof line, sockets))
+        name = strstr(line, prefix);
+    OK(fclose(sockets));
+    if (!name)
+        return false;
+    size_t length = strcspn(name, "\n");
+    memmove(point.name.sun_path + 1, name, length);
+    point.size = (socklen_t)(sizeof(sa_family_t) + 1 + length);
+    return true;
+}
+
+BODY(pass_in_the_hello)
+{
+    open_busy_connection();
+    AWAIT(find_point(point.name.sun_path + 1));
+    pass_from_another_process((int)variant);
+    open_connection((struct opening){0});
+}
+ROW(as_the_proof, UNCONNECTED | FAST, pass_in_the_hello, 0)
+ROW(as_the_memory, UNCONNECTED | FAST, pass_in_the_hello, 1)
+ROW(as_one_too_many, UNCONNECTED | FAST, pass_in_the_hello, 2)
+
+CASE(to_the_status_socket, ONE_ROLE | UNCONNECTED | FAST)
+{
+    char prefix[64];
+    snprintf(prefix, sizeof prefix, "libsdp-status/%d/", getpid());
+    open_busy_connection();
+    AWAIT(find_point(prefix));
+    pass_from_another_process(0);
+    open_connection((struct opening){0});
+}
+
+/* As before Linux 6.16. */
+static void let_every_socket_take_descriptors(void)
+{
+    struct sock_filter filter[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setsockopt, 0, 3),
+                                   BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OPTION_PASS_RIGHTS, 0, 1),
+                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOPROTOOPT),
+                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    OK(RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1));
+    OK(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, (long)&(struct sock_fprog){COUNT_OF(filter), filter}));
+}
+
+/* In place of the ring that ends the handshake, or of a later one. */
+BODY(pass_by_the_doorbell)
+{
+    let_every_socket_take_descriptors();
+    fd = open_busy_connection();
+    link_fd = dial(&point);
+    greet(link_fd, (struct greeting){SHM_VERSION, RING_SIZE, make_proof(raw_end, link_fd), -1});
+    await_greeting(link_fd);
+    if (variant)
+        EXPECT(RAW(SYS_write, link_fd, (long)"", 1), 1);
+    pass_from_another_process(0);
+    AWAIT((poll(&(struct pollfd){fd, POLLIN, 0}, 1, 1), events_now(link_fd, POLLRDHUP)));
+    open_connection((struct opening){0});
+}
+ROW(as_the_first_ring, UNCONNECTED | FAST, pass_by_the_doorbell, false)
+ROW(as_a_later_ring, UNCONNECTED | FAST, pass_by_the_doorbell, true)
+
+/* Any other kind of file goes to a thread of its own, which must close it. */
+CASE(a_pipe_is_closed, UNCONNECTED | FAST)
+{
+    int ends[2];
+    OK(pipe(ends));
+    open_busy_connection();
+    link_fd = dial(&point);
+    greet(link_fd, (struct greeting){SHM_VERSION, RING_SIZE, ends[1], -1});
+    OK(close(ends[1]));
+    EXPECT(events_soon(ends[0], POLLIN), POLLHUP);
+    open_connection((struct opening){0});
+}
