@@ -103,6 +103,14 @@ crowd() {
 
 part_idle() { compare 'libsdp alone a-tenth tcp' crowd; }
 
+bystander() {
+	local call
+	measure bystander -n 1000 -c "$server_cpu"
+	for call in accept epoll_ctl close; do record "$call beside 1,000 moves, 99.9th percentile" us "${result[$call]}"; done
+}
+
+part_bystander() { compare 'libsdp tcp' bystander; }
+
 memory() {
 	measure idle-memory -n 64 -s 10000000 -c "$server_cpu" -i "$1"
 	record "resident at an end after 10 MB and $1 s idle" KiB "${result[resident_kib]}"

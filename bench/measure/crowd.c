@@ -1,5 +1,6 @@
 /* What idle connections cost: speed, CPU, descriptors and memory. Both ends wait in one epoll set each. */
 #include <glob.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -189,6 +190,81 @@ void crowd_move(void)
     print_result("rate", (double)options.count / (now() - began));
     /* The kernel counts each SYN as a byte. */
     print_proof(fds, open_count, (struct counters){.tcp_bytes = open_count}, open_count * 2 * SMALL);
+}
+
+enum { ACCEPT, EPOLL_CTL, CLOSE, TIMED_CALLS, MOST_SAMPLES = 1000000, FEWEST_SAMPLES = 5000, BURST = 50 };
+
+static const double MOVING_SECONDS = 60;
+static float *samples[TIMED_CALLS];
+static size_t sample_count;
+
+static void time_short_connection(int listener)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    int client = socket(AF_INET, SOCK_STREAM, 0);
+    /* A reset leaves no port in TIME_WAIT. */
+    check(!getsockname(listener, (struct sockaddr *)&address, &size) &&
+              !setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)) &&
+              !connect(client, (struct sockaddr *)&address, size) && sample_count < MOST_SAMPLES,
+          "making a short connection");
+    double times[TIMED_CALLS + 1] = {[ACCEPT] = now()};
+    int fd = accept(listener, NULL, NULL);
+    times[EPOLL_CTL] = now();
+    watch_for_input(epoll, fd);
+    times[CLOSE] = now();
+    close(fd);
+    times[TIMED_CALLS] = now();
+    close(client);
+    for (size_t call = 0; call < TIMED_CALLS; call++)
+        samples[call][sample_count] = (float)(times[call + 1] - times[call]);
+    sample_count++;
+}
+
+/* One round trip on each, with the timed calls among them. */
+static void exchange_beside_short_connections(int listener)
+{
+    for (size_t first = 0; first < open_count; first += BURST) {
+        size_t end = first + BURST < open_count ? first + BURST : open_count;
+        for (size_t i = first; i < end; i++)
+            send_all(fds[i], buffer, SMALL);
+        for (size_t i = first; i < end; i++) {
+            time_short_connection(listener);
+            check(receive_all(fds[i], buffer, SMALL), "awaiting the echo");
+        }
+    }
+}
+
+/* Rounds before the first handshake do not count: the library has then opened no descriptor. */
+void bystander(void)
+{
+    static const char *const names[TIMED_CALLS] = {"accept", "epoll_ctl", "close"};
+    start_ends();
+    struct sockaddr_in any_port = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    check(!bind(listener, (struct sockaddr *)&any_port, sizeof any_port) && !listen(listener, 1), "listening");
+    for (size_t call = 0; call < TIMED_CALLS; call++)
+        samples[call] = allocate(MOST_SAMPLES * sizeof **samples);
+    for (; open_count <= options.count; open_count++)
+        exchange(fds[open_count] = connect_to_address(), buffer, SMALL);
+    double deadline = now() + MOVING_SECONDS;
+    for (bool goes_on = true; goes_on;) {
+        uint64_t before = tcp_bytes(fds, open_count);
+        double own_descriptors = descriptors(ends[0]);
+        size_t counted = sample_count;
+        exchange_beside_short_connections(listener);
+        uint64_t carried = tcp_bytes(fds, open_count) - before;
+        if (options.await_move && carried >= (open_count - 1) * 2 * SMALL && descriptors(ends[0]) == own_descriptors)
+            sample_count = counted;
+        check(now() < deadline, "leaving TCP");
+        goes_on = options.await_move ? carried : sample_count < FEWEST_SAMPLES;
+    }
+    for (size_t call = 0; call < TIMED_CALLS; call++)
+        print_result(names[call], percentile(samples[call], sample_count, 0.999) * 1e6);
+    print_result("samples", (double)sample_count);
+    struct counters before = read_counters(fds, open_count);
+    exchange_on_all(NULL);
+    print_proof(fds, open_count, before, open_count * 2 * SMALL);
 }
 
 /* A shared page that no end has mapped is in nobody's resident set, yet still takes memory. */

@@ -28,6 +28,7 @@ static const struct {
     {"crowd", crowd, "a busy connection beside COUNT idle ones"},
     {"crowd-serve", crowd_serve, "the other end of the next"},
     {"crowd-move", crowd_move, "COUNT connections that open and move at once"},
+    {"bystander", bystander, "accept, epoll_ctl and close on other sockets while COUNT connections move"},
     {"idle-memory", idle_memory, "COUNT connections that carry SIZE bytes and fall idle"},
     {"requests", requests, "COUNT connections in each thread send REQUEST and await REPLY"},
     {"redis-fork", redis_fork, "BGSAVE with COUNT clients"},

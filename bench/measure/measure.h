@@ -30,6 +30,7 @@ int fork_server(void); /* as fork; the child is pinned, and dies with its parent
 /* timing.c */
 double now(void);
 size_t repeat_for(double seconds, operation *run, void *context);
+double percentile(float *samples, size_t count, double fraction); /* sorts them */
 /* Prints the median and the 99th percentile in nanoseconds, divided by `legs`. Returns how often it ran. */
 size_t time_operation(operation *run, void *context, unsigned legs);
 
@@ -60,7 +61,7 @@ void time_ping_pong(const int *fds, size_t count, operation *trip, void *context
 void serve(void), ping_pong(void), round_trips(void), stream(void), connections(void);
 void ring_ping_pong(void), ring_stream(void);
 void verbs_serve(void), verbs_ping_pong(void);
-void crowd(void), crowd_serve(void), crowd_move(void), idle_memory(void);
+void crowd(void), crowd_serve(void), crowd_move(void), bystander(void), idle_memory(void);
 void requests(void), redis_fork(void);
 void calls(void), remote_calls(void), start_process(void), cpu_time(void);
 

@@ -31,6 +31,12 @@ static int ascending(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+double percentile(float *samples, size_t count, double fraction)
+{
+    qsort(samples, count, sizeof *samples, ascending);
+    return samples[(size_t)((double)count * fraction)];
+}
+
 /* Fills `samples` with the mean time of each batch, sorted. */
 static size_t sample(float *samples, size_t batch, operation *run, void *context)
 {
