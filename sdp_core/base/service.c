@@ -22,7 +22,7 @@ static _Atomic enum { STOPPED, RUNNING, STOPPING } state;
 static int poller = -1;
 static struct watch bell = {.fd = -1, .ready = bell_rang};
 /* Threads are numbered from 0, and serve in turn: each begins when the one before it has ended. */
-static _Atomic uint32_t threads_started, threads_ended;
+static _Atomic uint32_t threads_started, threads_running, threads_ended;
 static long last_ended_id;
 static _Thread_local bool on_service_thread;
 static LIST_HEAD(, timer) timers, due_timers, postponed_timers;
@@ -267,6 +267,7 @@ static void *serve(void *argument)
     uint32_t number = (uint32_t)(uintptr_t)argument;
     struct epoll_event events[BATCH] = {0};
     on_service_thread = true;
+    threads_running++;
     SYS(prctl, PR_SET_NAME, "libsdp");
     for (uint32_t ended; (ended = threads_ended) != number;)
         SYS(futex, &threads_ended, FUTEX_WAIT_PRIVATE, ended);
@@ -303,6 +304,10 @@ static void *serve(void *argument)
 static void pause_for_fork(void)
 {
     deferral_enter_and_lock(&working);
+    /* A thread that is still starting may hold a lock of a sanitizer's, which the child would never get. */
+    for (uint64_t deadline = clock_now() + SECOND;
+         (int32_t)(threads_started - threads_running) > 0 && clock_now() < deadline;)
+        sys_sleep(10 * MICROSECOND);
     is_forking = true;
     deferral_begin_fork();
 }
@@ -391,7 +396,7 @@ void service_stop(void)
 void service_forked(void)
 {
     state = STOPPED;
-    threads_started = threads_ended = 0;
+    threads_started = threads_running = threads_ended = 0;
     if (!is_forking) /* a fork without handlers may have caught the thread at work */
         pthread_mutex_init(&working, NULL);
     poller = bell.fd = -1;
