@@ -63,7 +63,7 @@ static void note_descriptor(const char *name)
 /* As getdents64 returns. */
 static long note_some_descriptors(void)
 {
-    _Alignas(struct dirent64) char entries[512];
+    _Alignas(struct dirent64) char entries[512] = {0};
     long size = SYS(getdents64, survey.folder, entries, sizeof entries);
     for (long at = 0; at < size; at += ((struct dirent64 *)(void *)(entries + at))->d_reclen) {
         const char *name = entries + at + offsetof(struct dirent64, d_name);
