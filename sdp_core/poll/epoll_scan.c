@@ -187,6 +187,15 @@ static bool update_ready(struct epoll_set *set, int capacity, bool counts_idle)
     return !pass.must_repeat;
 }
 
+void epoll_set_fix_order(struct epoll_set *set)
+{
+    if (!needs_order(set))
+        return;
+    epoll_set_harvest(set);
+    epoll_set_collect_woken(set);
+    update_ready(set, 0, false);
+}
+
 static struct epoll_event report(struct registration *r)
 {
     r->idle_calls = 0;

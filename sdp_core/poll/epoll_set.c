@@ -388,6 +388,8 @@ static long change_adopted(struct registration *r, int operation, const struct e
         epoll_set_deactivate(r);
         return 0;
     }
+    if (!r->connection->stream.in.fast) /* its bytes may come by TCP */
+        epoll_set_fix_order(r->set);
     epoll_set_note_interest(r, event->events);
     r->present = true;
     r->event = *event;

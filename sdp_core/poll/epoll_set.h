@@ -109,6 +109,8 @@ void epoll_set_collect_woken(struct epoll_set *set);
 void epoll_set_harvest(struct epoll_set *set); /* activates those that the inner set reports, in its order */
 /* Before epoll_ctl gives the registration these events: if they are there already, it is ready from now. */
 void epoll_set_note_interest(struct registration *registration, uint32_t events);
+/* Gives all that is ready by now its place in the ready list, for events that have no stamp to be sorted by later. */
+void epoll_set_fix_order(struct epoll_set *set);
 /* Reports what is ready, without asking the kernel for wake-ups. With `counts_idle` it counts as one call. */
 int epoll_set_scan(struct epoll_set *set, struct epoll_event *events, int capacity, bool counts_idle);
 /* Arms and drops all that have nothing to report. True if none is left. */
