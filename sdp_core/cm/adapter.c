@@ -273,6 +273,7 @@ static bool kernel_has_device(void)
 
 static void scan(void)
 {
+    service_may_open(true);
     notice_removals();
     struct ibv_device **devices = kernel_has_device() && ibverbs_load() ? ibverbs.ibv_get_device_list(NULL) : NULL;
     if (!devices)

@@ -72,6 +72,7 @@ static void retire(void)
 
 static struct rdma_cm_id *create_id(void *context)
 {
+    service_may_open(true); /* the channel; and binding an id may open its device */
     if (!channel && load() && (channel = rdmacm.rdma_create_event_channel()) &&
         !watch_library_fd(&channel_watch, &channel->fd))
         retire();
@@ -275,6 +276,7 @@ static void events_came(struct watch *watch, uint32_t events)
     (void)watch;
     (void)events;
     struct rdma_cm_event *fetched;
+    service_may_open(true); /* librdmacm opens the device that an event names, if that is new */
     for (unsigned count = 0; count < BATCH; count++) {
         if (rdmacm.rdma_get_cm_event(channel, &fetched)) {
             /* After setuid the channel refuses us, yet stays readable. */

@@ -39,6 +39,7 @@ bool watch_library_fd(struct watch *watch, int *home)
 
 struct ibv_comp_channel *cq_events_open(struct ibv_context *context, struct watch *watch)
 {
+    service_may_open(true);
     struct ibv_comp_channel *events = ibverbs.ibv_create_comp_channel(context);
     if (!events || watch_library_fd(watch, &events->fd))
         return events;

@@ -91,6 +91,7 @@ static void readable(struct watch *watch, uint32_t events)
 
 static long new_socket(const union address *address)
 {
+    service_may_open(true);
     return SYS(socket, address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
@@ -136,6 +137,7 @@ static void request_is_late(struct timer *timer)
 static void accept_one(struct watch *listener, uint32_t events)
 {
     (void)events;
+    service_may_open(true);
     long fd = SYS(accept4, listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd == -EMFILE || fd == -ENFILE)
         watch_set(listener, 0); /* it would stay readable; the next attempt has a new listener */

@@ -16,6 +16,7 @@ static bool have_keys(void)
     if (clock_now() < fresh_until)
         return loaded;
     fresh_until = clock_now() + SECOND;
+    service_may_open(true);
     loaded = keys_load(conf_settings()->key_file, &keys) == KEY_LOADED;
     const char *failure = loaded ? transcript_load_hmac() : NULL;
     if (failure) {

@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "sdp_core/base/service.h"
 #include "sdp_core/base/sys.h"
 
 #ifndef SO_NETNS_COOKIE
@@ -278,6 +279,7 @@ enum reason tunnel_obstacle(const struct rendezvous *rendezvous)
 {
     if (rendezvous->tunnel == TUNNEL_BYPASS)
         return REASON_NONE;
+    service_may_open(true);
     /* /proc/net/route would be no substitute: it lacks policy routing, which is how VPNs claim traffic. */
     long netlink = SYS(socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_ROUTE);
     if (netlink < 0)
