@@ -117,9 +117,7 @@ struct verbs_channel {
     _Alignas(64) struct receiver receiver;
     _Atomic uint32_t signals;
 
-    /* Under the incoming lock. */
-    size_t credit_step;
-    bool announced_start;
+    size_t credit_step; /* fixed once the channel has memory */
 
     struct queue_pair queue_pair;
     struct zcopy zcopy;

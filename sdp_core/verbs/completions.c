@@ -129,8 +129,7 @@ void completions_disarm(struct receiver *receiver, unsigned who)
 
 static bool has_wanted_credit(const struct receiver *receiver)
 {
-    uint64_t credited = RELAXED(receiver->inbox.credited);
-    return (credited || RELAXED(receiver->inbox.peer_at_start)) && (int64_t)credited >= receiver->wanted_credit;
+    return (int64_t)RELAXED(receiver->inbox.credited) >= receiver->wanted_credit;
 }
 
 static void wake(struct receiver *receiver)

@@ -194,7 +194,7 @@ void verbs_collect_credit(struct channel *channel)
     uint64_t credited = ACQUIRE(self->receiver.inbox.credited);
     if (UNLIKELY(credited > channel->out.end - channel->out.start))
         verbs_break(self);
-    else if (credited || ACQUIRE(self->receiver.inbox.peer_at_start))
+    else
         channel->out.acked = channel->out.start + credited;
 }
 
@@ -222,12 +222,8 @@ ALWAYS_INLINE void verbs_consume(struct verbs_channel *self, size_t count)
 size_t verbs_take(struct channel *channel, void *bytes, size_t count)
 {
     struct verbs_channel *self = verbs_of(channel);
-    if (unread(self) < count) {
+    if (unread(self) < count)
         poll_queue(self);
-    } else if (UNLIKELY(!count && !self->announced_start)) {
-        self->announced_start = true;
-        sender_schedule(&self->sender, DUE_CREDIT);
-    }
     count = least(count, unread(self));
     if (count && bytes)
         ring_read(&channel->in_ring, channel->in.consumed, bytes, count);

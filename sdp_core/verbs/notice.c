@@ -56,7 +56,6 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
         break;
     case NOTICE_CREDIT:
         RELEASE(inbox->credited, RELAXED(inbox->credited) + value);
-        RELEASE(inbox->peer_at_start, true);
         wakes = FOR_WRITER | FOR_ZCOPY;
         break;
     case NOTICE_OFFER:

@@ -21,7 +21,7 @@ enum notice_kind {
     NOTICE_HELLO,   /* see the mailbox */
     NOTICE_VERDICT, /* on the peer's proof: an enum refusal */
     NOTICE_MESSAGE, /* an enum control_message; the offsets of START and AT are in the mailbox */
-    NOTICE_CREDIT,  /* so many more bytes are consumed; the reader has reached the start */
+    NOTICE_CREDIT,  /* so many more bytes are consumed */
     NOTICE_OFFER,   /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
     NOTICE_TARGET,  /* write them to the mailbox's target; the value counts the offers */
     NOTICE_DECLINE, /* use the ring; the same value */
@@ -56,8 +56,7 @@ struct inbox {
     _Atomic uint64_t received; /* payload */
     _Atomic uint64_t taken;    /* of that, by the reader */
     _Atomic uint64_t credited; /* of our own payload, by the peer's reader */
-    atomic_bool peer_at_start;
-    size_t capacity; /* the ring's size once START has come, else 0 */
+    size_t capacity;           /* the ring's size once START has come, else 0 */
 
     _Atomic uint32_t offered;     /* what is left of the peer's offer */
     uint32_t offers;              /* how many there have been */
