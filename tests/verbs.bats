@@ -13,6 +13,8 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 
 @test "verbs: the default GID, and the list in rdma_ports" { pure ports; }
 
+@test "verbs: InfiniBand ports pair by name, and a rail that failed is avoided towards that host alone" { pure fabrics; }
+
 @test "verbs: CM messages that are cut short, malformed or of another version" { pure messages; }
 
 @test "verbs: a replayed, relayed or reflected proof fails, and an old key still holds" { pure proofs; }

@@ -18,7 +18,6 @@
 #include "sdp_core/cm/pairing.h"
 
 #define SCAN_INTERVAL (250 * MILLISECOND)
-#define AVOID_TIME (30 * SECOND)
 
 enum { DEFAULT_INLINE = 220, DEFAULT_DEPTH = 64, MAX_FOREIGN = 64, PARTITION_MASK = 0x7fff };
 enum { MAX_GIDS = 4 * 256 }; /* of all an adapter's ports: with one too few places the query fails */
@@ -303,17 +302,8 @@ static uint32_t tie_breaker(const struct port *port, unsigned seed)
     return (uint32_t)(((mixed >> 32) ^ (seed * UINT64_C(0x2545f491))) * UINT64_C(0x9e3779b97f4a7c15) >> 32);
 }
 
-void port_note_failure(struct port *port)
-{
-    port->avoid_until = clock_now() + AVOID_TIME;
-}
-
 static bool port_is_better(const struct port *a, const struct port *b, unsigned seed)
 {
-    uint64_t now = clock_now();
-    /* Of two ports that are avoided, the one that failed longer ago. */
-    if (most(a->avoid_until, now) != most(b->avoid_until, now))
-        return a->avoid_until < b->avoid_until;
     if (a->rate != b->rate)
         return a->rate > b->rate;
     return a->load != b->load ? a->load < b->load : tie_breaker(a, seed) < tie_breaker(b, seed);

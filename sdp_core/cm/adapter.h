@@ -11,9 +11,8 @@ struct port {
     bool usable;
     uint8_t gid_index;
     uint16_t partition_index;
-    unsigned rate;        /* only to compare ports by */
-    unsigned load;        /* queue pairs */
-    uint64_t avoid_until; /* a link failed here lately */
+    unsigned rate; /* only to compare ports by */
+    unsigned load; /* queue pairs */
 };
 
 /* Whatever keeps objects on an adapter. The loss of the adapter comes as IBV_EVENT_DEVICE_FATAL. */
@@ -35,10 +34,8 @@ struct adapter {
 /* Brings the list up to date, at most a few times a second. False if no port is usable. */
 bool adapters_scan(void);
 
-/* The usable ports, best first: with no recent failure, fast, little used. `seed` breaks ties, so that processes spread
- * too. */
+/* The usable ports, best first: fast, little used. `seed` breaks ties, so that processes spread too. */
 unsigned ports_by_preference(struct port *ports[MAX_PORTS], unsigned seed);
-void port_note_failure(struct port *port);
 
 /* NULL unless it is usable. */
 struct port *port_named(const char *device, unsigned number);

@@ -59,19 +59,74 @@ static unsigned nearest(const struct port_info *info, const struct port_info *ot
     return best;
 }
 
-bool pairing_choose(const struct port_info *theirs, unsigned their_count, const struct port_info *ours,
-                    unsigned our_count, struct pairing *pairing)
+uint32_t pairing_port_id(const struct port_info *info)
 {
+    uint32_t id = info->number;
+    for (const char *letter = info->device; *letter; letter++)
+        id = (id * 16777619) ^ (uint8_t)*letter;
+    return id;
+}
+
+void pairing_note_failure(struct failed_rails *failed, struct rail rail, uint64_t now)
+{
+    struct failed_rail *place = failed->items;
+    for (struct failed_rail *item = failed->items; item < failed->items + REMEMBERED_RAILS; item++) {
+        if (item->rail.ours == rail.ours && item->rail.theirs == rail.theirs) {
+            place = item;
+            break;
+        }
+        if (item->at < place->at)
+            place = item;
+    }
+    *place = (struct failed_rail){rail, now};
+}
+
+void pairing_forget_failures(struct failed_rails *failed, uint64_t before)
+{
+    for (unsigned i = 0; i < REMEMBERED_RAILS; i++)
+        if (failed->items[i].at < before)
+            failed->items[i].at = 0;
+}
+
+uint64_t pairing_last_failure(const struct failed_rails *failed, const struct port_info *ours,
+                              const struct port_info *theirs)
+{
+    uint64_t last = 0;
+    for (const struct failed_rail *item = failed->items; item < failed->items + REMEMBERED_RAILS; item++)
+        if (item->at > last && item->rail.ours == pairing_port_id(ours) &&
+            (!theirs || item->rail.theirs == pairing_port_id(theirs)))
+            last = item->at;
+    return last;
+}
+
+static bool has_namesake(const struct port_info *info, const struct port_info *others, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        if (pairing_port_id(info) == pairing_port_id(&others[i]) && !pairing_obstacle(info, &others[i]))
+            return true;
+    return false;
+}
+
+bool pairing_choose(const struct port_info *theirs, unsigned their_count, const struct port_info *ours,
+                    unsigned our_count, const struct failed_rails *failed, struct pairing *pairing)
+{
+    uint64_t least_doubt = UINT64_MAX;
     for (unsigned t = 0; t < their_count; t++) {
         unsigned best = nearest(&theirs[t], ours, our_count);
         for (unsigned o = 0; best && o < our_count; o++) {
-            if (nearness(&theirs[t], &ours[o]) == best && nearest(&ours[o], theirs, their_count) == best) {
+            if (nearness(&theirs[t], &ours[o]) != best || nearest(&ours[o], theirs, their_count) != best)
+                continue;
+            /* Separate InfiniBand fabrics often keep the default subnet prefix, but hosts are cabled alike. */
+            bool crosses = ours[o].fabric == FABRIC_INFINIBAND && !has_namesake(&ours[o], &theirs[t], 1) &&
+                           (has_namesake(&ours[o], theirs, their_count) || has_namesake(&theirs[t], ours, our_count));
+            uint64_t doubt = 2 * pairing_last_failure(failed, &ours[o], &theirs[t]) + crosses;
+            if (doubt < least_doubt) {
+                least_doubt = doubt;
                 *pairing = (struct pairing){t, o};
-                return true;
             }
         }
     }
-    return false;
+    return least_doubt != UINT64_MAX;
 }
 
 unsigned pairing_lid_offset(unsigned lmc_a, unsigned lmc_b, const unsigned users[1 << MAX_LMC])

@@ -9,14 +9,37 @@
 /* Why two ports cannot be joined by their port info alone, or NULL if they may be. */
 const char *pairing_obstacle(const struct port_info *a, const struct port_info *b);
 
+enum { REMEMBERED_RAILS = 16 };
+
+/* A pair of ports, each by its pairing_port_id. */
+struct rail {
+    uint32_t ours, theirs;
+};
+
+/* The rails to one host that have failed. */
+struct failed_rails {
+    struct failed_rail {
+        struct rail rail;
+        uint64_t at; /* 0 if unused */
+    } items[REMEMBERED_RAILS];
+};
+
+uint32_t pairing_port_id(const struct port_info *info);
+void pairing_note_failure(struct failed_rails *failed, struct rail rail, uint64_t now);
+void pairing_forget_failures(struct failed_rails *failed, uint64_t before);
+/* When that rail last failed, or with `theirs` NULL any from our port. 0 is never. */
+uint64_t pairing_last_failure(const struct failed_rails *failed, const struct port_info *ours,
+                              const struct port_info *theirs);
+
 struct pairing {
     unsigned theirs, ours; /* indexes */
 };
 
 /* Both lists are in order of preference, and theirs counts first. Two ports make a rail if neither has a nearer
- * partner. False if there is no rail. */
+ * partner. A rail that has failed comes last, and before it one that crosses InfiniBand ports of different names. False
+ * if there is no rail. */
 bool pairing_choose(const struct port_info *theirs, unsigned their_count, const struct port_info *ours,
-                    unsigned our_count, struct pairing *pairing);
+                    unsigned our_count, const struct failed_rails *failed, struct pairing *pairing);
 
 /* The offset from both base LIDs for a new connection: the least used, and of those the lowest. `users` counts the
  * connections to that peer at each offset. */

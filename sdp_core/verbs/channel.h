@@ -6,6 +6,7 @@
 
 #include "sdp_core/base/lock.h"
 #include "sdp_core/cm/manager.h"
+#include "sdp_core/cm/pairing.h"
 #include "sdp_core/path/path.h"
 #include "sdp_core/verbs/notice.h"
 
@@ -86,6 +87,7 @@ struct queue_pair {
     struct ibv_mr *memory;
     struct cm_connection *cm; /* once open, only of a manager that routes */
     union address peer;
+    struct rail rail; /* once connected */
     enum role role;
     uint8_t lid_offset;
     bool owns_receives;

@@ -61,6 +61,16 @@ void handshake_describe_self(const struct handshake *self, struct cm_message *me
 unsigned handshake_list_ports(const struct handshake *self, struct cm_message *message, struct port *ports[MAX_PORTS])
 {
     message->port_count = (uint8_t)ports_by_preference(ports, handshake_seed(self));
+    /* Those that have failed towards this host go last, in the order of their failures. */
+    const struct failed_rails *failed = host_failed_rails(&self->rendezvous.peer);
+    for (unsigned i = 1; i < message->port_count; i++) {
+        struct port *port = ports[i];
+        uint64_t failed_at = pairing_last_failure(failed, &port->info, NULL);
+        unsigned place = i;
+        for (; place && failed_at < pairing_last_failure(failed, &ports[place - 1]->info, NULL); place--)
+            ports[place] = ports[place - 1];
+        ports[place] = port;
+    }
     for (unsigned i = 0; i < message->port_count; i++)
         message->ports[i] = ports[i]->info;
     return message->port_count;
@@ -173,7 +183,7 @@ void handshake_refused(struct handshake *self, enum refusal refusal, const struc
 static void start_over(struct handshake *self, enum ending ending)
 {
     if (self->phase == PHASE_AUTHENTICATING)
-        port_note_failure(self->queue_pair->port);
+        host_rail_failed(&self->rendezvous.peer, self->queue_pair->rail);
     if (is_connector(self))
         connector_cm_ended(self, ending);
     else
@@ -199,8 +209,10 @@ static void verify_hello(struct handshake *self)
         handshake_send_hello(self, &hello.memory);
     bool valid = trust_verify(self, &hello) && hello.memory.size == self->queue_pair->memory->length &&
                  !memcmp(&hello.memory, &self->verbs->sender.peer, sizeof hello.memory) && port_info_check(&hello.port);
-    if (valid)
+    if (valid) {
         self->terms.peer_port = hello.port;
+        self->queue_pair->rail.theirs = pairing_port_id(&hello.port);
+    }
     self->terms.has_verdict = true;
     self->verbs->sender.verdict = valid ? REFUSAL_NONE : REFUSAL_WRONG_KEY;
     sender_schedule(&self->verbs->sender, DUE_VERDICT);

@@ -2,12 +2,15 @@
 
 #include "sdp_core/base/clock.h"
 
+#define AVOID_TIME (30 * SECOND)
+
 enum { HOST_BITS = 8, MAX_DOUBLINGS = 4 };
 
 static struct host {
     union address address;
     uint64_t silent_until[MANAGER_COUNT];
     uint8_t doublings[MANAGER_COUNT];
+    struct failed_rails failed;
     bool mismatch_logged;
 } hosts[1 << HOST_BITS];
 
@@ -46,6 +49,18 @@ unsigned host_silences(const union address *address)
     for (unsigned manager = 0; manager < MANAGER_COUNT; manager++)
         silences |= (unsigned)(now < host->silent_until[manager]) << manager;
     return silences;
+}
+
+void host_rail_failed(const union address *address, struct rail rail)
+{
+    pairing_note_failure(&host_at(address)->failed, rail, clock_now());
+}
+
+const struct failed_rails *host_failed_rails(const union address *address)
+{
+    struct failed_rails *failed = &host_at(address)->failed;
+    pairing_forget_failures(failed, clock_left(clock_now(), AVOID_TIME));
+    return failed;
 }
 
 bool host_first_mismatch(const union address *address)

@@ -3,6 +3,7 @@
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/budget.h"
 #include "sdp_core/verbs/handshake.h"
+#include "sdp_core/verbs/hosts.h"
 
 enum { PORT_BUCKETS = 509 };
 
@@ -119,7 +120,8 @@ static struct port *choose_port(struct handshake *self, const struct cm_connecti
     terms->peer_port = (struct port_info){.mtu = request->mtu, .lmc = request->lmc};
     if (!port) {
         unsigned count = handshake_list_ports(self, reply, ports);
-        if (!pairing_choose(request->ports, request->port_count, reply->ports, count, &pairing))
+        if (!pairing_choose(request->ports, request->port_count, reply->ports, count,
+                            host_failed_rails(&self->rendezvous.peer), &pairing))
             return NULL;
         port = ports[pairing.ours];
         terms->peer_port = request->ports[pairing.theirs];
@@ -182,6 +184,8 @@ static void consider(struct handshake *self, struct cm_connection *cm, const str
     }
     if (!refusal) {
         /* If an earlier CM connection is still under way, the connector has given it up. */
+        if (self->phase == PHASE_AUTHENTICATING)
+            host_rail_failed(&self->rendezvous.peer, self->queue_pair->rail);
         handshake_reset(self);
         self->queue_pair->cm = cm;
         cm->owner = self->verbs;

@@ -6,6 +6,7 @@
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/data.h"
 #include "sdp_core/verbs/handshake.h"
+#include "sdp_core/verbs/hosts.h"
 #include "sdp_core/verbs/report.h"
 #include "sdp_core/verbs/sender.h"
 #include "sdp_core/verbs/zcopy.h"
@@ -44,7 +45,7 @@ static void destroy(struct verbs_channel *self)
     timer_set(&self->timer, NEVER);
     if (self->receiver.broken && self->queue_pair.port && !self->receiver.inbox.left &&
         !(self->receiver.inbox.controls & CONTROL_DONE))
-        port_note_failure(self->queue_pair.port);
+        host_rail_failed(&self->queue_pair.peer, self->queue_pair.rail);
     queue_pair_destroy(&self->queue_pair);
     self->state = CHANNEL_FREE;
     LIST_REMOVE(self, link);

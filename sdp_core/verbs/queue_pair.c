@@ -5,6 +5,7 @@
 #include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/budget.h"
 #include "sdp_core/verbs/completions.h"
+#include "sdp_core/verbs/hosts.h"
 #include "sdp_core/verbs/sender.h"
 
 enum { REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ };
@@ -141,6 +142,7 @@ bool queue_pair_connect(struct queue_pair *queue_pair, const struct terms *terms
 {
     struct verbs_channel *self = verbs_of_queue_pair(queue_pair);
     struct sender *sender = &self->sender;
+    queue_pair->rail = (struct rail){pairing_port_id(&queue_pair->port->info), pairing_port_id(&terms->peer_port)};
     sender->by_sends = terms->peer_flags & WANTS_SENDS;
     if (sender->by_sends)
         sender->depth = (uint32_t)least(sender->depth, NOTICE_SLOTS);
@@ -150,7 +152,11 @@ bool queue_pair_connect(struct queue_pair *queue_pair, const struct terms *terms
             return failed(queue_pair, "posting a receive");
     /* On iWARP the kernel has brought the connector's queue pair up already. */
     bool is_up = queue_pair->port->info.fabric == FABRIC_IWARP && queue_pair->role == ROLE_SERVER;
-    return is_up || (enter_state(queue_pair, terms, IBV_QPS_RTR) && enter_state(queue_pair, terms, IBV_QPS_RTS));
+    if (is_up || (enter_state(queue_pair, terms, IBV_QPS_RTR) && enter_state(queue_pair, terms, IBV_QPS_RTS)))
+        return true;
+    /* On RoCE this is where a peer that does not answer ARP shows, after a wait that is not worth repeating. */
+    host_rail_failed(&queue_pair->peer, queue_pair->rail);
+    return false;
 }
 
 void queue_pair_stop(struct queue_pair *queue_pair)

@@ -19,7 +19,8 @@ static void try_message(const uint8_t *bytes, size_t size)
         assert(1UL << message.ring_bits >= RING && message.ports[message.chosen].fabric < FABRIC_COUNT);
     struct pairing pairing;
     unsigned half = message.port_count / 2U, users[1 << MAX_LMC] = {0};
-    if (!pairing_choose(message.ports, half, message.ports + half, message.port_count - half, &pairing))
+    if (!pairing_choose(message.ports, half, message.ports + half, message.port_count - half, &(struct failed_rails){0},
+                        &pairing))
         return;
     const struct port_info *theirs = &message.ports[pairing.theirs], *ours = &message.ports[half + pairing.ours];
     assert(pairing.theirs < half && half + pairing.ours < message.port_count && !pairing_obstacle(theirs, ours));

@@ -4,6 +4,7 @@
 #include <assert.h>
 
 #include "sdp_core/cm/pairing.h"
+#include "sdp_core/verbs/hosts.h"
 #include "sdp_core/verbs/transcript.h"
 
 static struct port_info info(enum fabric fabric, const char *gid, uint16_t partition)
@@ -44,11 +45,13 @@ static void obstacles(void)
     assert(differ_in(fabric, limited, "nothing") && differ_in(limited, limited, "limited"));
 }
 
+static struct failed_rails failed;
+
 static bool chooses(const struct port_info theirs[2], const struct port_info *ours, unsigned count, unsigned their,
                     unsigned our)
 {
     struct pairing pairing;
-    return pairing_choose(theirs, 2, ours, count, &pairing) && pairing.theirs == their && pairing.ours == our;
+    return pairing_choose(theirs, 2, ours, count, &failed, &pairing) && pairing.theirs == their && pairing.ours == our;
 }
 
 static void rails(void)
@@ -61,7 +64,7 @@ static void rails(void)
     assert(chooses(mixed, ours, 2, 1, 0));
     struct port_info subnets[] = {infiniband("fe80:0:0:1::2"), infiniband("fe80::2"), infiniband("fe80::3")};
     assert(chooses(mixed, subnets, 3, 0, 1));
-    assert(!pairing_choose(theirs, 2, subnets, 3, &(struct pairing){0}));
+    assert(!pairing_choose(theirs, 2, subnets, 3, &failed, &(struct pairing){0}));
 
     struct ibv_ah_attr local = pairing_address(&subnets[1]), routed = pairing_address(&ours[0]);
     assert(!local.is_global && local.dlid == 8 && routed.is_global && !memcmp(&routed.grh.dgid, ours[0].gid, 16));
@@ -131,6 +134,52 @@ static void idle(void)
     assert(inbox_accept(&inbox, &(struct mailbox){0}, 1 << MIN_RING_BITS, notice_of(NOTICE_IDLE, 0)) & FOR_CONTROL);
 }
 
+static struct port_info named(struct port_info info, const char *device)
+{
+    strncpy(info.device, device, sizeof info.device - 1);
+    return info;
+}
+
+static struct rail rail_of(const struct port_info *ours, const struct port_info *theirs)
+{
+    return (struct rail){pairing_port_id(ours), pairing_port_id(theirs)};
+}
+
+static union address host(uint32_t number, uint16_t port)
+{
+    return (union address){.v4 = {AF_INET, htons(port), {htonl(number)}, {0}}};
+}
+
+static void fabrics(void)
+{
+    struct port_info theirs[] = {named(infiniband("fe80::1"), "mlx5_0"), named(infiniband("fe80::2"), "mlx5_1")};
+    struct port_info ours[] = {named(infiniband("fe80::3"), "mlx5_1"), named(infiniband("fe80::4"), "mlx5_0")};
+    assert(chooses(theirs, ours, 2, 0, 1) && chooses(theirs, ours, 1, 1, 0));
+    /* Names that merely differ do not put a port behind a worse one. */
+    struct port_info mixed[] = {theirs[0], roce("::ffff:10.0.0.1")};
+    struct port_info others[] = {roce("::ffff:10.0.0.2"), named(infiniband("fe80::5"), "ibp5s0")};
+    assert(chooses(mixed, others, 2, 0, 1));
+
+    /* Every rail gets its turn, and then the one that failed longest ago. */
+    static const struct pairing turns[] = {{0, 1}, {1, 0}, {0, 0}, {1, 1}};
+    for (unsigned i = 0; i < 2 * REMEMBERED_RAILS; i++) {
+        struct pairing turn = turns[i % COUNT_OF(turns)];
+        assert(chooses(theirs, ours, 2, turn.theirs, turn.ours));
+        pairing_note_failure(&failed, rail_of(&ours[turn.ours], &theirs[turn.theirs]), 1 + i);
+    }
+    pairing_note_failure(&failed, rail_of(&ours[1], &theirs[0]), 100);
+    pairing_forget_failures(&failed, 100);
+    assert(chooses(theirs, ours, 2, 1, 0));
+    pairing_forget_failures(&failed, 101);
+    assert(chooses(theirs, ours, 2, 0, 1));
+
+    union address killed = host(1, 80), healthy = host(2, 80);
+    host_rail_failed(&killed, rail_of(&ours[0], &theirs[1]));
+    assert(pairing_last_failure(host_failed_rails(&killed), &ours[0], NULL));
+    assert(!pairing_last_failure(host_failed_rails(&killed), &ours[1], NULL));
+    assert(!pairing_last_failure(host_failed_rails(&healthy), &ours[0], NULL));
+}
+
 static struct rendezvous meeting_of(enum role role)
 {
     union address ends[] = {{.v4 = {AF_INET, 1000, {1}, {0}}}, {.v4 = {AF_INET, 80, {2}, {0}}}};
@@ -180,8 +229,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } tests[] = {{"obstacles", obstacles}, {"rails", rails},   {"lids", lids}, {"ports", ports},
-                 {"messages", messages},   {"proofs", proofs}, {"idle", idle}};
+    } tests[] = {{"obstacles", obstacles}, {"rails", rails},   {"lids", lids},       {"ports", ports},
+                 {"messages", messages},   {"proofs", proofs}, {"fabrics", fabrics}, {"idle", idle}};
     for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
         if (!strcmp(argv[1], tests[i].name)) {
             tests[i].run();
