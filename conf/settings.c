@@ -36,7 +36,7 @@ const struct field setting_fields[] = {
      .help = "The RDMA devices to use, as \"mlx5_0,mlx5_1:2\"; a colon picks one port. Unset: all that are active."},
     {SETTING(gid_index), parse_number_or_auto, "auto", "The port's GID to use. auto prefers RoCE v2 over IPv4.",
      .max = 255},
-    {SETTING(partition_key), parse_number_or_auto, "auto", "The InfiniBand partition. auto is the port's first.",
+    {SETTING(partition_key), parse_number_or_auto, "auto", "The InfiniBand partition. auto prefers full membership.",
      .min = 1, .max = 0xffff},
     {SETTING(service_level), parse_number_or_auto, "auto", "The service level. auto is the route's own, or 0.",
      .max = 15},

@@ -11,7 +11,9 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 
 @test "verbs: with LMC, connections spread over the LIDs from the base LID on" { pure lids; }
 
-@test "verbs: the default GID, and the list in rdma_ports" { pure ports; }
+@test "verbs: the best kind of GID wins, and then TCP's own address" { pure gids; }
+
+@test "verbs: a port's partition, speed and traffic class, and the list in rdma_ports" { pure ports; }
 
 @test "verbs: InfiniBand ports pair by name, and a rail that failed is avoided towards that host alone" { pure fabrics; }
 

@@ -14,12 +14,13 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sys.h"
+#include "sdp_core/base/text_file.h"
 #include "sdp_core/cm/mappings.h"
 #include "sdp_core/cm/pairing.h"
 
 #define SCAN_INTERVAL (250 * MILLISECOND)
 
-enum { DEFAULT_INLINE = 220, DEFAULT_DEPTH = 64, MAX_FOREIGN = 64, PARTITION_MASK = 0x7fff };
+enum { DEFAULT_INLINE = 220, DEFAULT_DEPTH = 64, MAX_FOREIGN = 64 };
 enum { MAX_GIDS = 4 * 256 }; /* of all an adapter's ports: with one too few places the query fails */
 
 static void device_file_removed(struct watch *watch, uint32_t events);
@@ -38,6 +39,7 @@ static void close_adapter(struct adapter *adapter)
     own_fd_disown(adapter->context->cmd_fd);
     own_fd_disown(adapter->context->async_fd);
     ibverbs.ibv_close_device(adapter->context);
+    free(adapter->gids);
     free(adapter);
 }
 
@@ -164,14 +166,15 @@ static void open_adapter(struct ibv_device *device)
         close_adapter(adapter);
 }
 
-static bool choose_gid(struct port *port, const struct ibv_gid_entry *gids, ssize_t count)
+static const struct ibv_gid_entry *gid_for(const struct port *port, const union address *local)
 {
-    uint32_t wanted = conf_settings()->gid_index;
-    const struct ibv_gid_entry *best = NULL;
-    for (const struct ibv_gid_entry *gid = gids; gid < gids + count; gid++)
-        if (gid->port_num == port->info.number && (wanted == SETTING_AUTO || wanted == gid->gid_index) &&
-            gid->gid_index <= UINT8_MAX && (!best || pairing_gid_score(gid) > pairing_gid_score(best)))
-            best = gid;
+    return pairing_choose_gid(port->adapter->gids, port->adapter->gid_count, port->info.number,
+                              conf_settings()->gid_index, local);
+}
+
+static bool choose_gid(struct port *port)
+{
+    const struct ibv_gid_entry *best = gid_for(port, NULL);
     if (!best)
         return false;
     port->gid_index = (uint8_t)best->gid_index;
@@ -183,17 +186,32 @@ static bool choose_gid(struct port *port, const struct ibv_gid_entry *gids, ssiz
 
 static bool choose_partition(struct port *port, uint16_t table_size)
 {
-    uint32_t wanted = conf_settings()->partition_key;
-    for (uint16_t index = 0; index < table_size; index++) {
+    enum membership best = MEMBER_NONE;
+    for (uint16_t index = 0; index < table_size && best != MEMBER_FULL; index++) {
         __be16 key;
-        if (!ibverbs.ibv_query_pkey(port->adapter->context, port->info.number, index, &key) &&
-            (wanted == SETTING_AUTO || !((wanted ^ be16toh(key)) & PARTITION_MASK))) {
+        if (ibverbs.ibv_query_pkey(port->adapter->context, port->info.number, index, &key))
+            continue;
+        enum membership membership = pairing_membership(be16toh(key), conf_settings()->partition_key);
+        if (membership > best) {
+            best = membership;
             port->partition_index = index;
             port->info.partition = be16toh(key);
-            return true;
         }
     }
-    return false;
+    return best != MEMBER_NONE;
+}
+
+/* The first file is that of NVIDIA's drivers. The second is rdma_cm's default, while configfs shows it. */
+static uint8_t read_traffic_class(const char *device, unsigned number)
+{
+    char paths[2][IBV_SYSFS_PATH_MAX], text[32];
+    snprintf(paths[0], sizeof *paths, "/sys/class/infiniband/%s/tc/%u/traffic_class", device, number);
+    snprintf(paths[1], sizeof *paths, "/sys/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos", device, number);
+    uint8_t found = 0;
+    for (unsigned i = 0; !found && i < COUNT_OF(paths); i++)
+        if (text_file_read(paths[i], text, sizeof text) > 0)
+            found = pairing_traffic_class(text);
+    return found;
 }
 
 static void tune(struct port_info *info, const struct ibv_device_attr *limits)
@@ -206,14 +224,7 @@ static void tune(struct port_info *info, const struct ibv_device_attr *limits)
     info->queue_depth = (uint16_t)least(depth, least((size_t)limits->max_qp_wr, (size_t)limits->max_cqe / 2));
 }
 
-/* Both are single bits. Widths stand for 1, 4, 8, 12 and 2 lanes; each speed is about twice the one before. */
-static unsigned rate_of(const struct ibv_port_attr *state)
-{
-    static const uint8_t lanes[] = {1, 4, 8, 12, 2, 1};
-    return lanes[__builtin_ctz(state->active_width | 1U << 5)] * state->active_speed;
-}
-
-static bool read_port(struct port *port, uint8_t number, const struct ibv_gid_entry *gids, ssize_t gid_count)
+static bool read_port(struct port *port, uint8_t number)
 {
     const struct adapter *adapter = port->adapter;
     const struct ibv_device *device = adapter->context->device;
@@ -222,7 +233,8 @@ static bool read_port(struct port *port, uint8_t number, const struct ibv_gid_en
         ibverbs.ibv_query_port(adapter->context, number, (struct _compat_ibv_port_attr *)&state) ||
         state.state != IBV_PORT_ACTIVE)
         return false;
-    port->rate = rate_of(&state);
+    port->rate = pairing_rate(state.active_width, state.active_speed);
+    port->traffic_class = state.link_layer == IBV_LINK_LAYER_ETHERNET ? read_traffic_class(device->name, number) : 0;
     port->info =
         (struct port_info){.lid = state.lid,
                            .fabric = device->transport_type == IBV_TRANSPORT_IB ? FABRIC_INFINIBAND : FABRIC_IWARP,
@@ -234,18 +246,23 @@ static bool read_port(struct port *port, uint8_t number, const struct ibv_gid_en
     memcpy(port->info.device, device->name, sizeof port->info.device - 1);
     tune(&port->info, &adapter->limits);
     return device->transport_type == IBV_TRANSPORT_IWARP ||
-           (device->transport_type == IBV_TRANSPORT_IB && choose_gid(port, gids, gid_count) &&
+           (device->transport_type == IBV_TRANSPORT_IB && choose_gid(port) &&
             choose_partition(port, state.pkey_tbl_len));
 }
 
 static void read_ports(struct adapter *adapter)
 {
     struct ibv_gid_entry gids[MAX_GIDS];
-    ssize_t gid_count = ibverbs._ibv_query_gid_table(adapter->context, gids, MAX_GIDS, 0, sizeof *gids);
+    ssize_t count = ibverbs._ibv_query_gid_table(adapter->context, gids, MAX_GIDS, 0, sizeof *gids);
+    free(adapter->gids);
+    adapter->gids = count > 0 ? calloc((size_t)count, sizeof *gids) : NULL;
+    adapter->gid_count = adapter->gids ? (size_t)count : 0;
+    if (adapter->gids)
+        memcpy(adapter->gids, gids, adapter->gid_count * sizeof *gids);
     for (uint8_t i = 0; i < adapter->limits.phys_port_cnt; i++) {
         struct port *port = &adapter->ports[i];
         port->adapter = adapter;
-        port->usable = read_port(port, (uint8_t)(i + 1), gids, gid_count < 0 ? 0 : gid_count);
+        port->usable = read_port(port, (uint8_t)(i + 1));
     }
 }
 
@@ -278,7 +295,7 @@ static void scan(void)
     if (!devices)
         return;
     for (struct ibv_device **device = devices; *device; device++)
-        if (!adapter_named((*device)->name))
+        if (pairing_list_names(conf_settings()->rdma_ports, (*device)->name, 0) && !adapter_named((*device)->name))
             open_adapter(*device);
     ibverbs.ibv_free_device_list(devices);
     list_for_each (adapter, LIST_FIRST(&adapters), link.le_next)
@@ -343,11 +360,22 @@ void address_apply_settings(struct ibv_ah_attr *address)
         address->grh.traffic_class = (uint8_t)settings->traffic_class;
 }
 
-struct ibv_ah_attr port_address_of(const struct port *port, const struct port_info *peer)
+struct port_info port_info_for(const struct port *port, const union address *local)
 {
+    struct port_info info = port->info;
+    const struct ibv_gid_entry *gid = info.fabric == FABRIC_IWARP ? NULL : gid_for(port, local);
+    if (gid)
+        memcpy(info.gid, gid->gid.raw, sizeof info.gid);
+    return info;
+}
+
+struct ibv_ah_attr port_address_of(const struct port *port, const union address *local, const struct port_info *peer)
+{
+    const struct ibv_gid_entry *gid = gid_for(port, local);
     struct ibv_ah_attr address = pairing_address(peer);
     address.port_num = port->info.number;
-    address.grh.sgid_index = port->gid_index;
+    address.grh.sgid_index = gid ? (uint8_t)gid->gid_index : port->gid_index;
+    address.grh.traffic_class = port->traffic_class;
     address_apply_settings(&address);
     return address;
 }

@@ -2,6 +2,7 @@
 #ifndef SDP_CM_ADAPTER_H
 #define SDP_CM_ADAPTER_H
 
+#include "sdp_core/base/address.h"
 #include "sdp_core/cm/ibverbs.h"
 #include "sdp_core/cm/message.h"
 
@@ -9,7 +10,8 @@ struct port {
     struct adapter *adapter;
     struct port_info info;
     bool usable;
-    uint8_t gid_index;
+    uint8_t gid_index;     /* of info.gid */
+    uint8_t traffic_class; /* the administrator's default */
     uint16_t partition_index;
     unsigned rate; /* only to compare ports by */
     unsigned load; /* queue pairs */
@@ -24,6 +26,8 @@ struct adapter_user {
 struct adapter {
     struct ibv_context *context;
     struct ibv_device_attr limits;
+    struct ibv_gid_entry *gids; /* of all its ports */
+    size_t gid_count;
     bool lost;
     LIST_HEAD(, adapter_user) users;
     struct watch events;
@@ -40,8 +44,11 @@ unsigned ports_by_preference(struct port *ports[MAX_PORTS], unsigned seed);
 /* NULL unless it is usable. */
 struct port *port_named(const char *device, unsigned number);
 
-/* The address of `peer` as seen from `port`, and with the settings' service level and traffic class. */
-struct ibv_ah_attr port_address_of(const struct port *port, const struct port_info *peer);
+/* With the GID that suits a TCP connection from `local`. */
+struct port_info port_info_for(const struct port *port, const union address *local);
+/* The address of `peer` as seen from that GID, or from the default if `local` is NULL. The settings' service level and
+ * traffic class are applied. */
+struct ibv_ah_attr port_address_of(const struct port *port, const union address *local, const struct port_info *peer);
 void address_apply_settings(struct ibv_ah_attr *address);
 
 void adapter_remove_user(struct adapter_user *user);

@@ -181,7 +181,7 @@ static struct route *route_to(const struct port_info *to)
         return NULL;
     if (route->handle)
         ibverbs.ibv_destroy_ah(route->handle);
-    struct ibv_ah_attr address = port_address_of(self.port, to);
+    struct ibv_ah_attr address = port_address_of(self.port, NULL, to);
     route->to = *to;
     route->handle = ibverbs.ibv_create_ah(self.domain, &address);
     return route->handle ? route : NULL;

@@ -2,11 +2,13 @@
 
 #include <netinet/in.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "conf/settings.h"
 #include "sdp_core/base/sys.h"
 
-enum { FULL_MEMBER = 0x8000, SUBNET_BYTES = 8, HOP_LIMIT = 64 };
+enum { FULL_MEMBER = 0x8000, PARTITION_MASK = 0x7fff, SUBNET_BYTES = 8, HOP_LIMIT = 64 };
 
 static bool is_ipv4(const uint8_t gid[16])
 {
@@ -145,12 +147,58 @@ struct ibv_ah_attr pairing_address(const struct port_info *peer)
     return address;
 }
 
-unsigned pairing_gid_score(const struct ibv_gid_entry *entry)
+static unsigned gid_kind_rank(const struct ibv_gid_entry *entry)
 {
     if (entry->gid_type == IBV_GID_TYPE_IB)
         return 1;
     unsigned reach = is_ipv4(entry->gid.raw) ? 2 : !is_link_local(entry->gid.raw);
     return 1 + reach + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 3 : 0);
+}
+
+static bool is_gid_of(const uint8_t gid[16], const union address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        return is_ipv4(gid) && !memcmp(gid + 12, &address->v4.sin_addr, 4);
+    return !memcmp(gid, &address->v6.sin6_addr, 16);
+}
+
+const struct ibv_gid_entry *pairing_choose_gid(const struct ibv_gid_entry *gids, size_t count, unsigned port,
+                                               uint32_t wanted, const union address *local)
+{
+    const struct ibv_gid_entry *best = NULL;
+    unsigned best_score = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct ibv_gid_entry *gid = &gids[i];
+        /* The kind counts first: both ends must choose the same, and the peer's TCP may not run on its RDMA port. */
+        unsigned score = 2 * gid_kind_rank(gid) + (local && is_gid_of(gid->gid.raw, local));
+        if (gid->port_num == port && (wanted == SETTING_AUTO || wanted == gid->gid_index) &&
+            gid->gid_index <= UINT8_MAX && score > best_score) {
+            best = gid;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+enum membership pairing_membership(uint16_t key, uint32_t wanted)
+{
+    if (!(key & PARTITION_MASK) || (wanted != SETTING_AUTO && (wanted ^ key) & PARTITION_MASK))
+        return MEMBER_NONE;
+    return key & FULL_MEMBER ? MEMBER_FULL : MEMBER_LIMITED;
+}
+
+unsigned pairing_rate(unsigned width, unsigned speed)
+{
+    /* Each code is one bit: SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR. The last entries are for no bit at all. */
+    static const unsigned lanes[] = {1, 4, 8, 12, 2, 1}, lane_rates[] = {25, 50, 100, 100, 140, 250, 500, 1000, 0};
+    return lanes[__builtin_ctz(width | 1U << 5)] * lane_rates[__builtin_ctz(speed | 1U << 8)];
+}
+
+uint8_t pairing_traffic_class(const char *text)
+{
+    static const char prefix[] = "Global tclass=";
+    long number = strtol(strncmp(text, prefix, strlen(prefix)) ? text : text + strlen(prefix), NULL, 10);
+    return number > 0 && number <= UINT8_MAX ? (uint8_t)number : 0;
 }
 
 bool pairing_list_names(const char *list, const char *device, unsigned number)
@@ -162,6 +210,8 @@ bool pairing_list_names(const char *list, const char *device, unsigned number)
     for (size_t length; *(list += strspn(list, ", ")); list += length) {
         length = strcspn(list, ", ");
         if ((length == strlen(device) || length == strlen(port)) && !strncmp(list, port, length))
+            return true;
+        if (!number && !strncmp(list, port, strlen(device) + 1))
             return true;
     }
     return false;

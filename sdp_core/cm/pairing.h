@@ -4,6 +4,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "sdp_core/base/address.h"
 #include "sdp_core/cm/message.h"
 
 /* Why two ports cannot be joined by their port info alone, or NULL if they may be. */
@@ -48,10 +49,22 @@ unsigned pairing_lid_offset(unsigned lmc_a, unsigned lmc_b, const unsigned users
 /* The address of `peer` at its base LID. The caller sets the port and the index of its own GID. */
 struct ibv_ah_attr pairing_address(const struct port_info *peer);
 
-/* Among a port's GIDs the highest score is the default. */
-unsigned pairing_gid_score(const struct ibv_gid_entry *entry);
+/* A port's GID from an adapter's table, or NULL: the one at index `wanted`, or with SETTING_AUTO the best kind. Among
+ * those of one kind, that of TCP's `local` address wins, which may be NULL. */
+const struct ibv_gid_entry *pairing_choose_gid(const struct ibv_gid_entry *gids, size_t count, unsigned port,
+                                               uint32_t wanted, const union address *local);
 
-/* Whether a list such as "mlx5_0,mlx5_1:2" names a port. NULL names all. */
+/* How well an entry of a port's partition table serves the setting `wanted`. */
+enum membership { MEMBER_NONE, MEMBER_LIMITED, MEMBER_FULL };
+enum membership pairing_membership(uint16_t key, uint32_t wanted);
+
+/* In units of 100 Mb/s, from ibv_port_attr's codes. */
+unsigned pairing_rate(unsigned width, unsigned speed);
+
+/* From the text of a port's setting: "106" or "Global tclass=106". 0 if it sets none. */
+uint8_t pairing_traffic_class(const char *text);
+
+/* Whether a list such as "mlx5_0,mlx5_1:2" names a port, or with `number` 0 any of the device's. NULL names all. */
 bool pairing_list_names(const char *list, const char *device, unsigned number);
 
 #endif

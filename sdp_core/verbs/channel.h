@@ -85,9 +85,9 @@ struct queue_pair {
     struct port *port;
     struct ibv_pd *domain;
     struct ibv_mr *memory;
-    struct cm_connection *cm; /* once open, only of a manager that routes */
-    union address peer;
-    struct rail rail; /* once connected */
+    struct cm_connection *cm;  /* once open, only of a manager that routes */
+    union address local, peer; /* of the TCP connection */
+    struct rail rail;          /* once connected */
     enum role role;
     uint8_t lid_offset;
     bool owns_receives;

@@ -72,7 +72,7 @@ unsigned handshake_list_ports(const struct handshake *self, struct cm_message *m
         ports[place] = port;
     }
     for (unsigned i = 0; i < message->port_count; i++)
-        message->ports[i] = ports[i]->info;
+        message->ports[i] = port_info_for(ports[i], &self->rendezvous.local);
     return message->port_count;
 }
 
@@ -84,7 +84,8 @@ void handshake_name_ends(struct handshake *self, uint32_t peer_qpn)
     *ours = (struct queue_pair_name){.qpn = self->verbs->receiver.qpn,
                                      .lid = cm->port ? 0 : self->queue_pair->port->info.lid};
     *theirs = (struct queue_pair_name){.qpn = peer_qpn, .lid = cm->port ? 0 : self->terms.peer_port.lid};
-    memcpy(ours->gid, cm->port ? cm->local_gid : self->queue_pair->port->info.gid, sizeof ours->gid);
+    struct port_info own_port = port_info_for(self->queue_pair->port, &self->rendezvous.local);
+    memcpy(ours->gid, cm->port ? cm->local_gid : own_port.gid, sizeof ours->gid);
     memcpy(theirs->gid, cm->port ? cm->peer_gid : self->terms.peer_port.gid, sizeof theirs->gid);
 }
 

@@ -128,7 +128,7 @@ static struct port *choose_port(struct handshake *self, const struct cm_connecti
         reply->chosen = (uint8_t)pairing.theirs;
     }
     reply->port_count = 1;
-    reply->ports[0] = port->info;
+    reply->ports[0] = port_info_for(port, &self->rendezvous.local);
     reply->mtu = terms->mtu = (uint8_t)most(least(port->info.mtu, terms->peer_port.mtu), IBV_MTU_256);
     return port;
 }

@@ -144,6 +144,7 @@ static struct channel *open(const struct rendezvous *rendezvous, enum reason *wh
     self->channel.signals = &self->signals;
     self->channel.device = self->queue_pair.device;
     self->channel.stream = rendezvous->stream;
+    self->queue_pair.local = rendezvous->local;
     self->queue_pair.peer = rendezvous->peer;
     self->queue_pair.role = rendezvous->role;
     self->state = CHANNEL_HANDSHAKING;

@@ -34,7 +34,7 @@ static int own_attributes(const struct queue_pair *queue_pair, const struct term
         attributes->port_num = queue_pair->port->info.number;
         return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
     case IBV_QPS_RTR:
-        attributes->ah_attr = port_address_of(queue_pair->port, &terms->peer_port);
+        attributes->ah_attr = port_address_of(queue_pair->port, &queue_pair->local, &terms->peer_port);
         attributes->path_mtu = terms->mtu;
         attributes->dest_qp_num = terms->names[!queue_pair->role].qpn;
         attributes->rq_psn = first_packet;

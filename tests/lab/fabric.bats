@@ -258,3 +258,34 @@ all_on_second_rail() { (($(resources b qp | grep -c 'link rxe1/1 .*state RTS') =
 	moves_by scm
 	assert_logged client "rxe1 port 1 (vendor"
 }
+
+# bats test_tags=full
+@test "fabric: scm uses the GID of TCP's address, and the port's own traffic class" {
+	local port=/sys/kernel/config/rdma_cm/rxe0/ports/1
+	UNDO="nft delete table inet sdp_drop; ip -4 address flush dev eth0 to 10.77.7.0/24
+		echo 0 >$port/default_roce_tos; rmdir ${port%/ports/1}"
+	on a ip address add 10.77.7.1/24 dev eth0
+	on b ip address add 10.77.7.2/24 dev eth0
+	on_both sh -c "modprobe rdma_cm; mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+		mkdir ${port%/ports/1} && echo 104 >$port/default_roce_tos"
+	for side in a b; do
+		drop_roce_where $side 'ip dscp != 26'
+		drop_roce_where $side 'ip saddr != 10.77.7.0/24'
+	done
+	HOST=10.77.7.1
+	SDP+=(LIBSDP_CM=scm)
+	moves_by scm
+}
+
+# devices_open NAME
+devices_open() { on "$(side_of "$1")" find "/proc/$(pid_of "$1")/fd" -lname '/dev/infiniband/uverbs*' | wc -l; }
+
+# bats test_tags=full
+@test "fabric: a device that rdma_ports leaves out is not opened" {
+	add_second_rail
+	SDP+=(LIBSDP_CM=scm LIBSDP_RDMA_PORTS=rxe0:1)
+	start_asking 1
+	await server "by scm:"
+	assert_equal "$(devices_open server) $(devices_open client)" "1 1"
+	finish client
+}

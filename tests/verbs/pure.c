@@ -83,22 +83,50 @@ static void lids(void)
     assert(pairing_lid_offset(2, 2, users) == 1);
 }
 
-static unsigned score(enum ibv_gid_type type, const char *gid)
+static struct ibv_gid_entry gid(uint32_t index, enum ibv_gid_type type, const char *text)
 {
-    struct ibv_gid_entry entry = {.gid_type = type};
-    inet_pton(AF_INET6, gid, &entry.gid);
-    return pairing_gid_score(&entry);
+    struct ibv_gid_entry entry = {.gid_index = index, .port_num = 1, .gid_type = type};
+    assert(inet_pton(AF_INET6, text, &entry.gid) == 1);
+    return entry;
+}
+
+static void gids(void)
+{
+    const struct ibv_gid_entry table[] = {
+        gid(0, IBV_GID_TYPE_ROCE_V1, "::ffff:10.0.7.1"), gid(1, IBV_GID_TYPE_ROCE_V2, "fe80::1"),
+        gid(2, IBV_GID_TYPE_ROCE_V2, "fd00::1"), gid(3, IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.0.1"),
+        gid(4, IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.7.1")};
+    for (size_t count = 1; count <= 4; count++)
+        assert(pairing_choose_gid(table, count, 1, SETTING_AUTO, NULL) == &table[count - 1]);
+    union address vlan = {.v4 = {AF_INET, 0, {inet_addr("10.0.7.1")}, {0}}}, ipv6 = {.v6.sin6_family = AF_INET6};
+    memcpy(&ipv6.v6.sin6_addr, &table[2].gid, 16);
+    assert(pairing_choose_gid(table, 5, 1, SETTING_AUTO, &vlan) == &table[4]);
+    assert(pairing_choose_gid(table, 5, 1, SETTING_AUTO, &ipv6) == &table[3]);
+    assert(pairing_choose_gid(table, 5, 1, 1, &vlan) == &table[1]);
+    assert(!pairing_choose_gid(table, 5, 2, SETTING_AUTO, &vlan));
 }
 
 static void ports(void)
 {
-    assert(score(IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.0.1") > score(IBV_GID_TYPE_ROCE_V2, "fd00::1"));
-    assert(score(IBV_GID_TYPE_ROCE_V2, "fd00::1") > score(IBV_GID_TYPE_ROCE_V2, "fe80::1"));
-    assert(score(IBV_GID_TYPE_ROCE_V2, "fe80::1") > score(IBV_GID_TYPE_ROCE_V1, "::ffff:10.0.0.1"));
+    assert(pairing_membership(0, SETTING_AUTO) == MEMBER_NONE &&
+           pairing_membership(0x8000, SETTING_AUTO) == MEMBER_NONE);
+    assert(pairing_membership(0x7fff, SETTING_AUTO) == MEMBER_LIMITED &&
+           pairing_membership(0x8001, SETTING_AUTO) == MEMBER_FULL);
+    assert(pairing_membership(0x8001, 1) == MEMBER_FULL && pairing_membership(0xffff, 1) == MEMBER_NONE);
+
+    enum { X1 = 1, X4 = 2, X2 = 16, QDR = 4, FDR = 16, EDR = 32, HDR = 64, NDR = 128 };
+    assert(pairing_rate(X1, EDR) == 250 && pairing_rate(X4, QDR) == 400 && pairing_rate(X4, FDR) == 560);
+    assert(pairing_rate(X2, HDR) == pairing_rate(X4, EDR) && pairing_rate(X4, NDR) == 4000 && !pairing_rate(0, 0));
+
+    assert(pairing_traffic_class("106\n") == 106 && pairing_traffic_class("Global tclass=162\n") == 162);
+    assert(!pairing_traffic_class("Global tclass=-1") && !pairing_traffic_class("src_ip=1.1.1.2,tclass=16"));
+
     const char *list = "mlx5_1, mlx5_20:2,";
     assert(pairing_list_names(NULL, "rxe0", 1) && pairing_list_names(list, "mlx5_1", 2));
     assert(pairing_list_names(list, "mlx5_20", 2) && !pairing_list_names(list, "mlx5_20", 1));
     assert(!pairing_list_names(list, "mlx5_2", 2) && !pairing_list_names(list, "mlx5_10", 1));
+    assert(pairing_list_names(list, "mlx5_1", 0) && pairing_list_names(list, "mlx5_20", 0));
+    assert(!pairing_list_names(list, "mlx5_2", 0));
 }
 
 static void messages(void)
@@ -229,7 +257,7 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } tests[] = {{"obstacles", obstacles}, {"rails", rails},   {"lids", lids},       {"ports", ports},
+    } tests[] = {{"obstacles", obstacles}, {"rails", rails},   {"lids", lids},       {"gids", gids}, {"ports", ports},
                  {"messages", messages},   {"proofs", proofs}, {"fabrics", fabrics}, {"idle", idle}};
     for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
         if (!strcmp(argv[1], tests[i].name)) {
