@@ -81,7 +81,8 @@ struct cm_message {
     struct region memory;
     uint64_t cookie;   /* ucm: shows that the connector has been seen at the TCP peer's address */
     uint32_t datagram; /* ucm: the sender's datagram queue pair, on the port `ud` */
-    uint32_t unused;
+    uint8_t fallback;  /* REQUEST: managers that route, which the connector will try if the ports differ */
+    uint8_t unused[3];
     struct port_info ud;
     /* A REDIRECT through cma ends here. */
 

@@ -36,6 +36,15 @@ static unsigned usable_managers(const struct handshake *self)
     return self->connecting.viable & ~host_silences(&self->rendezvous.peer);
 }
 
+/* These find their own ports, so they may succeed where port info says that none can talk. */
+static unsigned untried_routing_managers(const struct handshake *self)
+{
+    unsigned mask = 0;
+    for (unsigned id = 0; id < MANAGER_COUNT; id++)
+        mask |= (unsigned)(managers[id]->route != NULL) << id;
+    return mask & usable_managers(self) & ~self->connecting.tried;
+}
+
 /* The first of a mask in the order of the setting; MANAGER_COUNT if there is none. */
 static enum manager first_of(unsigned mask)
 {
@@ -168,7 +177,7 @@ static bool yields_to_other_rail(struct handshake *self, const struct port *best
     struct connecting *connecting = &self->connecting;
     uint8_t bit = (uint8_t)(1U << self->terms.manager);
     enum manager other = first_of(usable_managers(self) & ~connecting->tried);
-    if (best == self->queue_pair->cm->port || connecting->put_last & bit || other == MANAGER_COUNT ||
+    if (best == self->queue_pair->cm->port || connecting->put_last || other == MANAGER_COUNT ||
         !managers[other]->serves(&best->info))
         return false;
     connecting->put_last |= bit;
@@ -210,6 +219,7 @@ void connector_send_request(struct handshake *self)
     unsigned own_bit = 1U << self->terms.manager;
     request.managers = (uint8_t)allowed_managers();
     request.better = (uint8_t)(usable_managers(self) & self->connecting.tried & ~own_bit);
+    request.fallback = self->connecting.fallback = (uint8_t)untried_routing_managers(self);
     request.ring_bits = own_ring_bits();
     if (cm->port) {
         request.mtu = cm->port->info.mtu;
@@ -237,6 +247,17 @@ static void follow_redirect(struct handshake *self, const struct cm_message *red
     connecting->tried = connecting->peer_listens ? UINT8_MAX : 0;
     connecting->peer_listens = true;
     connecting->pause = 0;
+    handshake_reset(self);
+    try_next_manager(self);
+}
+
+/* The manager that was refused comes again last. If it gets that turn, its refusal ends the attempt at both ends. */
+static void fall_back(struct handshake *self)
+{
+    struct connecting *connecting = &self->connecting;
+    connecting->put_last = (uint8_t)~connecting->fallback;
+    connecting->tried &= (uint8_t) ~(1U << self->terms.manager);
+    connecting->peer_listens = true;
     handshake_reset(self);
     try_next_manager(self);
 }
@@ -290,6 +311,9 @@ void connector_receive(struct handshake *self, const struct cm_message *message)
         take_reply(self, message);
     else if (message->kind == CM_REDIRECT)
         follow_redirect(self, message);
+    else if (message->kind == CM_REFUSAL && message->refusal == REFUSAL_PORTS_DIFFER &&
+             self->connecting.fallback & message->managers)
+        fall_back(self);
     else if (message->kind == CM_REFUSAL && message->refusal != REFUSAL_NOT_HERE)
         handshake_refused(self, message->refusal, message);
     else

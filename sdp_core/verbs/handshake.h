@@ -17,6 +17,7 @@ enum phase {
 /* Masks have a bit for each manager. */
 struct connecting {
     uint8_t viable, tried, put_last, refused_once;
+    uint8_t fallback; /* as in the last REQUEST */
     bool peer_listens, is_active, queued, was_refused;
     struct port_info offered[MAX_PORTS];
     uint64_t pause;

@@ -96,7 +96,8 @@ static void refuse(struct handshake *self, struct cm_connection *cm, const struc
     handshake_list_ports(self, &reply, ports);
     reply.managers = (uint8_t)open_managers(self);
     send_last(cm, &reply);
-    handshake_refused(self, refusal, request);
+    if (refusal != REFUSAL_PORTS_DIFFER || !(request->fallback & reply.managers))
+        handshake_refused(self, refusal, request);
 }
 
 static void redirect(const struct handshake *self, struct cm_connection *cm, const struct cm_message *request)

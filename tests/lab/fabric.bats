@@ -289,3 +289,28 @@ devices_open() { on "$(side_of "$1")" find "/proc/$(pid_of "$1")/fd" -lname '/de
 	assert_equal "$(devices_open server) $(devices_open client)" "1 1"
 	finish client
 }
+
+# bats test_tags=full
+@test "fabric: where scm finds that the ports differ, cma still gets its turn" {
+	UNDO="hostname | grep -q lab-b && ip address add $(address b)/24 dev eth0"
+	on b ip -4 address flush dev eth0 # so its default GID is of another kind than a's
+	SDP+=("LIBSDP_CM=scm,cma" SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	PORT=$(free_port)
+	start a server "${SDP[@]}" socat -u "TCP6-LISTEN:$PORT" /dev/null
+	wait_for_port a "$PORT"
+	start_counting
+	on b "${SDP[@]}" socat -u /dev/zero,readbytes=1000000 "TCP6:[$(address a ipv6)]:$PORT"
+	wait_for_exit server
+	assert_left_tcp 1000000
+	assert_logged server "by cma:"
+}
+
+# bats test_tags=full
+@test "fabric: and if cma fails too, both ends say that the ports differ" {
+	SDP+=("LIBSDP_CM=scm,cma")
+	CLIENT=(LIBSDP_GID_INDEX=0)
+	start_asking 1
+	await server "stays on TCP (ports-differ)"
+	await client "stays on TCP (ports-differ)"
+	finish client
+}
