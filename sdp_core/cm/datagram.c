@@ -131,8 +131,8 @@ static bool create_all(struct ibv_context *context)
     self.buffers = pages_for_adapter(sizeof *self.buffers);
     if (!self.events || !self.domain || !self.buffers)
         return false;
-    self.received = ibverbs.ibv_create_cq(context, RECEIVES, NULL, self.events, 0);
-    self.sent = ibverbs.ibv_create_cq(context, SENDS, NULL, NULL, 0);
+    self.received = cq_create(context, RECEIVES, self.events);
+    self.sent = cq_create(context, SENDS, NULL);
     self.memory = ibverbs.ibv_reg_mr(self.domain, self.buffers, sizeof *self.buffers, IBV_ACCESS_LOCAL_WRITE);
     return self.received && self.sent && self.memory && create_queue_pair() && !ibv_req_notify_cq(self.received, 0);
 }

@@ -69,6 +69,13 @@ void cq_events_close(struct ibv_comp_channel *events, struct watch *watch)
     ibverbs.ibv_destroy_comp_channel(events);
 }
 
+struct ibv_cq *cq_create(struct ibv_context *context, unsigned size, struct ibv_comp_channel *events)
+{
+    static unsigned turn;
+    size_t vector = ((size_t)SYS(getpid) + turn++) % most((size_t)context->num_comp_vectors, 1);
+    return ibverbs.ibv_create_cq(context, (int)size, NULL, events, (int)vector);
+}
+
 void *pages_for_adapter(size_t size)
 {
     void *pages = pages_take(size);

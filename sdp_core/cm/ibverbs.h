@@ -38,6 +38,9 @@ struct ibv_comp_channel *cq_events_open(struct ibv_context *context, struct watc
 void cq_events_take(struct ibv_comp_channel *events);
 void cq_events_close(struct ibv_comp_channel *events, struct watch *watch);
 
+/* Queues take turns at the adapter's interrupt vectors, and processes begin at different ones. */
+struct ibv_cq *cq_create(struct ibv_context *context, unsigned size, struct ibv_comp_channel *events);
+
 /* Zeroed pages to register, which a forked child does not get; NULL if memory is out. Free them with pages_give. */
 void *pages_for_adapter(size_t size);
 

@@ -8,6 +8,7 @@
 #include <sys/epoll.h>
 
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/pool.h"
 #include "sdp_core/sleep/cq_waiter.h"
 #include "sdp_core/verbs/report.h"
 #include "sdp_core/verbs/sender.h"
@@ -21,13 +22,17 @@
 #define DELEGATION_PAUSE (50 * MILLISECOND)
 
 enum { UNATTENDED = FOR_SENDER | FOR_READ_BACK | FOR_ZCOPY, WAKES_BEFORE_DELEGATING = 8 };
-enum { SHARED_RECEIVES = 2048, FIRST_SIZE = 4095, MAX_SIZE = 65535 };
+enum { SHARED_RECEIVES = 2048, FIRST_SIZE = 4095, MAX_SIZE = 65535, RECEIVE_SIZE = 4 };
 
 struct receives {
     struct ibv_pd *domain;
     struct ibv_srq *srq;
     unsigned depth, users;
-    struct ibv_recv_wr batch[REPOST_BATCH]; /* empty: immediate data needs no buffer */
+    /* Immediate data needs no buffer, but Broadcom's adapters need a scatter entry. Nothing reads this one. */
+    void *buffer;
+    struct ibv_mr *memory;
+    struct ibv_sge piece;
+    struct ibv_recv_wr batch[REPOST_BATCH];
 };
 
 static void process_all(struct work_item *work);
@@ -72,6 +77,10 @@ static void release_receives(struct receives *receives)
         return;
     if (receives->srq)
         ibverbs.ibv_destroy_srq(receives->srq);
+    if (receives->memory)
+        ibverbs.ibv_dereg_mr(receives->memory);
+    if (receives->buffer)
+        pages_give(receives->buffer, RECEIVE_SIZE);
     if (receives->domain)
         ibverbs.ibv_dealloc_pd(receives->domain);
     free(receives);
@@ -92,15 +101,21 @@ static struct receives *share_receives(const struct adapter *adapter)
     receives->users = 1;
     receives->depth = (unsigned)least(SHARED_RECEIVES, limit) / REPOST_BATCH * REPOST_BATCH;
     receives->domain = ibverbs.ibv_alloc_pd(adapter->context);
-    if (receives->domain)
+    receives->buffer = pages_for_adapter(RECEIVE_SIZE);
+    if (receives->domain && receives->buffer)
+        receives->memory = ibverbs.ibv_reg_mr(receives->domain, receives->buffer, RECEIVE_SIZE, IBV_ACCESS_LOCAL_WRITE);
+    if (receives->memory)
         receives->srq =
             ibverbs.ibv_create_srq(receives->domain, &(struct ibv_srq_init_attr){.attr = {receives->depth, 1, 0}});
     if (!receives->srq) {
         release_receives(receives);
         return NULL;
     }
+    receives->piece = (struct ibv_sge){(uintptr_t)receives->buffer, RECEIVE_SIZE, receives->memory->lkey};
     for (unsigned i = 0; i < REPOST_BATCH; i++)
         receives->batch[i] = (struct ibv_recv_wr){.wr_id = ID_SHARED_RECEIVE,
+                                                  .sg_list = &receives->piece,
+                                                  .num_sge = 1,
                                                   .next = i + 1 < REPOST_BATCH ? &receives->batch[i + 1] : NULL};
     for (unsigned posted = 0; posted < receives->depth; posted += REPOST_BATCH)
         post_batch(receives);
@@ -428,7 +443,7 @@ static struct completions *create(struct adapter *adapter, size_t size, bool wit
     queue->room = queue->size - shared;
     queue->events = cq_events_open(adapter->context, &queue->watch);
     if (queue->events && (queue->receives || !with_receives))
-        queue->cq = ibverbs.ibv_create_cq(adapter->context, (int)queue->size, NULL, queue->events, 0);
+        queue->cq = cq_create(adapter->context, queue->size, queue->events);
     if (!queue->cq) {
         destroy(queue);
         return NULL;

@@ -72,7 +72,7 @@ static bool enter_state(struct queue_pair *queue_pair, const struct terms *terms
            failed(queue_pair, "changing a queue pair's state");
 }
 
-/* An adapter tells its inline limit only by refusing. The port remembers it until the next scan. */
+/* An adapter tells its inline limit by refusing, or by granting less. The port remembers it until the next scan. */
 static struct ibv_qp *create_with_most_inline(struct queue_pair *queue_pair)
 {
     struct verbs_channel *self = verbs_of_queue_pair(queue_pair);
@@ -88,7 +88,7 @@ static struct ibv_qp *create_with_most_inline(struct queue_pair *queue_pair)
         };
         struct ibv_qp *qp = ibverbs.ibv_create_qp(queue_pair->domain, &shape);
         if (qp)
-            info->inline_size = (uint16_t)size;
+            info->inline_size = (uint16_t)least(size, shape.cap.max_inline_data);
         if (qp || !size)
             return qp;
     }

@@ -202,6 +202,13 @@ hand_over_under_cut() {
 	done
 }
 
+@test "verbs: queues fit the adapter's inline size and interrupt vectors" {
+	SDP+=(STRICT_REPORT=1 LIBSDP_CM=ucm) # which has two more completion queues
+	copy 100 2000
+	assert_logged client "inline 96, queue"
+	assert_equal "$(grep 'on vector' "$WORK/client.log" | sort -u | wc -l)" 3
+}
+
 @test "verbs: small sends merge, and get out although the writer makes no further call" {
 	local count=50000
 	SDP+=(STRICT_REPORT=1)
@@ -220,7 +227,7 @@ hand_over_under_cut() {
 # bats test_tags=full
 @test "verbs: the checking layer catches each fault that it is there for" {
 	on a "$BUILD/tests/verbs_misuse" nothing
-	for fault in slots inline scatter overrun; do
+	for fault in slots inline scatter overrun bare; do
 		run ! on a "$BUILD/tests/verbs_misuse" "$fault"
 		[[ $output == *strict:*"${fault%s}"* ]] || fail "$fault: $output"
 	done

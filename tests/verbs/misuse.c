@@ -1,5 +1,5 @@
-/* Breaks one rule of strict.c on purpose: `slots`, `inline`, `scatter` or `overrun`. With `nothing` it keeps them all.
- */
+/* Breaks one rule of strict.c on purpose: `slots`, `inline`, `scatter`, `overrun` or `bare`. With `nothing` it keeps
+ * them all. */
 #include <infiniband/verbs.h>
 #include <string.h>
 
@@ -21,5 +21,8 @@ int main(int argc, char **argv)
                                             .send_flags = IBV_SEND_INLINE};
     for (int i = 0; i < DEPTH + !strcmp(rule, "slots"); i++)
         ibv_post_send(qp, &request, &refused);
+    struct ibv_srq *srq = ibv_create_srq(qp->pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1, 0}});
+    struct ibv_recv_wr *unposted, receive = {.sg_list = pieces, .num_sge = strcmp(rule, "bare") != 0};
+    ibv_post_srq_recv(srq, &receive, &unposted);
     return 0;
 }

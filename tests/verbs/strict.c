@@ -1,5 +1,5 @@
 /* Stands in front of libibverbs, and aborts on what adapters refuse and Soft-RoCE forgives. With STRICT_REPORT set it
- * also prints each queue pair's shape, and at exit how many work requests were posted. With STRICT_FAIL_AFTER set
+ * also prints each queue's shape, and at exit how many work requests were posted. With STRICT_FAIL_AFTER set
  * to a count, the request after that many fails, half a second late. Two more stop the process, once, in a zero-copy
  * transfer: STRICT_STOP_AT_OFFER when it has offered or accepted one, and STRICT_STOP_AT_WRITE just before it posts the
  * bytes or sees them arrive. */
@@ -17,7 +17,14 @@
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
-enum { MAX_INLINE = 128, MAX_SCATTER = 4, BUCKETS = 1024, LARGEST_COPIED_WRITE = 64 << 10 };
+enum {
+    MAX_INLINE = 128,
+    GRANTED_INLINE = 96,
+    VECTORS = 64,
+    MAX_SCATTER = 4,
+    BUCKETS = 1024,
+    LARGEST_COPIED_WRITE = 64 << 10
+};
 
 struct queue_pair {
     struct queue_pair *next;
@@ -128,6 +135,13 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *done)
     return count;
 }
 
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *first, struct ibv_recv_wr **refused)
+{
+    for (const struct ibv_recv_wr *request = first; request; request = request->next)
+        require(request->num_sge > 0, "a shared receive is bare of scatter entries");
+    return provider.post_srq_recv(srq, first, refused);
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     struct ibv_context *context = REAL(ibv_open_device)(device);
@@ -136,6 +150,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
         provider = context->ops;
         context->ops.post_send = post_send;
         context->ops.poll_cq = poll_cq;
+        context->ops.post_srq_recv = post_srq_recv;
+        context->num_comp_vectors = VECTORS;
     }
     return context;
 }
@@ -153,7 +169,10 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *unused
                              int vector)
 {
     (void)unused;
-    struct ibv_cq *cq = REAL(ibv_create_cq)(context, size, NULL, channel, vector);
+    require(vector >= 0 && vector < VECTORS, "no such interrupt vector");
+    if (getenv("STRICT_REPORT"))
+        dprintf(STDERR_FILENO, "strict: completion queue on vector %d\n", vector);
+    struct ibv_cq *cq = REAL(ibv_create_cq)(context, size, NULL, channel, 0);
     if (cq) {
         struct completion_queue *queue = cq->cq_context = calloc(1, sizeof *queue);
         queue->room = size;
@@ -199,6 +218,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wan
     struct ibv_qp *qp = REAL(ibv_create_qp)(domain, wanted);
     if (!qp)
         return NULL;
+    if (shape.max_inline_data > GRANTED_INLINE) /* as hns does, with no error */
+        shape.max_inline_data = wanted->cap.max_inline_data = GRANTED_INLINE;
     if (getenv("STRICT_REPORT"))
         dprintf(STDERR_FILENO, "strict: queue pair of depth %u, inline %u\n", shape.max_send_wr, shape.max_inline_data);
     struct queue_pair *pair = qp->qp_context = calloc(1, sizeof *pair + shape.max_send_wr * sizeof(uint64_t));
