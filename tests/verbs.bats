@@ -29,3 +29,9 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 @test "verbs: the incoming ring is complete from an idle notice until more arrives" {
 	"$BUILD/tests/verbs_pure" idle
 }
+
+@test "verbs: on arm64 the barrier before a look at the mailbox reaches the adapter" {
+	echo 'void use(void) { device_barrier(); }' |
+		clang --target=aarch64-linux-gnu -ffreestanding -include "$ROOT/sdp_core/verbs/barrier.h" -xc -S -o - - |
+		grep -q 'dmb.osh$'
+}

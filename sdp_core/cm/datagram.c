@@ -133,7 +133,7 @@ static bool create_all(struct ibv_context *context)
         return false;
     self.received = cq_create(context, RECEIVES, self.events);
     self.sent = cq_create(context, SENDS, NULL);
-    self.memory = ibverbs.ibv_reg_mr(self.domain, self.buffers, sizeof *self.buffers, IBV_ACCESS_LOCAL_WRITE);
+    self.memory = memory_register(self.domain, self.buffers, sizeof *self.buffers, IBV_ACCESS_LOCAL_WRITE);
     return self.received && self.sent && self.memory && create_queue_pair() && !ibv_req_notify_cq(self.received, 0);
 }
 

@@ -61,16 +61,16 @@ void budget_charge(struct verbs_channel *self)
 {
     LIST_INSERT_HEAD(&charged, self, budget.link);
     self->budget.idle_since = clock_now();
-    pinned += self->queue_pair.memory->length;
-    memory_in_rings += self->queue_pair.memory->length;
+    pinned += memory_size(self->channel.in_ring.size);
+    memory_in_rings += memory_size(self->channel.in_ring.size);
     count++;
 }
 
 void budget_refund(struct verbs_channel *self)
 {
     LIST_REMOVE(self, budget.link);
-    pinned -= self->queue_pair.memory->length;
-    memory_in_rings -= self->queue_pair.memory->length;
+    pinned -= memory_size(self->channel.in_ring.size);
+    memory_in_rings -= memory_size(self->channel.in_ring.size);
     count--;
 }
 

@@ -13,7 +13,8 @@
 /* After BURST messages that the peer has not answered, small ones merge while the queue is busy. */
 enum { BURST = 8, NOTICE_SLOTS = 256 };
 
-/* The registered memory is the incoming ring, the outgoing ring, and this. */
+/* The pinned memory is the incoming ring, the outgoing ring, and this. A completion announces what is in the rings, so
+ * their region has relaxed ordering. This has a region of its own, as `struct freeze` relies on the order. */
 struct control_block {
     struct mailbox mailbox; /* the peer writes it */
     struct mailbox outbox;  /* what we write to the peer's */
@@ -49,11 +50,11 @@ struct sender {
     _Atomic unsigned burst; /* messages since the peer last sent one, or the queue was last idle */
     unsigned due;
     uint32_t posted, signalled, completed; /* numbers of work requests */
-    uint32_t depth, inline_size, local_key;
+    uint32_t depth, inline_size, ring_key, control_key;
     uint64_t sent, published;     /* stream offsets */
     _Atomic uint64_t credit_sent; /* how much of inbox.taken the peer knows */
     struct ibv_qp *qp;
-    struct region peer;
+    struct region peer_rings, peer_control;
     uint32_t quick_until; /* the last request that may be `quick`: inline, unsignalled, and mostly filled in */
     struct ibv_sge quick_piece;
     struct ibv_send_wr quick, *refused;
@@ -84,10 +85,10 @@ struct queue_pair {
     struct control_block *control;
     struct port *port;
     struct ibv_pd *domain;
-    struct ibv_mr *memory;
-    struct cm_connection *cm;  /* once open, only of a manager that routes */
-    union address local, peer; /* of the TCP connection */
-    struct rail rail;          /* once connected */
+    struct ibv_mr *memory, *rings; /* the control block, and the rest */
+    struct cm_connection *cm;      /* once open, only of a manager that routes */
+    union address local, peer;     /* of the TCP connection */
+    struct rail rail;              /* once connected */
     enum role role;
     uint8_t lid_offset;
     bool owns_receives;

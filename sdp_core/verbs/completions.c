@@ -60,7 +60,7 @@ bool completions_post_own_receive(struct receiver *receiver, unsigned slot)
 {
     struct verbs_channel *self = verbs_of_receiver(receiver);
     struct ibv_sge piece = {(uintptr_t)&self->queue_pair.control->notices_in[slot], sizeof(uint32_t),
-                            self->sender.local_key};
+                            self->sender.control_key};
     struct ibv_recv_wr request = {.wr_id = ID_OWN_RECEIVE | slot, .sg_list = &piece, .num_sge = 1}, *refused;
     return !ibv_post_recv(self->sender.qp, &request, &refused);
 }
@@ -103,7 +103,7 @@ static struct receives *share_receives(const struct adapter *adapter)
     receives->domain = ibverbs.ibv_alloc_pd(adapter->context);
     receives->buffer = pages_for_adapter(RECEIVE_SIZE);
     if (receives->domain && receives->buffer)
-        receives->memory = ibverbs.ibv_reg_mr(receives->domain, receives->buffer, RECEIVE_SIZE, IBV_ACCESS_LOCAL_WRITE);
+        receives->memory = memory_register(receives->domain, receives->buffer, RECEIVE_SIZE, IBV_ACCESS_LOCAL_WRITE);
     if (receives->memory)
         receives->srq =
             ibverbs.ibv_create_srq(receives->domain, &(struct ibv_srq_init_attr){.attr = {receives->depth, 1, 0}});

@@ -148,7 +148,7 @@ static ALWAYS_INLINE void post_quickly(struct verbs_channel *self, size_t index,
     sender->quick_piece.addr = (uintptr_t)self->channel.out_ring.bytes + index;
     sender->quick_piece.length = (uint32_t)length;
     sender->quick.wr_id = ++sender->posted;
-    sender->quick.wr.rdma.remote_addr = sender->peer.address + index;
+    sender->quick.wr.rdma.remote_addr = sender->peer_rings.address + index;
     sender->quick.imm_data = sender_notice_with_credit(&self->sender, length);
     int error = ibv_post_send(sender->qp, &sender->quick, &sender->refused);
     if (UNLIKELY(error))

@@ -39,10 +39,9 @@ bool handshake_nonce(uint8_t nonce[NONCE_SIZE])
     return SYS(getrandom, nonce, NONCE_SIZE, GRND_NONBLOCK) == NONCE_SIZE;
 }
 
-struct region handshake_memory(const struct handshake *self)
+static struct region region_of(const struct ibv_mr *memory)
 {
-    return (struct region){(uintptr_t)self->queue_pair->memory->addr, self->queue_pair->memory->rkey,
-                           (uint32_t)self->queue_pair->memory->length};
+    return (struct region){(uintptr_t)memory->addr, memory->rkey, (uint32_t)memory->length};
 }
 
 void handshake_describe_self(const struct handshake *self, struct cm_message *message)
@@ -55,7 +54,7 @@ void handshake_describe_self(const struct handshake *self, struct cm_message *me
         (uint8_t)((self->queue_pair->owns_receives ? WANTS_SENDS : 0) | (zcopy_is_on() ? ACCEPTS_ZCOPY : 0));
     message->qpn = self->queue_pair->port ? self->verbs->receiver.qpn : 0;
     if (self->queue_pair->memory)
-        message->memory = handshake_memory(self);
+        message->memory = region_of(self->queue_pair->memory);
 }
 
 unsigned handshake_list_ports(const struct handshake *self, struct cm_message *message, struct port *ports[MAX_PORTS])
@@ -194,7 +193,9 @@ static void start_over(struct handshake *self, enum ending ending)
 void handshake_send_hello(struct handshake *self, const struct region *peer_memory)
 {
     struct hello *hello = &self->queue_pair->control->outbox.hello;
-    *hello = (struct hello){.memory = handshake_memory(self), .port = self->queue_pair->port->info};
+    *hello = (struct hello){.memory = region_of(self->queue_pair->memory),
+                            .rings = region_of(self->queue_pair->rings),
+                            .port = self->queue_pair->port->info};
     trust_prove(self, hello);
     self->terms.has_hello = true;
     lock_take(&self->verbs->sender.lock);
@@ -209,10 +210,15 @@ static void verify_hello(struct handshake *self)
     if (!self->terms.has_hello)
         handshake_send_hello(self, &hello.memory);
     bool valid = trust_verify(self, &hello) && hello.memory.size == self->queue_pair->memory->length &&
-                 !memcmp(&hello.memory, &self->verbs->sender.peer, sizeof hello.memory) && port_info_check(&hello.port);
+                 hello.rings.size == self->queue_pair->rings->length &&
+                 !memcmp(&hello.memory, &self->verbs->sender.peer_control, sizeof hello.memory) &&
+                 port_info_check(&hello.port);
     if (valid) {
         self->terms.peer_port = hello.port;
         self->queue_pair->rail.theirs = pairing_port_id(&hello.port);
+        lock_take(&self->verbs->sender.lock);
+        sender_set_rings(&self->verbs->sender, &hello.rings);
+        lock_drop(&self->verbs->sender.lock);
     }
     self->terms.has_verdict = true;
     self->verbs->sender.verdict = valid ? REFUSAL_NONE : REFUSAL_WRONG_KEY;

@@ -71,7 +71,6 @@ void handshake_describe_self(const struct handshake *self, struct cm_message *me
 void handshake_name_ends(struct handshake *self, uint32_t peer_qpn);
 /* Returns how many of this host's ports it wrote, best first. */
 unsigned handshake_list_ports(const struct handshake *self, struct cm_message *message, struct port *ports[MAX_PORTS]);
-struct region handshake_memory(const struct handshake *self);
 bool handshake_nonce(uint8_t nonce[NONCE_SIZE]);
 unsigned allowed_managers(void);
 

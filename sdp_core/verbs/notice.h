@@ -31,7 +31,7 @@ enum notice_kind {
 };
 
 struct hello {
-    struct region memory;
+    struct region memory, rings; /* the first is the control block */
     struct port_info port;
     uint8_t proof[PROOF_SIZE];
 };
@@ -49,7 +49,7 @@ struct mailbox {
     struct region target;
 };
 
-_Static_assert(sizeof(struct hello) == 104 && sizeof(struct mailbox) == 152, "the wire format has changed");
+_Static_assert(sizeof(struct hello) == 120 && sizeof(struct mailbox) == 168, "the wire format has changed");
 
 /* Written under the completion queue's lock, but for `taken`. Counts begin at the direction's start. */
 struct inbox {

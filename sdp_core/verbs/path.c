@@ -2,6 +2,7 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/seccomp.h"
+#include "sdp_core/verbs/barrier.h"
 #include "sdp_core/verbs/budget.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/data.h"
@@ -250,7 +251,7 @@ static void fence(struct channel *channel)
     completions_drain(self->receiver.completions);
     self->receiver.broken = self->receiver.sealed = true;
     self->queue_pair.control->mailbox.freeze.sealed = 1;
-    atomic_thread_fence(memory_order_seq_cst);
+    device_barrier(); /* the seal, then the look for AT */
     inbox_look_for_at(&self->receiver.inbox, &self->queue_pair.control->mailbox);
     completions_disarm(&self->receiver, ~0U);
     lock_drop(&self->receiver.completions->lock);

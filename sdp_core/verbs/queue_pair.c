@@ -122,19 +122,26 @@ bool queue_pair_add_memory(struct queue_pair *queue_pair, size_t ring_size)
     char *pages = budget_has_room() ? pages_for_adapter(size) : NULL;
     if (!pages)
         return false;
-    queue_pair->memory = ibverbs.ibv_reg_mr(queue_pair->domain, pages, size, IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
+    queue_pair->rings = memory_register(queue_pair->domain, pages, 2 * ring_size,
+                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING);
+    if (queue_pair->rings)
+        queue_pair->memory = memory_register(queue_pair->domain, pages + 2 * ring_size, sizeof *queue_pair->control,
+                                             IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
     if (!queue_pair->memory) {
+        if (queue_pair->rings)
+            ibverbs.ibv_dereg_mr(queue_pair->rings);
         budget_exhausted();
         pages_give(pages, size);
         return failed(queue_pair, "registering memory");
     }
-    budget_charge(self);
     self->channel.in_ring = (struct ring){pages, ring_size};
     self->channel.out_ring = (struct ring){pages + ring_size, ring_size};
     queue_pair->control = (void *)(pages + 2 * ring_size);
+    budget_charge(self);
     /* The peer's window may be far smaller than a large ring. */
     self->credit_step = least(ring_size / 4, MAX_CREDIT_STEP);
-    self->sender.local_key = queue_pair->memory->lkey;
+    self->sender.ring_key = queue_pair->rings->lkey;
+    self->sender.control_key = queue_pair->memory->lkey;
     return true;
 }
 
@@ -192,6 +199,7 @@ void queue_pair_destroy(struct queue_pair *queue_pair)
     if (queue_pair->memory) {
         budget_refund(self);
         ibverbs.ibv_dereg_mr(queue_pair->memory);
+        ibverbs.ibv_dereg_mr(queue_pair->rings);
         pages_give(self->channel.in_ring.bytes, memory_size(self->channel.in_ring.size));
     }
     if (self->zcopy.spill.bytes)
@@ -202,7 +210,7 @@ void queue_pair_destroy(struct queue_pair *queue_pair)
     completions_leave(&self->receiver, queue_pair->reserved_completions);
     queue_pair->port = NULL;
     queue_pair->domain = NULL;
-    queue_pair->memory = NULL;
+    queue_pair->memory = queue_pair->rings = NULL;
     self->receiver.broken = false;
     memset(&self->sender, 0, sizeof self->sender);
     memset(&self->receiver.inbox, 0, sizeof self->receiver.inbox);

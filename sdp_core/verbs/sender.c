@@ -14,16 +14,21 @@ bool sender_has_room(const struct sender *sender)
     return sender->posted - sender->completed + MOST_REQUESTS_AT_ONCE <= sender->depth;
 }
 
-void sender_start(struct sender *sender, const struct region *peer)
+void sender_start(struct sender *sender, const struct region *peer_control)
 {
     sender->live = true;
-    sender->peer = *peer;
-    sender->quick_piece.lkey = sender->local_key;
+    sender->peer_control = *peer_control;
+}
+
+void sender_set_rings(struct sender *sender, const struct region *peer_rings)
+{
+    sender->peer_rings = *peer_rings;
+    sender->quick_piece.lkey = sender->ring_key;
     sender->quick = (struct ibv_send_wr){.sg_list = &sender->quick_piece,
                                          .num_sge = 1,
                                          .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
                                          .send_flags = IBV_SEND_INLINE,
-                                         .wr.rdma.rkey = peer->key};
+                                         .wr.rdma.rkey = peer_rings->key};
 }
 
 void sender_stop(struct sender *sender)
@@ -60,7 +65,7 @@ static void post_as_send(struct sender *sender, uint32_t notice, unsigned flags)
 {
     uint32_t *slot = &verbs_of_sender(sender)->queue_pair.control->notices_out[sender->posted % NOTICE_SLOTS];
     *slot = notice;
-    struct ibv_sge piece = {(uintptr_t)slot, sizeof *slot, sender->local_key};
+    struct ibv_sge piece = {(uintptr_t)slot, sizeof *slot, sender->control_key};
     struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
     if (sender->inline_size >= sizeof *slot)
         flags |= IBV_SEND_INLINE;
@@ -89,7 +94,7 @@ void sender_write(struct sender *sender, struct ibv_sge from, uint64_t to, uint3
 
 static struct ibv_sge local_piece(const struct sender *sender, const void *bytes, size_t size)
 {
-    return (struct ibv_sge){(uintptr_t)bytes, (uint32_t)size, sender->local_key};
+    return (struct ibv_sge){(uintptr_t)bytes, (uint32_t)size, sender->control_key};
 }
 
 /* Where a member of our outbox lies in the peer's mailbox. */
@@ -97,13 +102,13 @@ static uint64_t peer_address(const struct sender *sender, const void *member)
 {
     const struct verbs_channel *self = verbs_of_sender(sender);
     size_t offset = (size_t)((const char *)member - (const char *)&self->queue_pair.control->outbox);
-    return sender->peer.address + 2 * self->channel.in_ring.size + offset;
+    return sender->peer_control.address + offset;
 }
 
 static void post_with(struct sender *sender, const void *member, size_t size, uint32_t notice, unsigned flags)
 {
-    sender_write(sender, local_piece(sender, member, size), peer_address(sender, member), sender->peer.key, notice,
-                 flags);
+    sender_write(sender, local_piece(sender, member, size), peer_address(sender, member), sender->peer_control.key,
+                 notice, flags);
 }
 
 static void post_notice(struct sender *sender, uint32_t notice, unsigned flags)
@@ -120,7 +125,7 @@ static void post_without_notice(struct sender *sender, enum ibv_wr_opcode opcode
         .sg_list = &piece,
         .num_sge = piece.length != 0,
         .opcode = opcode,
-        .wr.rdma = {peer_address(sender, &self->queue_pair.control->outbox.freeze), sender->peer.key},
+        .wr.rdma = {peer_address(sender, &self->queue_pair.control->outbox.freeze), sender->peer_control.key},
     };
     submit(sender, &request, flags);
 }
@@ -200,8 +205,8 @@ static void post_payload(struct sender *sender, size_t length, unsigned burst)
     size_t index = ring_index(&self->channel.out_ring, sender->sent);
     RELEASE(sender->burst, burst + 1);
     sender->sent += length;
-    struct ibv_sge from = {(uintptr_t)self->channel.out_ring.bytes + index, (uint32_t)length, sender->local_key};
-    sender_write(sender, from, sender->peer.address + index, sender->peer.key,
+    struct ibv_sge from = {(uintptr_t)self->channel.out_ring.bytes + index, (uint32_t)length, sender->ring_key};
+    sender_write(sender, from, sender->peer_rings.address + index, sender->peer_rings.key,
                  sender_notice_with_credit(sender, length), burst + 1 >= BURST ? IBV_SEND_SIGNALED : 0);
 }
 

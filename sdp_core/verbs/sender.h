@@ -14,7 +14,8 @@ void sender_complete(struct sender *sender, uint64_t id);
 /* Under the sender's lock. */
 void sender_flush(struct sender *sender);
 void sender_flush_and_unlock(struct sender *sender);
-void sender_start(struct sender *sender, const struct region *peer);
+void sender_start(struct sender *sender, const struct region *peer_control);
+void sender_set_rings(struct sender *sender, const struct region *peer_rings); /* before any payload */
 void sender_stop(struct sender *sender);
 void sender_fail(struct sender *sender, int error);
 bool sender_has_room(const struct sender *sender);

@@ -48,10 +48,11 @@ static bool keep_waiting(struct verbs_channel *self, uint64_t since, uint64_t de
     return now < deadline && !self->receiver.broken;
 }
 
-static struct ibv_mr *pin(const struct verbs_channel *self, const void *bytes, size_t count, int access)
+static struct ibv_mr *pin(const struct verbs_channel *self, const void *bytes, size_t count, unsigned access)
 {
     int saved = errno;
-    struct ibv_mr *region = ibverbs.ibv_reg_mr(self->queue_pair.domain, (void *)bytes, count, access);
+    struct ibv_mr *region =
+        memory_register(self->queue_pair.domain, (void *)bytes, count, access | IBV_ACCESS_RELAXED_ORDERING);
     errno = saved;
     return region;
 }

@@ -13,8 +13,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#undef ibv_reg_mr
-
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
 enum {
@@ -25,6 +23,8 @@ enum {
     BUCKETS = 1024,
     LARGEST_COPIED_WRITE = 64 << 10
 };
+
+enum { LARGEST_ORDERED_REGION = 256 << 10 }; /* below the smallest pair of rings */
 
 struct queue_pair {
     struct queue_pair *next;
@@ -157,12 +157,15 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 }
 
 /* Only zero-copy registers memory on the program's own thread. */
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *bytes, size_t size, int access)
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *bytes, size_t size, uint64_t address, unsigned access)
 {
     static bool has_stopped;
     if (syscall(SYS_gettid) == getpid() && !has_stopped && getenv("STRICT_STOP_AT_OFFER"))
         has_stopped = stops_at_next_poll = true;
-    return REAL(ibv_reg_mr)(domain, bytes, size, access);
+    bool is_relaxed = access & IBV_ACCESS_RELAXED_ORDERING;
+    require(!is_relaxed || !(access & IBV_ACCESS_REMOTE_READ), "a read of a relaxed region shows no order");
+    require(is_relaxed || size < LARGEST_ORDERED_REGION, "bulk without relaxed ordering is slow");
+    return REAL(ibv_reg_mr_iova2)(domain, bytes, size, address, access);
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *unused, struct ibv_comp_channel *channel,
