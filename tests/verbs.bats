@@ -17,6 +17,8 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 
 @test "verbs: InfiniBand ports pair by name, and a rail that failed is avoided towards that host alone" { pure fabrics; }
 
+@test "verbs: ucm asks the few processes that it knows on a host, and never a crowd" { pure processes; }
+
 @test "verbs: CM messages that are cut short, malformed or of another version" { pure messages; }
 
 @test "verbs: a replayed, relayed or reflected proof fails, and an old key still holds" { pure proofs; }

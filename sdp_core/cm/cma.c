@@ -137,8 +137,10 @@ static void disconnect(struct cm_connection *cm)
     free(self);
 }
 
-static struct cm_connection *connect_to_client(const union address *local, const union address *peer)
+static struct cm_connection *connect_to_client(const union address *local, const union address *peer,
+                                               const struct cm_message *redirect)
 {
+    (void)redirect;
     struct cma_connection *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;

@@ -2,6 +2,8 @@
 #ifndef SDP_CM_DATAGRAM_H
 #define SDP_CM_DATAGRAM_H
 
+#include <string.h>
+
 #include "sdp_core/cm/adapter.h"
 
 /* Where another process's datagrams arrive. */
@@ -9,6 +11,11 @@ struct ud_address {
     struct port_info port;
     uint32_t qpn;
 };
+
+static inline bool ud_address_same(const struct ud_address *a, const struct ud_address *b)
+{
+    return a->qpn == b->qpn && a->port.lid == b->port.lid && !memcmp(a->port.gid, b->port.gid, sizeof a->port.gid);
+}
 
 /* Opens it unless it is open. It closes by itself if its port fails. */
 bool datagram_open(void (*receive)(const void *bytes, size_t size));

@@ -25,8 +25,10 @@ struct connection_manager {
     /* Awaits CM connections for the TCP client whose own end is `local`. A handle, or NULL if it cannot. */
     void *(*listen)(const union address *local, int socket);
     void (*unlisten)(void *handle);
-    /* Connects to the TCP client at `peer`; the handler `ready` or `ended` follows. NULL if it cannot. */
-    struct cm_connection *(*connect)(const union address *local, const union address *peer);
+    /* Connects to the TCP client at `peer`; the handler `ready` or `ended` follows. NULL if it cannot. `redirect`
+     * is the client's last, or NULL. */
+    struct cm_connection *(*connect)(const union address *local, const union address *peer,
+                                     const struct cm_message *redirect);
     bool (*send)(struct cm_connection *, const struct cm_message *);
     /* Frees the CM connection, after what was sent. No callback follows. */
     void (*disconnect)(struct cm_connection *);
@@ -34,9 +36,8 @@ struct connection_manager {
     /* Optional: the manager itself picks the ports, and completes the attributes for each state of the queue pair.
      * Such a CM connection lasts as long as the queue pair, and its CONFIRM does not reach the listener. */
     bool (*route)(struct cm_connection *, struct ibv_qp_attr *attributes, int *mask);
-    /* Optional: a listener writes in a REDIRECT how to reach it, and the connector reads that. */
+    /* Optional: a listener writes in a REDIRECT how to reach it. */
     void (*describe)(const union address *connector, struct cm_message *redirect);
-    void (*learn)(const union address *listener, const struct cm_message *redirect);
 
     void (*retire)(void); /* no CM connection or listener is left */
     void (*forked)(void);

@@ -110,8 +110,10 @@ static struct scm_connection *new_connection(long fd)
     return NULL;
 }
 
-static struct cm_connection *connect_to_client(const union address *local, const union address *peer)
+static struct cm_connection *connect_to_client(const union address *local, const union address *peer,
+                                               const struct cm_message *redirect)
 {
+    (void)redirect;
     struct scm_connection *self = new_connection(new_socket(local));
     if (!self)
         return NULL;

@@ -1,6 +1,6 @@
-/* The `ucm` manager: CM messages are datagrams, repeated until the next one comes. A REQUEST goes to every process that
- * is known at the client's host. One becomes known by a REDIRECT, which also brings a cookie: since that went to the
- * TCP peer's address, the cookie later vouches for the address. */
+/* The `ucm` manager: CM messages are datagrams, repeated until the next one comes. A REQUEST goes to the process that
+ * sent a REDIRECT for this connection, or else to those known from earlier ones. A REDIRECT also brings a cookie: since
+ * that went to the TCP peer's address, the cookie later vouches for the address. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -8,18 +8,11 @@
 #include "conf/conf.h"
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/sys.h"
-#include "sdp_core/cm/datagram.h"
+#include "sdp_core/cm/directory.h"
 #include "sdp_core/cm/manager.h"
 #include "sdp_core/cm/pairing.h"
 
-enum { KNOWN = 1024, COOKIES = 1024, CANDIDATES = 16, SEARCH_ROUNDS = 4 };
-
-/* A listening process that this one may send a REQUEST to. */
-struct known_peer {
-    union address host;
-    struct ud_address ud;
-    uint64_t cookie;
-};
+enum { COOKIES = 1024, SEARCH_ROUNDS = 4 };
 
 /* Given to a connecting host. The low bits of its number say where it is kept. */
 struct cookie {
@@ -31,8 +24,8 @@ struct ucm_connection {
     struct cm_connection cm;
     uint8_t nonce[NONCE_SIZE];
     bool is_connector, found;
-    struct ud_address peer;               /* once found */
-    struct known_peer *asked[CANDIDATES]; /* until then: those that have not answered */
+    struct ud_address peer;                   /* once found */
+    struct known_peer *asked[MAX_CANDIDATES]; /* until then: those that have not answered */
     unsigned asked_count;
     enum cm_message_kind heard; /* the last one, to tell repeats */
     struct cm_message said;
@@ -44,9 +37,9 @@ struct ucm_connection {
 static void report_new_connections(struct work_item *work);
 
 static struct memory {
-    struct known_peer known[KNOWN];
+    struct directory known;
     struct cookie cookies[COOKIES];
-    unsigned known_total, cookie_total;
+    unsigned cookie_total;
 } * memory;
 static LIST_HEAD(, ucm_connection) connections, new_connections;
 static struct work_item reporting = {.run = report_new_connections};
@@ -58,11 +51,6 @@ static bool start(void)
     if (!memory)
         memory = calloc(1, sizeof *memory);
     return memory && datagram_open(receive);
-}
-
-static bool same_address(const struct ud_address *a, const struct ud_address *b)
-{
-    return a->qpn == b->qpn && a->port.lid == b->port.lid && !memcmp(a->port.gid, b->port.gid, sizeof a->port.gid);
 }
 
 static void transmit(struct ucm_connection *self)
@@ -87,7 +75,7 @@ static void reply_is_late(struct timer *timer)
     if (!self->found && self->repeats >= least(SEARCH_ROUNDS, conf_settings()->cm_retries)) {
         /* Those processes have ended, most likely. */
         for (unsigned i = 0; i < self->asked_count; i++)
-            self->asked[i]->host.any.sa_family = AF_UNSPEC;
+            directory_forget(self->asked[i]);
         cm_handlers.ended(&self->cm, ENDING_REFUSED);
     } else if (self->repeats++ < conf_settings()->cm_retries) {
         transmit(self);
@@ -138,7 +126,8 @@ static void report_new_connections(struct work_item *work)
     }
 }
 
-static struct cm_connection *connect_to_client(const union address *local, const union address *peer)
+static struct cm_connection *connect_to_client(const union address *local, const union address *peer,
+                                               const struct cm_message *redirect)
 {
     struct ucm_connection *self = start() ? new_connection() : NULL;
     if (!self)
@@ -146,11 +135,11 @@ static struct cm_connection *connect_to_client(const union address *local, const
     self->cm.local = *local;
     self->cm.peer = *peer;
     self->is_connector = true;
-    for (unsigned age = 1; age <= least(memory->known_total, KNOWN) && self->asked_count < CANDIDATES; age++) {
-        struct known_peer *known = &memory->known[(memory->known_total - age) % KNOWN];
-        if (address_same_host(&known->host, peer))
-            self->asked[self->asked_count++] = known;
-    }
+    if (!redirect)
+        self->asked_count = directory_candidates(&memory->known, peer, self->asked);
+    else if (redirect->cookie && !pairing_obstacle(&datagram_own_address()->port, &redirect->ud))
+        self->asked[self->asked_count++] = directory_add(
+            &memory->known, &(struct known_peer){*peer, {redirect->ud, redirect->datagram}, redirect->cookie});
     LIST_INSERT_HEAD(&new_connections, self, link);
     work_schedule(&reporting);
     return &self->cm;
@@ -176,7 +165,7 @@ static void take_request(const struct cm_message *message, const struct ud_addre
 static bool ends_search(struct ucm_connection *self, const struct cm_message *message, const struct ud_address *from)
 {
     for (unsigned i = 0; i < self->asked_count; i++) {
-        if (!same_address(&self->asked[i]->ud, from))
+        if (!ud_address_same(&self->asked[i]->ud, from))
             continue;
         self->asked[i] = self->asked[--self->asked_count];
         self->found = message->refusal != REFUSAL_NOT_HERE || !self->asked_count;
@@ -204,7 +193,7 @@ static void receive(const void *bytes, size_t size)
         /* Our reply was lost. Only a CONFIRM has no timer to repeat it. */
         if (self->said.kind == CM_CONFIRM)
             transmit(self);
-    } else if (self->found ? same_address(&self->peer, &from) : ends_search(self, &message, &from)) {
+    } else if (self->found ? ud_address_same(&self->peer, &from) : ends_search(self, &message, &from)) {
         self->heard = message.kind;
         timer_set(&self->timer, NEVER);
         cm_handlers.received(&self->cm, bytes, size);
@@ -232,21 +221,6 @@ static void describe(const union address *connector, struct cm_message *redirect
     redirect->ud = ud->port;
     redirect->datagram = ud->qpn;
     redirect->cookie = cookie_for(connector);
-}
-
-static void learn(const union address *listener, const struct cm_message *redirect)
-{
-    struct known_peer fresh = {*listener, {redirect->ud, redirect->datagram}, redirect->cookie};
-    if (!fresh.cookie || !start() || pairing_obstacle(&datagram_own_address()->port, &fresh.ud.port))
-        return;
-    for (unsigned i = 0; i < least(memory->known_total, KNOWN); i++) {
-        struct known_peer *known = &memory->known[i];
-        if (address_same_host(&known->host, listener) && same_address(&known->ud, &fresh.ud)) {
-            *known = fresh;
-            return;
-        }
-    }
-    memory->known[memory->known_total++ % KNOWN] = fresh;
 }
 
 static void *listen_at(const union address *local, int socket)
@@ -285,7 +259,6 @@ const struct connection_manager ucm_manager = {
     .send = send_message,
     .disconnect = disconnect,
     .describe = describe,
-    .learn = learn,
     .retire = retire,
     .forked = forked,
 };

@@ -84,7 +84,8 @@ static void try_next_manager(struct handshake *self)
     struct connecting *connecting = &self->connecting;
     for (enum manager id; (id = next_manager(self)) != MANAGER_COUNT;) {
         connecting->tried |= (uint8_t)(1U << id);
-        self->queue_pair->cm = managers[id]->connect(&self->rendezvous.local, &self->rendezvous.peer);
+        self->queue_pair->cm = managers[id]->connect(&self->rendezvous.local, &self->rendezvous.peer,
+                                                     connecting->redirect.kind ? &connecting->redirect : NULL);
         if (self->queue_pair->cm) {
             self->queue_pair->cm->owner = self->verbs;
             self->terms.manager = id;
@@ -241,9 +242,7 @@ static void follow_redirect(struct handshake *self, const struct cm_message *red
         handshake_refused(self, REFUSAL_NO_MANAGER, redirect);
         return;
     }
-    for (unsigned id = 0; id < MANAGER_COUNT; id++)
-        if (connecting->viable & 1U << id && managers[id]->learn)
-            managers[id]->learn(&self->rendezvous.peer, redirect);
+    connecting->redirect = *redirect;
     connecting->tried = connecting->peer_listens ? UINT8_MAX : 0;
     connecting->peer_listens = true;
     connecting->pause = 0;

@@ -20,6 +20,7 @@ struct connecting {
     uint8_t fallback; /* as in the last REQUEST */
     bool peer_listens, is_active, queued, was_refused;
     struct port_info offered[MAX_PORTS];
+    struct cm_message redirect; /* the last one; its kind is 0 until then */
     uint64_t pause;
     TAILQ_ENTRY(handshake) link;
 };

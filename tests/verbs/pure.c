@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <assert.h>
 
+#include "sdp_core/cm/directory.h"
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/hosts.h"
 #include "sdp_core/verbs/transcript.h"
@@ -208,6 +209,23 @@ static void fabrics(void)
     assert(!pairing_last_failure(host_failed_rails(&healthy), &ours[0], NULL));
 }
 
+static void processes(void)
+{
+    static struct directory directory;
+    struct known_peer *asked[MAX_CANDIDATES], few = {host(1, 0), {.qpn = 7}, 1}, crowd = {host(2, 0), {.qpn = 0}, 1};
+    directory_add(&directory, &few);
+    for (crowd.ud.qpn = 1; crowd.ud.qpn <= 64; crowd.ud.qpn++) {
+        assert(directory_add(&directory, &crowd)->ud.qpn == crowd.ud.qpn);
+        assert(directory_candidates(&directory, &crowd.host, asked) ==
+               (crowd.ud.qpn <= MAX_CANDIDATES ? crowd.ud.qpn : 0));
+    }
+    few.cookie = 2;
+    directory_add(&directory, &few);
+    assert(directory_candidates(&directory, &few.host, asked) == 1 && asked[0]->cookie == 2);
+    directory_forget(asked[0]);
+    assert(!directory_candidates(&directory, &few.host, asked));
+}
+
 static struct rendezvous meeting_of(enum role role)
 {
     union address ends[] = {{.v4 = {AF_INET, 1000, {1}, {0}}}, {.v4 = {AF_INET, 80, {2}, {0}}}};
@@ -257,8 +275,9 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } tests[] = {{"obstacles", obstacles}, {"rails", rails},   {"lids", lids},       {"gids", gids}, {"ports", ports},
-                 {"messages", messages},   {"proofs", proofs}, {"fabrics", fabrics}, {"idle", idle}};
+    } tests[] = {{"obstacles", obstacles}, {"rails", rails},       {"lids", lids},     {"gids", gids},
+                 {"ports", ports},         {"messages", messages}, {"proofs", proofs}, {"fabrics", fabrics},
+                 {"processes", processes}, {"idle", idle}};
     for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
         if (!strcmp(argv[1], tests[i].name)) {
             tests[i].run();
