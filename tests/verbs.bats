@@ -19,6 +19,8 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 
 @test "verbs: ucm asks the few processes that it knows on a host, and never a crowd" { pure processes; }
 
+@test "verbs: a host without the library gets a dozen requests in its first minute, and fewer later" { pure probes; }
+
 @test "verbs: CM messages that are cut short, malformed or of another version" { pure messages; }
 
 @test "verbs: a replayed, relayed or reflected proof fails, and an old key still holds" { pure proofs; }

@@ -125,6 +125,7 @@ static void begin_attempt(struct connection *c, uint64_t now)
     if (phase != TCP_PHASE_ENDED && awaits_survey(&c->policy, now))
         return;
     enum reason failure = phase == TCP_PHASE_ENDED ? REASON_PEER : obstacle(c);
+    c->stream.rendezvous.is_required = c->stream.move_required;
     c->stream.rendezvous.is_urgent = c->policy.eager || c->stream.move_required;
     if (!failure)
         failure = open_some_path(c);

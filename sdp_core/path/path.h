@@ -54,7 +54,8 @@ struct rendezvous {
     enum trust trust;
     enum tunnel tunnel;
     union address local, peer;
-    bool is_urgent; /* it must go on while the program is busy elsewhere: see service_may_open */
+    bool is_required; /* the connection is reset unless it moves soon */
+    bool is_urgent;   /* it must go on while the program is busy elsewhere: see service_may_open */
 };
 
 struct path {

@@ -1,6 +1,6 @@
 /* The TCP server's end of the handshake. It goes through the managers in rounds, with a growing pause between them,
  * since the client's end may grow busy later. Until someone has answered, a round always includes scm: even where that
- * manager is not allowed, its listener tells which ones are. */
+ * manager is not allowed, its listener tells which ones are. The other managers are then used sparingly. */
 #include "sdp_core/base/clock.h"
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/budget.h"
@@ -79,11 +79,21 @@ static void end_round(struct handshake *self)
     timer_set(&self->timer, clock_now() + least(connecting->pause + (refusers - 1) * PAUSE_PER_REFUSER, MAX_PAUSE));
 }
 
+/* The client may lack the library. Asking by scm costs a SYN; by the others, packets on the fabric and maybe a query to
+ * the subnet administrator. They cannot wait for scm altogether, as a firewall may block that. */
+static bool may_connect(const struct handshake *self, enum manager id)
+{
+    return id == MANAGER_SCM || self->connecting.peer_listens || self->rendezvous.is_required ||
+           host_may_probe(&self->rendezvous.peer, clock_now());
+}
+
 static void try_next_manager(struct handshake *self)
 {
     struct connecting *connecting = &self->connecting;
     for (enum manager id; (id = next_manager(self)) != MANAGER_COUNT;) {
         connecting->tried |= (uint8_t)(1U << id);
+        if (!may_connect(self, id))
+            continue;
         self->queue_pair->cm = managers[id]->connect(&self->rendezvous.local, &self->rendezvous.peer,
                                                      connecting->redirect.kind ? &connecting->redirect : NULL);
         if (self->queue_pair->cm) {
@@ -306,6 +316,8 @@ static void take_reply(struct handshake *self, const struct cm_message *reply)
 void connector_receive(struct handshake *self, const struct cm_message *message)
 {
     host_answered(&self->rendezvous.peer, self->terms.manager);
+    if (message->kind == CM_REPLY || message->kind == CM_REDIRECT)
+        host_has_library(&self->rendezvous.peer);
     if (message->kind == CM_REPLY)
         take_reply(self, message);
     else if (message->kind == CM_REDIRECT)

@@ -1,15 +1,20 @@
 #include "sdp_core/verbs/hosts.h"
 
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/sys.h"
 
 #define AVOID_TIME (30 * SECOND)
+#define FIRST_PROBE_PAUSE (32 * MILLISECOND)
+#define LAST_PROBE_PAUSE (8 * SECOND)
 
-enum { HOST_BITS = 8, MAX_DOUBLINGS = 4 };
+enum { HOST_BITS = 8, MAX_DOUBLINGS = 4, FREE_PROBES = 16 };
 
 static struct host {
     union address address;
     uint64_t silent_until[MANAGER_COUNT];
     uint8_t doublings[MANAGER_COUNT];
+    uint64_t next_probe, probe_pause;
+    unsigned free_probes; /* so that a burst of connections need not take turns */
     struct failed_rails failed;
     bool mismatch_logged;
 } hosts[1 << HOST_BITS];
@@ -49,6 +54,27 @@ unsigned host_silences(const union address *address)
     for (unsigned manager = 0; manager < MANAGER_COUNT; manager++)
         silences |= (unsigned)(now < host->silent_until[manager]) << manager;
     return silences;
+}
+
+bool host_may_probe(const union address *address, uint64_t now)
+{
+    struct host *host = host_at(address);
+    if (host->free_probes) {
+        host->free_probes--;
+        return true;
+    }
+    if (now < host->next_probe)
+        return false;
+    host->probe_pause = least(most(4 * host->probe_pause, FIRST_PROBE_PAUSE), LAST_PROBE_PAUSE);
+    host->next_probe = now + host->probe_pause;
+    return true;
+}
+
+void host_has_library(const union address *address)
+{
+    struct host *host = host_at(address);
+    host->next_probe = host->probe_pause = 0;
+    host->free_probes = FREE_PROBES;
 }
 
 void host_rail_failed(const union address *address, struct rail rail)

@@ -12,6 +12,11 @@ void host_answered(const union address *host, enum manager manager);
 /* A bit for each manager. */
 unsigned host_silences(const union address *host);
 
+/* Whether a request may go over the fabric now, to a client that is not known to listen; if so, it is counted. They
+ * grow ever rarer, until one of the host's clients turns out to have the library. */
+bool host_may_probe(const union address *host, uint64_t now);
+void host_has_library(const union address *host);
+
 /* A dead peer looks like a dead link, so a failure counts only towards that host, and only for a while. */
 void host_rail_failed(const union address *host, struct rail rail);
 /* Valid until the next call about another host. */

@@ -314,3 +314,43 @@ devices_open() { on "$(side_of "$1")" find "/proc/$(pid_of "$1")/fd" -lname '/de
 	await client "stays on TCP (ports-differ)"
 	finish client
 }
+
+# leaves_plain_client_alone SECONDS   For that long after the first attempt, which takes 3.
+leaves_plain_client_alone() {
+	start_server echo
+	start_counting
+	start b plain "$TRAFFIC" ask "$(address a)" "$PORT" 4 0
+	await server "stays on TCP (no-peer)"
+	sleep "$1"
+	local packets
+	packets=$(roce_packets_counted)
+	report "$packets RoCE packets, both ways"
+	((packets > 0 && packets <= 30))
+	start_client ask 1 0
+	await client "by cma:"
+	finish client
+	finish plain
+}
+
+@test "fabric: a busy client without the library is left alone, and one with it still moves" {
+	leaves_plain_client_alone 0
+}
+
+# bats test_tags=full
+@test "fabric: in a minute, a busy client without the library sees at most 30 RoCE packets" {
+	leaves_plain_client_alone 57
+}
+
+# bats test_tags=full
+@test "fabric: behind a firewall that drops scm, a client that grows busy late still moves" {
+	UNDO='nft delete table inet sdp_drop'
+	on b nft 'add table inet sdp_drop
+		add chain inet sdp_drop input { type filter hook input priority -10; }
+		add rule inet sdp_drop input iifname eth0 tcp flags == syn drop'
+	SERVER=(LIBSDP_MOVE_AFTER=0)
+	CLIENT=(LIBSDP_MOVE_AFTER=4000)
+	start_server echo
+	start_client ask 1 0
+	await client "by cma:"
+	finish client
+}

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <assert.h>
 
+#include "sdp_core/base/clock.h"
 #include "sdp_core/cm/directory.h"
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/hosts.h"
@@ -226,6 +227,25 @@ static void processes(void)
     assert(!directory_candidates(&directory, &few.host, asked));
 }
 
+static unsigned probes_in_minute(const union address *client, unsigned minute)
+{
+    unsigned count = 0;
+    for (uint64_t now = minute * 60 * SECOND; now < (minute + 1) * 60 * SECOND; now += MILLISECOND)
+        count += host_may_probe(client, now);
+    return count;
+}
+
+static void probes(void)
+{
+    union address plain = host(1, 1000), same_host = host(1, 1002), other = host(2, 1000);
+    assert(probes_in_minute(&plain, 0) == 12 && probes_in_minute(&same_host, 1) == 7);
+    uint64_t now = 120 * SECOND;
+    assert(!host_may_probe(&plain, now) && host_may_probe(&other, now));
+    host_has_library(&plain);
+    for (unsigned i = 0; i < 16; i++)
+        assert(host_may_probe(&plain, now));
+}
+
 static struct rendezvous meeting_of(enum role role)
 {
     union address ends[] = {{.v4 = {AF_INET, 1000, {1}, {0}}}, {.v4 = {AF_INET, 80, {2}, {0}}}};
@@ -277,7 +297,7 @@ int main(int argc, char **argv)
         void (*run)(void);
     } tests[] = {{"obstacles", obstacles}, {"rails", rails},       {"lids", lids},     {"gids", gids},
                  {"ports", ports},         {"messages", messages}, {"proofs", proofs}, {"fabrics", fabrics},
-                 {"processes", processes}, {"idle", idle}};
+                 {"processes", processes}, {"probes", probes},     {"idle", idle}};
     for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
         if (!strcmp(argv[1], tests[i].name)) {
             tests[i].run();
