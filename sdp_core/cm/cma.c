@@ -232,6 +232,20 @@ static void take_request(const struct rdma_cm_event *event, struct cm_message *m
         disconnect(&self->cm);
 }
 
+/* For InfiniBand and RoCE librdmacm first asks ibacm itself: it waits with no deadline, on a socket that stays among
+ * the program's numbers. For any other transport it goes straight to the kernel, which asks ibacm without blocking. */
+static bool resolve_route(struct rdma_cm_id *id)
+{
+    struct ibv_context *real = id->verbs, context = *real;
+    struct ibv_device device = *real->device;
+    device.transport_type = IBV_TRANSPORT_UNKNOWN;
+    context.device = &device;
+    id->verbs = &context;
+    int error = rdmacm.rdma_resolve_route(id, (int)conf_settings()->cm_timeout_ms);
+    id->verbs = real;
+    return !error;
+}
+
 static void follow_connection(struct cma_connection *self, const struct rdma_cm_event *event,
                               struct cm_message *message)
 {
@@ -240,7 +254,7 @@ static void follow_connection(struct cma_connection *self, const struct rdma_cm_
     self->awaits_reply = false;
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        if (!port_of(self->id) || rdmacm.rdma_resolve_route(self->id, (int)conf_settings()->cm_timeout_ms))
+        if (!port_of(self->id) || !resolve_route(self->id))
             cm_handlers.ended(cm, ENDING_UNABLE);
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:

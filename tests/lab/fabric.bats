@@ -354,3 +354,11 @@ leaves_plain_client_alone() {
 	await client "by cma:"
 	finish client
 }
+
+@test "fabric: cma neither waits for ibacm nor keeps a socket to it" {
+	UNDO='rm -f /run/ibacm.sock'
+	start a ibacm socat -u UNIX-LISTEN:/run/ibacm.sock "CREATE:$WORK/asked"
+	eventually 30 on a test -S /run/ibacm.sock
+	moves_by cma
+	[[ ! -e $WORK/asked ]]
+}
