@@ -7,6 +7,7 @@
 
 #include "common/log/log.h"
 #include "conf/conf.h"
+#include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/cm/manager.h"
@@ -15,10 +16,12 @@
 // clang-format off
 #define RDMACM_CALLS(X)                                                                                          \
     X(rdma_create_event_channel) X(rdma_destroy_event_channel) X(rdma_get_cm_event) X(rdma_ack_cm_event)         \
-    X(rdma_create_id) X(rdma_destroy_id) X(rdma_set_option) X(rdma_bind_addr) X(rdma_listen) X(rdma_get_devices) \
+    X(rdma_create_id) X(rdma_destroy_id) X(rdma_set_option) X(rdma_bind_addr) X(rdma_listen)                     \
     X(rdma_resolve_addr) X(rdma_resolve_route) X(rdma_init_qp_attr) X(rdma_connect) X(rdma_accept)               \
     X(rdma_reject) X(rdma_establish)
 // clang-format on
+
+#define RETRY_INTERVAL SECOND
 
 enum { CONNECT_DATA = 56, ACCEPT_DATA = 196, REJECT_DATA = 148, BACKLOG = 128, RETRY_FOR_EVER = 7, BATCH = 64 };
 
@@ -26,6 +29,13 @@ struct cma_connection {
     struct cm_connection cm;
     struct rdma_cm_id *id;
     bool awaits_reply;
+};
+
+/* A device that librdmacm has opened, for one of this host's addresses. */
+struct held_device {
+    union address address;
+    struct rdma_cm_id *id;
+    LIST_ENTRY(held_device) link;
 };
 
 static void events_came(struct watch *watch, uint32_t events);
@@ -36,13 +46,60 @@ static struct {
 static struct rdma_event_channel *channel;
 static struct watch channel_watch = {.fd = -1, .ready = events_came};
 
-/* The references that this list holds are never given back, so librdmacm never frees the contexts. */
-static void adopt_contexts(void)
+static LIST_HEAD(, held_device) held_devices;
+
+static union address with_port(const union address *address, uint16_t port)
 {
-    struct ibv_context **contexts = rdmacm.rdma_get_devices(NULL);
-    for (struct ibv_context **context = contexts; context && *context; context++)
-        adapter_adopt_context(*context);
-    free(contexts);
+    union address result = *address;
+    result.v4.sin_port = htons(port);
+    return result;
+}
+
+/* Binding an id makes librdmacm open the one device that has the address. The id is never destroyed, so librdmacm never
+ * frees that context; the kernel's id goes with its channel. */
+static void bind_held_id(void *argument)
+{
+    struct held_device *held = argument;
+    struct rdma_cm_id *id;
+    if (rdmacm.rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP))
+        return;
+    if (rdmacm.rdma_bind_addr(id, &held->address.any) || !id->verbs) {
+        rdmacm.rdma_destroy_id(id);
+        return;
+    }
+    SYS(close, id->channel->fd);
+    adapter_adopt_context(id->verbs);
+    held->id = id;
+}
+
+static bool hold_device(const union address *local)
+{
+    /* Looking at the mappings is dear, and TCP may well run on an interface that has no RDMA. */
+    static union address last_failure;
+    static uint64_t retry_at;
+    if (address_same_host(&last_failure, local) && clock_now() < retry_at)
+        return false;
+    struct held_device *held = calloc(1, sizeof *held);
+    if (!held)
+        return false;
+    held->address = with_port(local, 0);
+    mappings_keep_from(bind_held_id, held);
+    if (!held->id) {
+        last_failure = *local;
+        retry_at = clock_now() + RETRY_INTERVAL;
+        free(held);
+        return false;
+    }
+    LIST_INSERT_HEAD(&held_devices, held, link);
+    return true;
+}
+
+static bool has_device(const union address *local)
+{
+    list_for_each (held, LIST_FIRST(&held_devices), link.le_next)
+        if (address_same_host(&held->address, local) && held->id->verbs->cmd_fd >= 0)
+            return true;
+    return hold_device(local);
 }
 
 static bool load(void)
@@ -52,8 +109,6 @@ static bool load(void)
         const char *failure = library_open("librdmacm.so.1", LIBRARY_SHARED_LIBC, RDMACM_CALLS(LIBRARY_NAME), &rdmacm);
         if (failure)
             log_line(LOG_AT_WARNING, "the cma manager needs librdmacm: %s", failure);
-        else
-            mappings_keep_from(adopt_contexts);
         tried = true;
         loaded = !failure;
     }
@@ -70,30 +125,25 @@ static void retire(void)
     channel = NULL;
 }
 
-static struct rdma_cm_id *create_id(void *context)
+static struct rdma_cm_id *create_id(const union address *local, void *context)
 {
     service_may_open(true); /* the channel; and binding an id may open its device */
     if (!channel && load() && (channel = rdmacm.rdma_create_event_channel()) &&
         !watch_library_fd(&channel_watch, &channel->fd))
         retire();
     struct rdma_cm_id *id;
-    return channel && !rdmacm.rdma_create_id(channel, &id, context, RDMA_PS_TCP) ? id : NULL;
+    return channel && has_device(local) && !rdmacm.rdma_create_id(channel, &id, context, RDMA_PS_TCP) ? id : NULL;
 }
 
 static struct port *port_of(const struct rdma_cm_id *id)
 {
     if (!id->verbs)
         return NULL;
-    if (id->verbs->cmd_fd >= 0 && !own_fd_is(id->verbs->cmd_fd)) /* a device that came later */
-        adopt_contexts();
+    union address local;
+    if (id->verbs->cmd_fd >= 0 && !own_fd_is(id->verbs->cmd_fd) &&
+        address_from(&local, &id->route.addr.src_addr, sizeof local))
+        hold_device(&local); /* the address has gone to another device */
     return port_named(id->verbs->device->name, id->port_num);
-}
-
-static union address with_port(const union address *address, uint16_t port)
-{
-    union address result = *address;
-    result.v4.sin_port = htons(port);
-    return result;
 }
 
 /* On iWARP these ports are TCP's, so the client's own is taken. Linux hands out its neighbour last. */
@@ -122,7 +172,7 @@ static void *listen_at(const union address *local, int socket)
 {
     (void)socket;
     union address address = listening_address(local);
-    struct rdma_cm_id *id = create_id(NULL);
+    struct rdma_cm_id *id = create_id(local, NULL);
     if (!id || (!rdmacm.rdma_bind_addr(id, &address.any) && port_of(id) && !rdmacm.rdma_listen(id, BACKLOG)))
         return id;
     unlisten(id);
@@ -145,7 +195,7 @@ static struct cm_connection *connect_to_client(const union address *local, const
     if (!self)
         return NULL;
     self->cm = (struct cm_connection){.manager = &cma_manager, .local = *local, .peer = *peer};
-    self->id = create_id(self);
+    self->id = create_id(local, self);
     union address source = with_port(local, 0), target = listening_address(peer);
     uint8_t service_type = (uint8_t)conf_settings()->traffic_class;
     if (self->id && conf_settings()->traffic_class != SETTING_AUTO)

@@ -74,11 +74,11 @@ static void keep_if_new(uintptr_t start, size_t size)
         add(&kept, start);
 }
 
-void mappings_keep_from(void (*open_contexts)(void))
+void mappings_keep_from(void (*open_contexts)(void *), void *argument)
 {
     earlier.count = 0;
     for_each_device_mapping(note_earlier);
-    open_contexts();
+    open_contexts(argument);
     for_each_device_mapping(keep_if_new);
 }
 
