@@ -11,6 +11,10 @@
 /* The structs differ between versions, so only the one that these headers describe will do. */
 #if LIBCONFIG_VER_MINOR >= 8
 #define LIBCONFIG_SONAME "libconfig.so.15"
+#if LIBCONFIG_VER_MINOR == 8 && LIBCONFIG_VER_REVISION == 0
+/* 1.8.0 kept the old soname. Both are tried, as libconfig's releases do not always update their revision here. */
+#define LIBCONFIG_OTHER_SONAME "libconfig.so.11"
+#endif
 #elif LIBCONFIG_VER_MINOR == 7
 #define LIBCONFIG_SONAME "libconfig.so.11"
 #else
@@ -214,6 +218,10 @@ void parse_new_grammar(struct ruleset *ruleset, char *text, struct report *repor
     if (!loaded) {
         const char *failure =
             library_open(LIBCONFIG_SONAME, LIBRARY_OWN_LIBC, LIBCONFIG_CALLS(LIBRARY_NAME), &libconfig);
+#ifdef LIBCONFIG_OTHER_SONAME
+        if (failure)
+            failure = library_open(LIBCONFIG_OTHER_SONAME, LIBRARY_OWN_LIBC, LIBCONFIG_CALLS(LIBRARY_NAME), &libconfig);
+#endif
         if (failure) {
             report_error(report, "reading this file needs libconfig: %s", failure);
             return;

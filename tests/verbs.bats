@@ -39,3 +39,19 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 		clang --target=aarch64-linux-gnu -ffreestanding -include "$ROOT/sdp_core/verbs/barrier.h" -xc -S -o - - |
 		grep -q 'dmb.osh$'
 }
+
+# sonames_in SOURCE   Builds it against the headers in the current folder, and prints what it would load.
+sonames_in() {
+	cc -isystem . -I"$ROOT" -D_GNU_SOURCE -Werror -S -o - "$ROOT/$1" | grep -o 'lib[a-z]*\.so\.[0-9]*' | sort | xargs
+}
+
+@test "verbs: the build knows Nettle 4 and libconfig 1.8.0" {
+	cd "$BATS_TEST_TMPDIR"
+	mkdir nettle
+	echo '#define NETTLE_VERSION_MAJOR 4' >nettle/version.h
+	sed '/^hmac_sha256_digest/ { n; s/size_t length, //; }' /usr/include/nettle/hmac.h |
+		sed 's|#include "\(.*\)"|#include <nettle/\1>|' >nettle/hmac.h
+	assert_equal "$(sonames_in sdp_core/verbs/transcript.c)" libnettle.so.9
+	sed 's/\(VER_MINOR\) .*/\1 8/; s/\(VER_REVISION\) .*/\1 0/' /usr/include/libconfig.h >libconfig.h
+	assert_equal "$(sonames_in conf/grammar_new.c)" "libconfig.so.11 libconfig.so.15"
+}

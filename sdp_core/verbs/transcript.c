@@ -5,8 +5,10 @@
 #include <nettle/version.h>
 
 /* The structs differ between versions, so only the one that these headers describe will do. */
-#if NETTLE_VERSION_MAJOR != 3
-#error "libsdp needs Nettle 3"
+#if NETTLE_VERSION_MAJOR == 4
+#define NETTLE_SONAME "libnettle.so.9"
+#elif NETTLE_VERSION_MAJOR != 3
+#error "libsdp needs Nettle 3 or 4"
 #elif NETTLE_VERSION_MINOR >= 6
 #define NETTLE_SONAME "libnettle.so.8"
 #elif NETTLE_VERSION_MINOR == 5
@@ -17,6 +19,8 @@
 
 #define NETTLE_CALLS(X) \
     X(nettle_hmac_sha256_set_key) X(nettle_hmac_sha256_update) X(nettle_hmac_sha256_digest) X(nettle_memeql_sec)
+
+_Static_assert(PROOF_SIZE == SHA256_DIGEST_SIZE, "a proof is a whole digest");
 
 static struct {
     NETTLE_CALLS(LIBRARY_POINTER)
@@ -55,7 +59,11 @@ static void sign(const uint8_t key[KEY_SIZE], const struct transcript *transcrip
     struct hmac_sha256_ctx context;
     nettle.nettle_hmac_sha256_set_key(&context, KEY_SIZE, key);
     nettle.nettle_hmac_sha256_update(&context, sizeof *transcript, (const uint8_t *)transcript);
+#if NETTLE_VERSION_MAJOR == 3
     nettle.nettle_hmac_sha256_digest(&context, PROOF_SIZE, proof);
+#else
+    nettle.nettle_hmac_sha256_digest(&context, proof);
+#endif
     explicit_bzero(&context, sizeof context);
 }
 
