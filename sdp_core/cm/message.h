@@ -11,7 +11,7 @@
 
 #include "sdp_core/base/reason.h"
 
-enum { WIRE_MAGIC = 0x76504453 /* "SDPv" */, WIRE_VERSION = 2 };
+enum { WIRE_MAGIC = 0x76504453 /* "SDPv" */, WIRE_VERSION = 3 };
 enum { NONCE_SIZE = 16, MAX_PORTS = 8, MIN_RING_BITS = 17, MAX_RING_BITS = 22, MAX_LMC = 7, QPN_MASK = 0xffffff };
 
 enum fabric { FABRIC_INFINIBAND, FABRIC_ROCE_V1, FABRIC_ROCE_V2, FABRIC_IWARP, FABRIC_COUNT };
