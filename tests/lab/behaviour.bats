@@ -26,6 +26,14 @@ setup() {
 	on_two_sides library library behaviour "${OPTIONS[@]}" --role client 'dying.*'
 }
 
+# bats test_tags=full
+@test "behaviour: a move on verbs leaves the lowest free number to the program, in each role" {
+	use_default_move_after
+	for role in client server; do
+		on_two_sides library library behaviour "${OPTIONS[@]}" --role $role 'racing.the_lowest_free*'
+	done
+}
+
 @test "behaviour: a slice passes on verbs with the default move_after" {
 	use_default_move_after
 	on_two_sides library library behaviour "${OPTIONS[@]}" --slice "$(by_size 47 11)" --seed 2
