@@ -21,8 +21,10 @@ static const struct command {
     {"ping", ping_command, "[--listen] ADDRESS:PORT",
      "Try each path and connection manager against a listening sdp ping."},
     {"check", check_command, "[FILE]", "Find the errors in a rules file, or in the rules and variables in force."},
-    {"explain", explain_command, "[--config FILE] [--peer ADDRESS] [--host NAME] client|server PROGRAM ADDRESS:PORT",
-     "Say what the rules decide for a connection, and which rule does."},
+    {"explain", explain_command,
+     "[--config FILE] [--peer ADDRESS] [--host NAME] [--user USER] "
+     "{client|server PROGRAM ADDRESS:PORT | --pid PID [client|server ADDRESS:PORT]}",
+     "Say what the rules decide for a connection, or for those of a process, and which rule does."},
     {"convert", convert_command, "OLD", "Print an old-style rules file in the new format."},
     {"keygen", keygen_command, "[FILE]", "Create a key, unless there is one."},
     {"settings", settings_command, "[--names | --roff]", "Print the settings in force, their names, or their manual."},

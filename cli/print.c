@@ -3,7 +3,10 @@
 #include <arpa/inet.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "cli/message.h"
 
 void print_escaped(const char *text)
 {
@@ -43,12 +46,42 @@ static void print_subnet(const struct subnet *subnet)
         printf("\"%s/%u\"", inet_ntop(AF_INET6, &subnet->address, text, sizeof text), subnet->prefix);
 }
 
-static void print_ports(const struct port_range *ports)
+/* A list holds its items from last to first. Returns them as they were written, in an array to be freed. */
+static const void **items_of(const void *list, size_t *count)
+{
+    *count = 0;
+    for (const void *item = list; item; item = *(void *const *)item)
+        ++*count;
+    const void **items = calloc(*count + 1, sizeof *items);
+    if (!items)
+        exit(complain("out of memory"));
+    for (size_t left = *count; left; list = *(void *const *)list)
+        items[--left] = list;
+    return items;
+}
+
+static void print_range(const struct port_range *ports)
 {
     if (ports->first == ports->last)
         printf("\"%u\"", ports->first);
     else
         printf("\"%u-%u\"", ports->first, ports->last);
+}
+
+static void print_list(const struct field *field, const void *list)
+{
+    size_t count;
+    const void **items = items_of(list, &count);
+
+    for (size_t i = 0; i < count; i++) {
+        fputs(i ? ", " : count > 1 ? "[" : "", stdout);
+        if (field->parse == parse_ports)
+            print_range(items[i]);
+        else
+            print_string(((const struct name *)items[i])->text);
+    }
+    fputs(count > 1 ? "]" : "", stdout);
+    free((void *)items);
 }
 
 static const void *value_of(const struct field *field, const void *owner)
@@ -69,8 +102,8 @@ void print_field(const struct field *field, const void *owner)
         print_preference(value, field->words);
     else if (field->parse == parse_subnet)
         print_subnet(value);
-    else if (field->parse == parse_ports)
-        print_ports(value);
+    else if (field->is_list)
+        print_list(field, *(void *const *)value);
     else if (field->parse == parse_boolean)
         fputs(*(const bool *)value ? "true" : "false", stdout);
     else if (*(const uint32_t *)value == SETTING_AUTO)

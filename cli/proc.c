@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/message.h"
 #include "sdp_core/base/text_file.h"
 
 struct proc_path proc_path(pid_t pid, const char *file)
@@ -44,6 +45,25 @@ char *proc_line(pid_t pid, const char *file, const char *text)
     return NULL;
 }
 
+char **proc_strings(pid_t pid, const char *file)
+{
+    FILE *stream = fopen(proc_path(pid, file).text, "re");
+    char **strings = NULL;
+
+    for (size_t count = 0;; count++) {
+        strings = grow_array((void *)strings, count, sizeof *strings);
+        strings[count] = NULL;
+        if (!stream || getdelim(&strings[count], &(size_t){0}, '\0', stream) <= 0) {
+            free(strings[count]);
+            strings[count] = NULL;
+            break;
+        }
+    }
+    if (stream)
+        fclose(stream);
+    return strings;
+}
+
 unsigned long proc_status(pid_t pid, const char *name, int base, unsigned long fallback)
 {
     char start[32];
@@ -57,7 +77,7 @@ unsigned long proc_status(pid_t pid, const char *name, int base, unsigned long f
 
 int proc_has_library(pid_t pid)
 {
-    char *line = proc_line(pid, "maps", "/libsdp.so");
+    char *line = proc_line(pid, "maps", LIBRARY_IN_MAPS);
     int result = line ? 1 : -errno;
 
     free(line);

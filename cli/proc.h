@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <sys/types.h>
 
+#define LIBRARY_IN_MAPS "/libsdp.so"
+
 struct proc_path {
     char text[320];
 };
@@ -18,6 +20,9 @@ pid_t proc_next(DIR *folder);
 
 /* The first line of the file that holds `text`, to be freed. Else NULL, and errno is 0 if the file could be read. */
 char *proc_line(pid_t pid, const char *file, const char *text);
+
+/* The strings of `cmdline` or `environ`, ended by NULL. They last as long as the command. */
+char **proc_strings(pid_t pid, const char *file);
 
 /* The last number on the line of `status` with that name, or `fallback`. */
 unsigned long proc_status(pid_t pid, const char *name, int base, unsigned long fallback);

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "common/input/environment.h"
 #include "common/loader/spare_stack.h"
@@ -38,7 +39,8 @@ static void load(void)
 
     uname(&machine);
     ruleset_load(&ruleset, &report);
-    if (!matcher_init(&matcher, &ruleset, environment_program(), machine.nodename))
+    if (!matcher_init(&matcher, &ruleset,
+                      &(struct identity){environment_program(), environment_script(), machine.nodename}))
         report_error(&report, "out of memory");
     broken = report.errors;
     names_kernel_family = rules_name_kernel_family();
@@ -104,7 +106,10 @@ struct decision conf_decide(const struct question *question)
     if (!ensure_loaded())
         return (struct decision){.use = USE_TCP};
 
-    const struct rule *rule = flow_from(question, &flow) ? matcher_find(&matcher, &flow) : NULL;
+    bool is_internet = flow_from(question, &flow);
+    if (matcher.needs_user)
+        flow.user = geteuid();
+    const struct rule *rule = is_internet ? matcher_find(&matcher, &flow) : NULL;
     struct decision decision = matcher_decide(&matcher, rule);
     if (log_wanted(LOG_AT_RULE_TRIED))
         log_rules_tried(rule);

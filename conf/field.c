@@ -140,6 +140,18 @@ bool parse_string(const struct field *field, char *text, void *value, struct rep
     return true;
 }
 
+void *field_add_item(void *value, size_t size, struct report *report)
+{
+    void **item = calloc(1, size);
+
+    if (!item) {
+        report_error(report, "out of memory");
+        return NULL;
+    }
+    *item = *(void **)value;
+    return *(void **)value = item;
+}
+
 /* A bare word is more likely a misspelling than the name of a file. */
 bool destination_is_path(const char *destination)
 {
@@ -188,7 +200,13 @@ void fields_set_initial(const struct field *table, void *owner, struct report *r
 
 void fields_free(const struct field *table, void *owner)
 {
-    for (; table->name; table++)
+    for (; table->name; table++) {
+        void *value = (char *)owner + table->offset;
         if (field_is_string(table))
-            free(*(char **)((char *)owner + table->offset));
+            free(*(char **)value);
+        for (void **item = table->is_list ? *(void **)value : NULL, **next; item; item = next) {
+            next = *item;
+            free(item);
+        }
+    }
 }

@@ -20,6 +20,7 @@ struct field {
     const char *help;
     uint32_t min, max;        /* of a number */
     const char *const *words; /* of a word or a preference; ended by NULL */
+    bool is_list;             /* each `parse` adds an item, which begins with a `void *next` */
 };
 
 #define FIELD(type, member) #member, offsetof(type, member), sizeof(((type *)0)->member)
@@ -33,6 +34,9 @@ field_parser parse_word;       /* an enum that indexes field->words */
 field_parser parse_preference; /* struct preference, from words between commas */
 field_parser parse_string;     /* char *, owned by the struct */
 field_parser parse_destination;
+
+/* Puts a zeroed item of `size` bytes at the head of a list field's value. NULL after an error. */
+void *field_add_item(void *value, size_t size, struct report *report);
 
 bool destination_is_path(const char *destination);
 

@@ -2,6 +2,7 @@
 #include <libconfig.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/input/text.h"
@@ -57,11 +58,16 @@ static int print_scalar(const config_setting_t *value, char *out, size_t size)
     }
 }
 
+static bool has_items(const config_setting_t *value)
+{
+    return config_setting_is_array(value) || config_setting_is_list(value);
+}
+
 /* Spells a value as its variable would. */
 static bool to_text(const struct field *field, const config_setting_t *value, char text[PATH_MAX],
                     struct report *report)
 {
-    bool is_list = config_setting_is_array(value) || config_setting_is_list(value);
+    bool is_list = has_items(value);
     const config_setting_t *item = is_list ? libconfig.config_setting_get_elem(value, 0) : value;
     size_t length = 0;
 
@@ -104,17 +110,28 @@ static void report_unknown(const struct field *table, const char *name, struct r
     report_error(report, "unknown field \"%.60s\"; use %s", name, words_join(names, known, sizeof known));
 }
 
+static void read_field(const struct field *field, const config_setting_t *value, void *owner, struct report *report)
+{
+    const config_setting_t *item =
+        field->is_list && has_items(value) ? libconfig.config_setting_get_elem(value, 0) : NULL;
+    char text[PATH_MAX];
+
+    if (!item && to_text(field, value, text, report))
+        field_set(field, owner, text, report);
+    for (unsigned next = 1; item && to_text(field, item, text, report) && field_set(field, owner, text, report); next++)
+        item = libconfig.config_setting_get_elem(value, next);
+}
+
 static void read_group(const config_setting_t *group, const struct field *table, void *owner, struct report *report)
 {
     const config_setting_t *member;
-    char text[PATH_MAX];
 
     for (unsigned i = 0; (member = child(group, i, report)); i++) {
         const struct field *field = field_find(table, config_setting_name(member));
         if (!field)
             report_unknown(table, config_setting_name(member), report);
-        else if (!is_repeated(group, i, report) && to_text(field, member, text, report))
-            field_set(field, owner, text, report);
+        else if (!is_repeated(group, i, report))
+            read_field(field, member, owner, report);
     }
 }
 
@@ -190,13 +207,54 @@ static bool follows_equals_sign(const char *file, const char *at)
     return at > file && at[-1] == '=';
 }
 
+/* A value that begins like a number but is none, as 1M and 10.1.0.0/16 do. Returns its length, or 0. */
+static int unquoted_length(const char *value)
+{
+    uint64_t number;
+    const char *rest = read_number(value, &number);
+    size_t length = strcspn(value, ";,)]}#=\"\n");
+
+    if (!rest || strchr("=\"", value[length]) || strchr("L", *rest) || text_starts(rest + strspn(rest, " "), "//") ||
+        text_starts(rest + strspn(rest, " "), "/*"))
+        return 0;
+    while (value[length - 1] == ' ')
+        length--;
+    return rest < value + length ? (int)length : 0;
+}
+
+static bool report_unquoted(const char *line, unsigned number, struct report *report)
+{
+    bool in_string = false;
+
+    for (const char *at = line; *at != '\n' && (in_string || (*at != '#' && !text_starts(at, "//"))); at++) {
+        in_string ^= *at == '"';
+        const char *value = at + 1 + strspn(at + 1, " ");
+        int length = !in_string && strchr("=[(,", *at) ? unquoted_length(value) : 0;
+        if (length) {
+            report->line = number;
+            return !report_error(report, "only a plain number can stand without quotes: write \"%.*s\"",
+                                 length < 60 ? length : 60, value);
+        }
+    }
+    return false;
+}
+
 static void report_syntax(const config_t *config, const char *text, struct report *report)
 {
-    const char *cause = config_error_text(config) ?: "syntax error", *hint = "", *file = text;
+    const char *cause = config_error_text(config) ?: "syntax error", *hint = "", *file = text, *before = NULL;
+    unsigned line = 1, before_line = 0;
 
     report->line = (unsigned)config_error_line(config);
-    for (unsigned line = 1; line < report->line && strchr(text, '\n')[1]; line++)
+    for (; line < report->line && strchr(text, '\n')[1]; line++) {
+        if (!strchr("#/\n", text[strspn(text, " ")])) {
+            before = text;
+            before_line = line;
+        }
         text = strchr(text, '\n') + 1;
+    }
+    /* Without a semicolon after the value, libconfig stumbles only at the next line. */
+    if ((before && report_unquoted(before, before_line, report)) || report_unquoted(text, line, report))
+        return;
     text += strspn(text, " ");
     int length = (int)strcspn(text, "\n");
     if (follows_equals_sign(file, text))
@@ -204,17 +262,16 @@ static void report_syntax(const config_t *config, const char *text, struct repor
     else if (strcmp(cause, "syntax error") == 0)
         hint = is_old_grammar(text) && *text != ')' && *text != '}'
                    ? "; an old-style line cannot stand in a new-style file"
-                   : "; write name = value; with words in double quotes, and commas between rules in ( )";
+                   : "; write name = value; with words in double quotes, lists in [ ], and commas between rules in ( )";
     report_error(report, "%s at `%.*s`%s", cause, length < 100 ? length : 100, text, hint);
 }
 
-void parse_new_grammar(struct ruleset *ruleset, char *text, struct report *report)
+/* `written` is the text as it was before the screen. */
+static void parse_screened(struct ruleset *ruleset, const char *text, const char *written, struct report *report)
 {
     static bool loaded;
     config_t config;
 
-    if (!screen_for_libconfig(text, report))
-        return;
     if (!loaded) {
         const char *failure =
             library_open(LIBCONFIG_SONAME, LIBRARY_OWN_LIBC, LIBCONFIG_CALLS(LIBRARY_NAME), &libconfig);
@@ -232,6 +289,17 @@ void parse_new_grammar(struct ruleset *ruleset, char *text, struct report *repor
     if (libconfig.config_read_string(&config, text))
         read_top_level(ruleset, config_root_setting(&config), report);
     else
-        report_syntax(&config, text, report);
+        report_syntax(&config, written, report);
     libconfig.config_destroy(&config);
+}
+
+void parse_new_grammar(struct ruleset *ruleset, char *text, struct report *report)
+{
+    char *written = strdup(text);
+
+    if (!written)
+        report_error(report, "out of memory");
+    else if (screen_for_libconfig(text, report))
+        parse_screened(ruleset, text, written, report);
+    free(written);
 }

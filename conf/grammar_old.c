@@ -63,7 +63,8 @@ bool parse_endpoints(char *text, struct rule *rule, struct report *report)
     *colon = '\0';
     if (!*text_trim(text) || !*text_trim(colon + 1))
         return report_error(report, "ADDRESS:PORTS lacks a part; were its stars lost? *:* matches everything");
-    return set(rule, "address", text, report) && set(rule, "ports", colon + 1, report);
+    return set(rule, "address", text, report) &&
+           (strcmp(text_trim(colon + 1), "*") == 0 || set(rule, "ports", colon + 1, report));
 }
 
 static const char *role_of(const char *word)
@@ -85,8 +86,10 @@ static bool parse_use(struct ruleset *ruleset, char *line, struct report *report
     }
     if (!set(&rule, "use", family, report) || !set(&rule, "role", role, report) ||
         !parse_endpoints(text_trim(line), &rule, report) ||
-        (strcmp(program, "*") != 0 && !set(&rule, "program", program, report)))
+        (strcmp(program, "*") != 0 && !set(&rule, "program", program, report))) {
+        fields_free(rule_fields, &rule);
         return true;
+    }
     /* Here 0.0.0.0/0 is every address, not only IPv4. */
     if (rule.address.prefix == V4_MAPPED_BITS && IN6_IS_ADDR_V4MAPPED(&rule.address.address))
         rule.address = rule_for_everything.address;

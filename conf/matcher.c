@@ -39,13 +39,13 @@ static uint64_t make_key(uint16_t port, uint32_t address, uint32_t peer)
     return port | (uint64_t)address << 16 | (uint64_t)(uint16_t)(peer >> 4) << 48;
 }
 
-static void admit(struct sieve *sieve, const struct rule *rule, uint64_t rule_bit)
+static void admit(struct sieve *sieve, const struct rule *rule, const struct port_range *ports, uint64_t rule_bit)
 {
     uint16_t port_mask = UINT16_MAX;
 
-    while ((rule->ports.first ^ rule->ports.last) & port_mask)
+    while ((ports->first ^ ports->last) & port_mask)
         port_mask = (uint16_t)(port_mask << 1);
-    uint64_t key = make_key(rule->ports.first, telling_bits(&rule->address.address), telling_bits(&rule->peer.address));
+    uint64_t key = make_key(ports->first, telling_bits(&rule->address.address), telling_bits(&rule->peer.address));
     uint64_t mask = make_key(port_mask, telling_mask(&rule->address), telling_mask(&rule->peer));
 
     for (unsigned digit = 0; digit < KEY_DIGITS; digit++, key /= DIGIT_VALUES, mask /= DIGIT_VALUES)
@@ -54,7 +54,7 @@ static void admit(struct sieve *sieve, const struct rule *rule, uint64_t rule_bi
                 sieve->allowed[digit][value] |= rule_bit;
 }
 
-static bool is_launcher(const char *program)
+bool is_mpi_launcher(const char *program)
 {
     static const char *const launchers[] = {"mpirun", "mpirun.*", "mpiexec", "mpiexec.*", "oshrun", "orterun",
                                             "orted",  "prterun",  "prte",    "prted",     "prun"};
@@ -65,14 +65,21 @@ static bool is_launcher(const char *program)
     return false;
 }
 
-bool matcher_init(struct matcher *matcher, const struct ruleset *ruleset, const char *program, const char *host)
+bool matcher_init(struct matcher *matcher, const struct ruleset *ruleset, const struct identity *identity)
 {
+    static const struct port_range every_port = {.last = UINT16_MAX};
     struct sieve *sieves = calloc(ruleset->rule_count / SIEVE_RULES + 1, sizeof *sieves);
 
-    *matcher = (struct matcher){ruleset, sieves, is_launcher(program)};
-    for (unsigned i = 0; sieves && i < ruleset->rule_count; i++)
-        if (rule_fits_process(&ruleset->rules[i], program, host))
-            admit(&sieves[i / SIEVE_RULES], &ruleset->rules[i], UINT64_C(1) << i % SIEVE_RULES);
+    *matcher = (struct matcher){ruleset, sieves,
+                                .is_launcher = is_mpi_launcher(identity->program) || is_mpi_launcher(identity->script)};
+    for (unsigned i = 0; sieves && i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
+        if (!rule_fits_process(rule, identity))
+            continue;
+        matcher->needs_user |= rule->user != NULL;
+        for (const struct port_range *ports = rule->ports ?: &every_port; ports; ports = ports->next)
+            admit(&sieves[i / SIEVE_RULES], rule, ports, UINT64_C(1) << i % SIEVE_RULES);
+    }
     return sieves;
 }
 

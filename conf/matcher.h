@@ -8,11 +8,14 @@ struct matcher {
     const struct ruleset *ruleset;
     struct sieve *sieves; /* one for every 64 rules */
     bool is_launcher;     /* the program is MPI's launcher or its daemon */
+    bool needs_user;      /* a rule that fits the process has `user` */
 };
 
 /* Returns false if memory ran out; the matcher then matches nothing. */
-bool matcher_init(struct matcher *matcher, const struct ruleset *ruleset, const char *program, const char *host);
+bool matcher_init(struct matcher *matcher, const struct ruleset *ruleset, const struct identity *identity);
 void matcher_free(struct matcher *matcher);
+
+bool is_mpi_launcher(const char *program);
 
 /* NULL if no rule fits. */
 const struct rule *matcher_find(const struct matcher *matcher, const struct flow *flow);

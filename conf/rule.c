@@ -11,7 +11,7 @@ const char *const use_names[] = {"tcp", "both", "sdp", NULL};
 const char *const role_names[] = {"client", "server", NULL};
 
 const struct rule rule_for_everything = {
-    .use = USE_UNSET, .role = ROLE_ANY, .ports = {0, UINT16_MAX}, .move_after = SETTING_AUTO, .tunnel = TUNNEL_UNSET};
+    .use = USE_UNSET, .role = ROLE_ANY, .move_after = SETTING_AUTO, .tunnel = TUNNEL_UNSET};
 
 #define RULE(member) FIELD(struct rule, member)
 
@@ -19,10 +19,16 @@ const struct field rule_fields[] = {
     {RULE(use), parse_word, NULL, "tcp never moves; both moves if it can; sdp moves at once or resets. Required.",
      .words = use_names},
     {RULE(role), parse_word, NULL, "Which end this process is.", .words = role_names},
-    {RULE(program), parse_string, .help = "A glob on the base name of argv[0]."},
-    {RULE(host), parse_string, .help = "A glob on this host's name, with or without its domain."},
-    {RULE(address), parse_subnet, .help = "The server end's address or subnet, in both roles."},
-    {RULE(ports), parse_ports, .help = "The server end's port, or a range such as \"1024-65535\"."},
+    {RULE(program), parse_name, .is_list = true,
+     .help = "A glob on the base name of argv[0], or of the script that it runs; or a list of them."},
+    {RULE(host), parse_name, .is_list = true,
+     .help = "A glob on this host's name, with or without its domain; or a list of them."},
+    {RULE(user), parse_user, .is_list = true,
+     .help = "The effective user at connect or accept: a name in /etc/passwd, or a number; or a list of them."},
+    {RULE(address), parse_subnet,
+     .help = "The server end's address or subnet, in both roles. A prefix length or a netmask follows the slash."},
+    {RULE(ports), parse_ports, .is_list = true,
+     .help = "The server end's port, a range, or a list of them: [80, 443] or \"80,8000-8100\"."},
     {RULE(peer), parse_subnet, .help = "The other end's address or subnet."},
     {RULE(move_after), parse_number, NULL, "Overrides the setting.", .max = INT32_MAX},
     {RULE(transports), parse_preference, NULL, "Overrides the setting.", .words = transport_names},
@@ -48,6 +54,24 @@ static struct in6_addr masked(struct in6_addr address, unsigned prefix)
     return address;
 }
 
+/* `most` is the number of bits in an address. */
+static bool parse_prefix(char *text, uint32_t most, uint32_t *prefix, struct report *report)
+{
+    struct in6_addr mask = {0}, ones;
+
+    if (!strpbrk(text, ".:"))
+        return parse_number(&(struct field){"the prefix after /", .max = most}, text, prefix, report);
+    bool is_address = inet_pton(most == 32 ? AF_INET : AF_INET6, text, &mask) == 1;
+    *prefix = 0;
+    for (unsigned word = 0; word < 4; word++)
+        *prefix += (uint32_t)__builtin_popcount(mask.s6_addr32[word]);
+    memset(&ones, 0xff, sizeof ones);
+    ones = masked(ones, *prefix);
+    return (is_address && IN6_ARE_ADDR_EQUAL(&mask, &ones)) ||
+           report_error(report, "the netmask after / must be ones and then zeros, such as %s, not \"%.60s\"",
+                        most == 32 ? "255.255.0.0" : "ffff:ffff::", text);
+}
+
 bool parse_subnet(const struct field *field, char *text, void *value, struct report *report)
 {
     char *prefix_text = text, *address_text = text_trim(strsep(&prefix_text, "/"));
@@ -71,8 +95,7 @@ bool parse_subnet(const struct field *field, char *text, void *value, struct rep
 
     bool wildcard = most == 32 ? v4.s_addr == INADDR_ANY : IN6_IS_ADDR_UNSPECIFIED(&address);
     uint32_t prefix = most;
-    const struct field prefix_field = {"the prefix after /", .max = most};
-    if (prefix_text && !parse_number(&prefix_field, text_trim(prefix_text), &prefix, report))
+    if (prefix_text && !parse_prefix(text_trim(prefix_text), most, &prefix, report))
         return false;
     prefix = wildcard && !prefix_text ? 0 : prefix + 128 - most;
     *(struct subnet *)value = (struct subnet){masked(address, prefix), prefix};
@@ -87,7 +110,7 @@ static const char *read_port(const char *text, uint64_t *port)
     return text ? text + strspn(text, " ") : NULL;
 }
 
-bool parse_ports(const struct field *field, char *text, void *value, struct report *report)
+static bool parse_range(const struct field *field, char *text, void *value, struct report *report)
 {
     uint64_t first = 0, last = UINT16_MAX;
     const char *rest = read_port(text, &first);
@@ -97,13 +120,53 @@ bool parse_ports(const struct field *field, char *text, void *value, struct repo
     else if (!strchr(text, '*'))
         last = first;
     if (!rest || *rest)
-        return report_error(report, "%s must be *, one port or one range such as 1024-65535, not \"%.60s\"",
+        return report_error(report,
+                            "%s must be *, or ports and ranges between commas, such as 80,8000-8100, not \"%.60s\"",
                             field->name, text);
     if (first > UINT16_MAX || last > UINT16_MAX)
         return report_error(report, "%s \"%.60s\" is out of range: the highest port is 65535", field->name, text);
     if (first > last)
         return report_error(report, "%s \"%.60s\" runs backwards: put the lower port first", field->name, text);
-    *(struct port_range *)value = (struct port_range){(uint16_t)first, (uint16_t)last};
+    struct port_range *range = field_add_item(value, sizeof *range, report);
+    if (range)
+        *range = (struct port_range){range->next, (uint16_t)first, (uint16_t)last};
+    return range;
+}
+
+bool parse_ports(const struct field *field, char *text, void *value, struct report *report)
+{
+    do
+        if (!parse_range(field, text_trim(strsep(&text, ",")), value, report))
+            return false;
+    while (text && *text); /* a comma may end the list */
+    return true;
+}
+
+bool parse_name(const struct field *field, char *text, void *value, struct report *report)
+{
+    size_t size = strlen(text) + 1;
+
+    if (!*text)
+        return report_error(report, "%s is empty", field->name);
+    struct name *name = field_add_item(value, sizeof *name + size, report);
+    if (name) {
+        name->id = NO_USER;
+        memcpy(name->text, text, size);
+    }
+    return name;
+}
+
+bool parse_user(const struct field *field, char *text, void *value, struct report *report)
+{
+    uint64_t id = NO_USER;
+    bool is_number = !text[strspn(text, "0123456789")] && read_number(text, &id);
+
+    if (strpbrk(text, "*?[,:\n") || *text == '-' || (is_number && id >= NO_USER))
+        return report_error(report, "%s must be a name, a number, or a list such as [\"redis\", 1000], not \"%.60s\"",
+                            field->name, text);
+    if (!parse_name(field, text, value, report))
+        return false;
+    (*(struct name **)value)->id = (uid_t)id;
     return true;
 }
 
@@ -130,22 +193,50 @@ bool flow_from(const struct question *question, struct flow *flow)
 {
     uint16_t peer_port;
 
-    *flow = (struct flow){.role = question->role};
+    *flow = (struct flow){.role = question->role, .user = NO_USER};
     flow->peer_known = split_address(question->peer, &flow->peer, &peer_port);
     return split_address(question->server, &flow->address, &flow->port);
 }
 
-static bool host_fits(const char *glob, const char *host)
+static bool any_glob_fits(const struct name *glob, const char *text, int flags)
+{
+    while (glob && fnmatch(glob->text, text, flags) != 0)
+        glob = glob->next;
+    return glob;
+}
+
+static bool host_fits(const struct name *globs, const char *host)
 {
     char short_name[64];
 
     snprintf(short_name, sizeof short_name, "%.*s", (int)strcspn(host, "."), host);
-    return fnmatch(glob, host, FNM_CASEFOLD) == 0 || fnmatch(glob, short_name, FNM_CASEFOLD) == 0;
+    return any_glob_fits(globs, host, FNM_CASEFOLD) || any_glob_fits(globs, short_name, FNM_CASEFOLD);
 }
 
-bool rule_fits_process(const struct rule *rule, const char *program, const char *host)
+static bool program_fits(const struct name *globs, const struct identity *identity)
 {
-    return (!rule->program || fnmatch(rule->program, program, 0) == 0) && (!rule->host || host_fits(rule->host, host));
+    return any_glob_fits(globs, identity->program, 0) ||
+           (*identity->script && any_glob_fits(globs, identity->script, 0));
+}
+
+bool rule_fits_process(const struct rule *rule, const struct identity *identity)
+{
+    return (!rule->program || program_fits(rule->program, identity)) &&
+           (!rule->host || host_fits(rule->host, identity->host));
+}
+
+static bool any_range_holds(const struct port_range *range, uint16_t port)
+{
+    while (range && (port < range->first || port > range->last))
+        range = range->next;
+    return range;
+}
+
+static bool any_user_is(const struct name *user, uid_t id)
+{
+    while (user && (user->id != id || id == NO_USER))
+        user = user->next;
+    return user;
 }
 
 static bool subnet_holds(const struct subnet *subnet, struct in6_addr address)
@@ -156,7 +247,8 @@ static bool subnet_holds(const struct subnet *subnet, struct in6_addr address)
 
 bool rule_fits_flow(const struct rule *rule, const struct flow *flow)
 {
-    return (rule->role == ROLE_ANY || rule->role == (int)flow->role) && flow->port >= rule->ports.first &&
-           flow->port <= rule->ports.last && subnet_holds(&rule->address, flow->address) &&
+    return (rule->role == ROLE_ANY || rule->role == (int)flow->role) &&
+           (!rule->ports || any_range_holds(rule->ports, flow->port)) &&
+           (!rule->user || any_user_is(rule->user, flow->user)) && subnet_holds(&rule->address, flow->address) &&
            (!rule->peer.prefix || (flow->peer_known && subnet_holds(&rule->peer, flow->peer)));
 }

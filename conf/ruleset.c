@@ -2,19 +2,19 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/input/environment.h"
 #include "common/input/text.h"
 #include "conf/grammar.h"
+#include "conf/users.h"
 
 void ruleset_init(struct ruleset *ruleset, struct report *report)
 {
-    *ruleset = (struct ruleset){.settings.devices = ruleset->devices, .origin = "the built-in default"};
+    *ruleset = (struct ruleset){.settings.devices = ruleset->devices, .origin = "the built-in default", .root = ""};
     report->source = ruleset->origin;
     report->line = 0;
     fields_set_initial(setting_fields, &ruleset->settings, report);
@@ -93,27 +93,17 @@ void ruleset_parse(struct ruleset *ruleset, char *clean_text, struct report *rep
         become_old_style(ruleset);
     } else {
         parse_new_grammar(ruleset, clean_text, report);
+        users_resolve(ruleset, report);
     }
     report->line = 0;
 }
 
 void ruleset_read_file(struct ruleset *ruleset, const char *path, bool may_wait, struct report *report)
 {
-    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (may_wait ? 0 : O_NONBLOCK));
-    struct stat status;
-    char *text = NULL;
-
     report->source = ruleset->origin = path;
     report->line = 0;
-    if (fd < 0) {
-        report_error(report, "cannot open: %s", strerror(errno));
-        return;
-    }
-    if (may_wait || (fstat(fd, &status) == 0 && S_ISREG(status.st_mode)))
-        text = text_read(fd, report);
-    else
-        report_error(report, "not a regular file");
-    syscall(SYS_close, fd);
+
+    char *text = text_read_file(ruleset->root, path, may_wait, report);
     if (text)
         ruleset_parse(ruleset, text, report);
     free(text);
@@ -146,19 +136,33 @@ static void use_for_everything(struct ruleset *ruleset, enum use use, struct rep
     ruleset_add(ruleset, &rule, report);
 }
 
+static bool has_default_file(const char *root)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%s" DEFAULT_RULES_FILE, root);
+    return faccessat(AT_FDCWD, path, F_OK, 0) == 0 || errno != ENOENT;
+}
+
 void ruleset_load(struct ruleset *ruleset, struct report *report)
+{
+    ruleset_load_under(ruleset, "", report);
+}
+
+void ruleset_load_under(struct ruleset *ruleset, const char *root, struct report *report)
 {
     const char *named = environment_get(RULES_FILE_VARIABLE);
     const char *simple = environment_simple_variable();
 
     ruleset_init(ruleset, report);
+    ruleset->root = root;
     if (simple) {
         ruleset->origin = simple;
         use_for_everything(ruleset, USE_SDP, report);
         become_old_style(ruleset);
     } else if (named && *named) {
         ruleset_read_file(ruleset, named, false, report);
-    } else if (faccessat(AT_FDCWD, DEFAULT_RULES_FILE, F_OK, 0) == 0 || errno != ENOENT) {
+    } else if (has_default_file(root)) {
         ruleset_read_file(ruleset, DEFAULT_RULES_FILE, false, report);
     } else {
         use_for_everything(ruleset, USE_BOTH, report);

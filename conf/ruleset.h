@@ -15,6 +15,7 @@ struct ruleset {
     unsigned rule_count, rule_capacity;
     struct device_tuning devices[RULESET_MAX_DEVICES];
     const char *origin; /* the file or the variable that the rules came from */
+    const char *root;   /* the folder that stands for /; "" but for another process's rules */
     bool old_style;
 };
 
@@ -28,12 +29,13 @@ void ruleset_free(struct ruleset *ruleset);
 
 void ruleset_parse(struct ruleset *ruleset, char *clean_text, struct report *report);
 
-/* A pipe or a terminal is refused unless `may_wait`. */
+/* A shell's pipe or a terminal is refused unless `may_wait`. */
 void ruleset_read_file(struct ruleset *ruleset, const char *path, bool may_wait, struct report *report);
 void ruleset_read_variables(struct ruleset *ruleset, struct report *report);
 
 /* All that a process does: init, find and read the file, apply the variables. An error leaves no rule. */
 void ruleset_load(struct ruleset *ruleset, struct report *report);
+void ruleset_load_under(struct ruleset *ruleset, const char *root, struct report *report);
 
 bool ruleset_was_given(const struct ruleset *ruleset, const char *setting);
 

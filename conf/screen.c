@@ -11,6 +11,7 @@ enum { MAX_DEPTH = 16, MAX_NAMES_IN_GROUP = 256, MAX_VALUES = 16 * RULESET_MAX_R
 struct screen {
     unsigned depth, values;
     unsigned names[MAX_DEPTH + 1], opened_on[MAX_DEPTH + 1];
+    char *opener[MAX_DEPTH + 1];
     char *comma; /* the previous token, if it was a comma */
 };
 
@@ -75,8 +76,13 @@ static char *skip_token(struct screen *screen, char *at, struct report *report)
             return refuse(report, "brackets nest deeper than the limit of 16");
         screen->names[++screen->depth] = 0;
         screen->opened_on[screen->depth] = report->line;
+        screen->opener[screen->depth] = at;
     } else if (strchr("})]", *at) && screen->depth) {
-        screen->depth--;
+        char *opener = screen->opener[screen->depth--];
+        if (*opener == '[' && *at == ']') { /* only in ( ) does libconfig let numbers and strings mix */
+            *opener = '(';
+            *at = ')';
+        }
         if (comma)
             *comma = ' '; /* only libconfig 1.7 and later take a comma after the last item */
     }

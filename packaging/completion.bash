@@ -14,6 +14,10 @@ _sdp() {
 		words="--help --version $("$sdp" --help | awk '/^  sdp / { print $2 }')"
 	elif [[ $previous == --scope ]]; then
 		words='launch mpi all'
+	elif [[ $previous == --user ]]; then
+		words=$(compgen -u)
+	elif [[ $previous == --pid ]]; then
+		words=$(cd /proc && echo [0-9]*)
 	elif [[ $current == -* ]]; then
 		words=$("$sdp" "$command" --help 2>/dev/null | sed -n 1p | grep -oE -- '--[a-z][a-z-]+')
 		[[ $command != run ]] || words+=" $("$sdp" settings --names | sed 's/^/--/; s/_/-/g')"

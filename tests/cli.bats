@@ -31,6 +31,10 @@ source "$BATS_TEST_DIRNAME/conf/helpers.bash"
 		explain both x 10.0.0.1:1|role must be client or server
 		explain client x 10.0.0.1|has no port
 		explain client x 10.0.0.0/8:1|not a subnet or a range
+		explain client x 10.0.0.1:1,2|not a subnet or a range
+		explain client x 10.0.0.1:*|not a subnet or a range
+		explain --user no-such-user client x 10.0.0.1:1|is no user's name or number
+		explain --pid 1 client x 10.0.0.1:1|with --pid, expected a role and ADDRESS:PORT
 		run|the command to run is missing
 		run --scope some -- true|scope must be all, launch or mpi
 		run --move-after -3 -- true|move_after must be a whole number

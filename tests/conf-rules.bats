@@ -54,6 +54,34 @@ assert_decides_as_the_cluster() {
 	[[ $(conf_probe decide) == sdp* ]]
 }
 
+@test "a rule takes lists of ports, programs, hosts and users, and a netmask" {
+	export LIBSDP_CONFIG_FILE=$FIXTURES/lists.conf
+	assert_equal "$(sdp check 2>&1)" "$LIBSDP_CONFIG_FILE: valid, 4 rules"
+	for port in 80 443; do assert_use sdp server x "10.20.255.1:$port"; done
+	assert_use tcp server x 10.20.0.1:81
+	assert_use tcp server x 10.21.0.1:443
+	for port in 80 8000 8100; do assert_use both --host node1 client x "10.0.0.1:$port"; done
+	for port in 81 7999 8101; do assert_use tcp --host db2 client x "10.0.0.1:$port"; done
+	assert_use tcp --host node2 client x 10.0.0.1:80
+	for port in 22 7009; do assert_use both client x "[2001:db8:ffff::1]:$port"; done
+	assert_use tcp client x '[2001:db9::1]:22'
+	for user in root 0 1234; do assert_use tcp --user "$user" server sshd 10.20.0.1:80; done
+	assert_use sdp --user 1235 server sshd 10.20.0.1:80
+}
+
+@test "the library knows a user by /etc/passwd or by number, and an unknown name matches nobody" {
+	rules 'rules = ( { use = "tcp"; user = "absent"; }, { use = "sdp"; user = "redis"; }, { use = "both"; user = 0; } );'
+	run -0 with_empty /etc 'printf "redis2:x:0:0\nredis:x:1234:1::/:\n" >/etc/passwd
+		conf_probe decide
+		unshare --map-user=1234 conf_probe decide
+		unshare --map-user=1235 conf_probe decide
+		sdp check
+		rm /etc/passwd; mkfifo /etc/passwd
+		timeout 20 conf_probe decide'
+	assert_equal "$(grep line= <<<"$output" | cut -d' ' -f1 | xargs)" "both sdp tcp both"
+	assert_output_has 'rules.conf:1: warning: user "absent" matches nobody'
+}
+
 @test "random rules decide alike in an old file, its conversion, a new file and a plain search" {
 	conf_random_rules "$BUILD/sdp" . "$(by_size 150 3000)"
 }
@@ -104,7 +132,22 @@ assert_decides_as_the_cluster() {
 	refused 'log_destination = "sylog";' 'must be stderr, syslog or a path'
 	refused 'use = "both";' 'use belongs in a rule'
 	refused 'rules = { use = "both"; };' 'rules must be a list of groups'
-	refused 'rules = ( { use = "both"; ports = [80, 443]; } );' 'ports takes one value'
+	refused 'rules = ( { use = "both"; role = ["client", "server"]; } );' 'role takes one value'
+	refused 'rules = ( { use = "both"; ports = []; } );' 'ports is empty'
+	refused 'rules = ( { use = "both"; ports = [80, 65536]; } );' 'the highest port is 65535'
+	refused 'rules = ( { use = "both"; ports = "80,,443"; } );' 'ports and ranges between commas'
+	refused 'rules = ( { use = "both"; program = ["a", ""]; } );' 'program is empty'
+	refused 'rules = ( { use = "both"; ports = [80, 443); } );' 'syntax error at `rules = ( { use = "both"; ports = [80, 443)'
+	refused 'rules = ( { use = "both"; user = "a,b"; } );' 'user must be a name, a number, or a list'
+	refused 'rules = ( { use = "both"; user = "4294967295"; } );' 'user must be a name, a number, or a list'
+	for mask in 0.0.255.255 255.0.255.0 255.255 ffff::; do
+		refused "rules = ( { use = \"both\"; peer = \"10.0.0.0/$mask\"; } );" 'the netmask after / must be ones and then zeros'
+	done
+	refused 'ring_size = 1M;' 'f:1: only a plain number can stand without quotes: write "1M"'
+	refused 'ring_size = 1 MiB # big\n\nspin_us = 1;' 'f:1: only a plain number can stand without quotes: write "1 MiB"'
+	refused 'rules = (\n{ use = "both"; ports = [80, 8000-8100]; } );' 'f:2: only a plain number can stand without quotes: write "8000-8100"'
+	refused 'rules = ( { address = 10.1.0.0/16; } );' 'write "10.1.0.0/16"'
+	refused 'key_file = "=1M"; spin_us = 1 // us\ntrust = hosts;' 'f:2: syntax error'
 	refused '@include "."' 'f:1: @include is not supported'
 	refused '\xff\xfeu\0s\0e\0' 'saved as UTF-16'
 	refused 'use tcp client * *:*\n\0' 'holds a zero byte'
@@ -120,7 +163,7 @@ assert_decides_as_the_cluster() {
 	refused 'use both server * db.example:80' 'must be * or a numeric IPv4 or IPv6 address'
 	refused 'use both server * *:65536' 'the highest port is 65535'
 	refused 'use both server * *:9-1' 'runs backwards'
-	refused 'use both server * *:80 443' 'one port or one range'
+	refused 'use both server * *:80 443' 'ports and ranges between commas'
 	refused 'use both peer * *:*' 'role must be client or server'
 	refused 'uze both server * *:*' 'f:1: a line must begin with use, log or #'
 	refused 'log destination file' 'needs a name'
@@ -153,6 +196,15 @@ assert_decides_as_the_cluster() {
 	assert_output_has 'rules.conf:3: warning: this rule never matches'
 	assert_output_has 'warning: no catch-all: a client'
 	[[ $output != *'no catch-all: a server'* ]]
+	for hopeless in '{ use = "tcp"; program = "sshd"; }' '{ use = "tcp"; }, { use = "both"; }' '{ use = "sdp"; program = "/a"; }'; do
+		rules "rules = ( $hopeless );"
+		run -0 sdp check
+		assert_output_has 'rules.conf: warning: nothing can move'
+	done
+	rules 'rules = ( { use = "tcp"; user = 0; }, { use = "both"; program = "a,b"; } );'
+	run -0 sdp check
+	[[ ${#lines[@]} == 2 && $output == *'a comma in program or host is part of the name'* ]]
+	assert_use both --user 1 client a,b 10.0.0.1:1
 	rules '# nothing'
 	run -0 sdp check rules.conf
 	assert_output_has 'there is no rule, so everything stays on TCP'
@@ -167,6 +219,15 @@ assert_decides_as_the_cluster() {
 		assert_equal "$(cut -d' ' -f1 out | xargs)" "tcp tcp"
 		assert_equal "$(wc -l <log)" 1
 		grep -F "$case" log | grep -q 'stays on TCP'
+	done
+}
+
+@test "check and convert wait for a shell's pipe, but not for a FIFO" {
+	mkfifo fifo
+	for command in check convert; do
+		run -1 timeout 20 sdp "$command" fifo
+		assert_output_has 'fifo: not a regular file'
+		sdp "$command" <(sleep 0.1 && cat "$FIXTURES/old.conf")
 	done
 }
 
@@ -197,7 +258,7 @@ assert_decides_as_the_cluster() {
 	assert_use both --config "$ROOT/conf/libsdp.conf" server x '[::1]:1'
 	sed -E 's/^#([a-z])/\1/; s/^  # \{/{/' "$ROOT/conf/libsdp.conf" >uncommented.conf
 	assert_equal "$(LIBSDP_CONFIG_FILE=uncommented.conf sdp settings)" "$(sdp settings)"
-	assert_equal "$(sdp check uncommented.conf)" "uncommented.conf: valid, 4 rules"
+	assert_equal "$(sdp check uncommented.conf)" "uncommented.conf: valid, 5 rules"
 }
 
 @test "the old variables mean sdp everywhere, and the file is not read" {
@@ -247,7 +308,7 @@ assert_decides_as_the_cluster() {
 }
 
 @test "the parsers survive fuzzing" {
-	for grammar in old new; do
+	for grammar in old new lists; do
 		mkdir "$grammar"
 		cp "$FIXTURES/$grammar.conf" "$grammar"
 		conf_fuzz -max_total_time="$(by_size 2 30)" -max_len=2048 -timeout=20 -verbosity=0 "$grammar"

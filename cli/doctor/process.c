@@ -25,17 +25,10 @@ static unsigned long auxiliary_value(pid_t pid, unsigned long type)
 
 static bool was_asked_to_preload(pid_t pid)
 {
-    FILE *file = fopen(proc_path(pid, "environ").text, "re");
-    char *entry = NULL;
-    size_t size = 0;
-    bool asked = false;
-
-    while (file && getdelim(&entry, &size, '\0', file) > 0)
-        asked |= !strncmp(entry, "LD_PRELOAD=", strlen("LD_PRELOAD=")) && strstr(entry, "libsdp");
-    if (file)
-        fclose(file);
-    free(entry);
-    return asked;
+    for (char **entry = proc_strings(pid, "environ"); *entry; entry++)
+        if (!strncmp(*entry, "LD_PRELOAD=", strlen("LD_PRELOAD=")) && strstr(*entry, "libsdp"))
+            return true;
+    return false;
 }
 
 static void explain_absence(pid_t pid)

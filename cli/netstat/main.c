@@ -12,6 +12,7 @@
 #include "cli/message.h"
 #include "cli/netstat/holders.h"
 #include "cli/proc.h"
+#include "cli/socket_row.h"
 #include "cli/words.h"
 #include "common/input/report.h"
 
@@ -46,41 +47,6 @@ static const char *const state_names[] = {"UNKNOWN",    "ESTABLISHED", "SYN_SENT
 
 static bool given[128]; /* by letter */
 
-/* A line of /proc/net/tcp or its like. */
-struct row {
-    union address local, peer;
-    unsigned state, unacknowledged, unread, user;
-    uint64_t inode;
-    bool is_udp;
-};
-
-static union address parse_endpoint(const char *digits, uint16_t port)
-{
-    uint32_t words[4] = {0};
-    union address address = {0};
-
-    if (sscanf(digits, "%8x%8x%8x%8x", &words[0], &words[1], &words[2], &words[3]) == 1) {
-        address.v4 = (struct sockaddr_in){AF_INET, htons(port), {words[0]}, {0}};
-    } else {
-        address.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
-        memcpy(&address.v6.sin6_addr, words, sizeof words);
-    }
-    return address;
-}
-
-static bool parse_row(const char *line, struct row *row)
-{
-    char local[33], peer[33];
-    uint16_t local_port, peer_port;
-
-    if (sscanf(line, "%*s %32[0-9A-F]:%hx %32[0-9A-F]:%hx %x %x:%x %*s %*s %u %*s %" SCNu64, local, &local_port, peer,
-               &peer_port, &row->state, &row->unacknowledged, &row->unread, &row->user, &row->inode) != 9)
-        return false;
-    row->local = parse_endpoint(local, local_port);
-    row->peer = parse_endpoint(peer, peer_port);
-    return true;
-}
-
 static void print_endpoint(const union address *address, bool is_udp)
 {
     char host[NI_MAXHOST] = "?", service[NI_MAXSERV] = "?";
@@ -95,7 +61,7 @@ static void print_endpoint(const union address *address, bool is_udp)
     printf("%*s ", width < ENDPOINT_WIDTH ? ENDPOINT_WIDTH - width : 0, "");
 }
 
-static void print_row(const char *protocol, const struct row *row, const struct holder *holder)
+static void print_row(const char *protocol, const struct socket_row *row, const struct holder *holder)
 {
     const char *state = state_names[row->state < COUNT_OF(state_names) ? row->state : 0];
 
@@ -124,7 +90,7 @@ static void print_row(const char *protocol, const struct row *row, const struct 
 /* A listener that has the library serves both kinds of client, and so is listed twice, as under the old `both`. */
 static void print_file(const char *protocol)
 {
-    struct row row = {.is_udp = *protocol == 'u'};
+    struct socket_row row = {.is_udp = *protocol == 'u'};
     char path[32], line[512];
 
     snprintf(path, sizeof path, "/proc/net/%s", protocol);
@@ -132,7 +98,7 @@ static void print_file(const char *protocol)
     if (!file)
         return;
     while (fgets(line, sizeof line, file)) {
-        if (!parse_row(line, &row))
+        if (!socket_row_parse(line, &row))
             continue;
         bool listens = row.state == (row.is_udp ? TCP_CLOSE : TCP_LISTEN);
         if (!given['a'] && listens != given['l'])

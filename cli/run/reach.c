@@ -12,8 +12,7 @@
 #include "cli/message.h"
 #include "cli/run/run.h"
 
-/* Where execvp will find it. */
-static bool locate(const char *command, char path[PATH_MAX], struct stat *status)
+bool locate_command(const char *command, char path[PATH_MAX], struct stat *status)
 {
     const char *folder = strchr(command, '/') ? "" : getenv("PATH") ?: "/bin:/usr/bin";
 
@@ -65,7 +64,7 @@ void warn_if_out_of_reach(const char *command)
 {
     char path[PATH_MAX];
     struct stat status;
-    const char *obstacle = locate(command, path, &status) ? find_obstacle(path, &status) : NULL;
+    const char *obstacle = locate_command(command, path, &status) ? find_obstacle(path, &status) : NULL;
 
     if (obstacle)
         complain("warning: %s %s, so it will not load the library and stays on TCP", path, obstacle);

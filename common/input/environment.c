@@ -7,15 +7,13 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "common/input/script.h"
 #include "common/input/text.h"
 
 const char *const simple_variables[] = {"SIMPLE_LIBSDP", "ALWAYS_USE_SDP"};
 
 static atomic_bool captured;
-static bool overflowed;
-static size_t used;
-static char program[NAME_MAX + 1];
-static char variables[4 * PATH_MAX]; /* name, zero, value, zero, and so on */
+static struct startup startup = {.mark = STARTUP_MARK};
 
 static bool is_ours(const char *entry)
 {
@@ -49,23 +47,26 @@ static void keep(const char *entry)
 {
     size_t size = strlen(entry) + 1;
 
-    if (size > sizeof variables - used) {
-        overflowed = true;
+    if (size > sizeof startup.variables - startup.used) {
+        startup.overflowed = true;
         return;
     }
-    char *name = memcpy(variables + used, entry, size), *equals = strchr(name, '=');
+    char *name = memcpy(startup.variables + startup.used, entry, size), *equals = strchr(name, '=');
     *equals = '\0';
     if (text_starts(name, HEX_VARIABLE_PREFIX))
         decode(name, equals + 1);
-    used += entry_size(name);
+    startup.used += (uint32_t)entry_size(name);
 }
 
 void environment_capture(char **argv, char **environment)
 {
     if (atomic_exchange(&captured, true))
         return;
-    if (argv && argv[0])
-        strncpy(program, basename(argv[0]), sizeof program - 1);
+    if (argv && argv[0]) {
+        const char *executed = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
+        strncpy(startup.program, basename(argv[0]), sizeof startup.program - 1);
+        strncpy(startup.script, script_name(argv, executed), sizeof startup.script - 1);
+    }
     if (getauxval(AT_SECURE))
         return;
     /* The first of a name counts, and a variable that the user set again must win over its inherited encoding. */
@@ -75,23 +76,40 @@ void environment_capture(char **argv, char **environment)
                 keep(*entry);
 }
 
+void environment_adopt(const struct startup *other)
+{
+    enum { MOST_USED = sizeof startup.variables - 2 }; /* room to end a name and its value */
+
+    captured = true;
+    startup = *other;
+    startup.program[NAME_MAX] = startup.script[NAME_MAX] = '\0';
+    startup.used = other->used < MOST_USED ? other->used : MOST_USED;
+    memset(startup.variables + startup.used, 0, 2);
+}
+
 /* Another library's constructor may open a socket before ours has run. */
 static void capture_if_early(void)
 {
-    environment_capture(&program_invocation_name, environ);
+    environment_capture((char *[]){program_invocation_name, NULL}, environ);
 }
 
 const char *environment_program(void)
 {
     capture_if_early();
-    return program;
+    return startup.program;
+}
+
+const char *environment_script(void)
+{
+    capture_if_early();
+    return startup.script;
 }
 
 const char *environment_next(const char *name)
 {
     capture_if_early();
-    name = name ? name + entry_size(name) : variables;
-    return name < variables + used ? name : NULL;
+    name = name ? name + entry_size(name) : startup.variables;
+    return name < startup.variables + startup.used ? name : NULL;
 }
 
 const char *environment_get(const char *name)
@@ -112,5 +130,5 @@ const char *environment_simple_variable(void)
 
 bool environment_overflowed(void)
 {
-    return overflowed;
+    return startup.overflowed;
 }

@@ -2,7 +2,9 @@
 #ifndef SDP_COMMON_INPUT_ENVIRONMENT_H
 #define SDP_COMMON_INPUT_ENVIRONMENT_H
 
+#include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #define VARIABLE_PREFIX "LIBSDP_"
 #define RULES_FILE_VARIABLE "LIBSDP_CONFIG_FILE"
@@ -11,9 +13,21 @@
 /* LIBSDP_HEX_NAME stands for LIBSDP_NAME, in hexadecimal: no shell on the way to another host can misread that. */
 #define HEX_VARIABLE_PREFIX "LIBSDP_HEX_"
 
+/* `sdp explain --pid` finds this in a process's memory by its mark, which must change with the layout. */
+#define STARTUP_MARK "libsdp startup 1"
+
+struct startup {
+    char mark[sizeof STARTUP_MARK];
+    char program[NAME_MAX + 1], script[NAME_MAX + 1];
+    uint8_t overflowed;
+    uint32_t used;
+    char variables[4 * PATH_MAX]; /* name, zero, value, zero, and so on */
+};
+
 extern const char *const simple_variables[2];
 
 const char *environment_program(void);
+const char *environment_script(void); /* "" unless the program is an interpreter that runs one */
 const char *environment_get(const char *name);
 
 /* Walks the names, from NULL to NULL. */
@@ -26,5 +40,8 @@ bool environment_overflowed(void);
 
 /* Copies the program's name and our variables before the program can overwrite them. No I/O, no allocation. */
 void environment_capture(char **argv, char **environment);
+
+/* Instead of that: takes on another process's, which may hold anything. */
+void environment_adopt(const struct startup *other);
 
 #endif

@@ -1,8 +1,14 @@
 #include "common/input/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -82,6 +88,37 @@ char *text_read(int fd, struct report *report)
     else
         text = text_clean(bytes, size, report);
     free(bytes);
+    return text;
+}
+
+/* A shell's pipe has its writer. A FIFO in a folder may never get one. */
+static bool prepare_to_wait(int fd, const struct stat *status)
+{
+    struct statfs filesystem;
+
+    if (S_ISFIFO(status->st_mode) && (fstatfs(fd, &filesystem) != 0 || filesystem.f_type != PIPEFS_MAGIC))
+        return false;
+    return syscall(SYS_fcntl, fd, F_SETFL, 0) == 0;
+}
+
+char *text_read_file(const char *root, const char *path, bool may_wait, struct report *report)
+{
+    char whole[PATH_MAX], *text = NULL;
+    struct stat status;
+    int fd = -1;
+
+    errno = ENAMETOOLONG;
+    if (snprintf(whole, sizeof whole, "%s%s", *path == '/' ? root : "", path) < (int)sizeof whole)
+        fd = (int)syscall(SYS_openat, AT_FDCWD, whole, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (fd < 0) {
+        report_error(report, "cannot open: %s", strerror(errno));
+        return NULL;
+    }
+    if (fstat(fd, &status) == 0 && (S_ISREG(status.st_mode) || (may_wait && prepare_to_wait(fd, &status))))
+        text = text_read(fd, report);
+    else
+        report_error(report, "not a regular file");
+    syscall(SYS_close, fd);
     return text;
 }
 

@@ -21,6 +21,7 @@ struct net {
 static struct model {
     unsigned use, role, program, first, last;
     struct net address, peer;
+    unsigned also; /* a second port, or 0 */
 } models[MOST_RULES];
 static unsigned model_count, matches, misses;
 
@@ -70,9 +71,14 @@ static void invent_rules(void)
     model_count = 1 + below(below(2) ? 8 : MOST_RULES);
     for (unsigned i = 0; i < model_count; i++) {
         unsigned one = random_port(), other = below(2) ? one : random_port();
-        models[i] = (struct model){
-            below(3),      below(2),     below(COUNT_OF(globs)), one < other ? one : other, one < other ? other : one,
-            random_net(8), random_net(2)};
+        models[i] = (struct model){below(3),
+                                   below(2),
+                                   below(COUNT_OF(globs)),
+                                   one < other ? one : other,
+                                   one < other ? other : one,
+                                   random_net(8),
+                                   random_net(2),
+                                   below(2) ? random_port() : 0};
     }
 }
 
@@ -82,6 +88,9 @@ static void print_net(FILE *file, const struct net *net)
 
     if (net->family == AF_UNSPEC)
         fputs(below(2) ? "*" : "0.0.0.0", file);
+    else if (net->family == AF_INET && below(2))
+        fprintf(file, "%s/%s", inet_ntop(AF_INET, net->bytes, text, sizeof text),
+                inet_ntoa((struct in_addr){htonl(UINT32_MAX << (32 - net->prefix))}));
     else
         fprintf(file, "%s/%u", inet_ntop(net->family, net->bytes, text, sizeof text), net->prefix);
 }
@@ -98,6 +107,8 @@ static void write_old(FILE *file)
         fprintf(file, "%s:%s%u", blanks[below(4)], blanks[below(4)], model->first);
         if (model->first != model->last)
             fprintf(file, "%s-%s%u", blanks[below(4)], blanks[below(4)], model->last);
+        if (model->also)
+            fprintf(file, ",%s%u", blanks[below(4)], model->also);
         fputs(ends[below(4)], file);
     }
 }
@@ -106,11 +117,11 @@ static void write_new(FILE *file)
 {
     fputs("rules = (\n", file);
     for (const struct model *model = models; model < models + model_count; model++) {
-        fprintf(file, "{ use = \"%s\"; role = \"%s\"; ports = \"%u-%u\"; program = \"", use_names[model->use],
-                role_names[model->role], model->first, model->last);
+        fprintf(file, "{ use = \"%s\"; role = \"%s\"; ports = [\"%u-%u\", %u]; program = [\"none\", \"",
+                use_names[model->use], role_names[model->role], model->first, model->last, model->also ?: model->first);
         for (const char *at = globs[model->program].glob; *at; at++)
             fprintf(file, "\\x%02x", *at);
-        fputs("\"; address = \"", file);
+        fputs("\"]; address = \"", file);
         print_net(file, &model->address);
         fputs("\"; peer = \"", file);
         print_net(file, &model->peer);
@@ -179,8 +190,9 @@ static bool ask(const struct matcher *matcher, unsigned program, bool with_peers
     const struct rule *found = matcher_find(matcher, &flow);
     for (unsigned i = 0; i < model_count; i++) {
         const struct model *model = &models[i];
-        if (model->role == role && (globs[model->program].matched >> program & 1) && model->first <= port &&
-            port <= model->last && holds(&model->address, &server) &&
+        if (model->role == role && (globs[model->program].matched >> program & 1) &&
+            ((model->first <= port && port <= model->last) || (model->also && port == model->also)) &&
+            holds(&model->address, &server) &&
             (!with_peers || model->peer.family == AF_UNSPEC || (peer_known && holds(&model->peer, &peer)))) {
             matches++;
             return found == &matcher->ruleset->rules[i] && matcher_decide(matcher, found).use == model->use;
@@ -199,7 +211,7 @@ static bool decides_as_model(const char *path, bool with_peers)
 
     ruleset_init(&ruleset, &report);
     ruleset_read_file(&ruleset, path, false, &report);
-    matcher_init(&matcher, &ruleset, programs[program], "host");
+    matcher_init(&matcher, &ruleset, &(struct identity){programs[program], "", "host"});
     bool agrees = !report.errors && ruleset.settings.trust == TRUST_KEY;
     for (unsigned i = 0; agrees && i < QUESTIONS; i++)
         agrees = ask(&matcher, program, with_peers);

@@ -1,0 +1,176 @@
+/* The names, variables, user and connections of a running process. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <netinet/tcp.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "cli/explain/explain.h"
+#include "cli/inspect.h"
+#include "cli/message.h"
+#include "cli/socket_row.h"
+#include "common/input/environment.h"
+#include "common/input/script.h"
+
+enum { MOST_LIBRARY_DATA = 1 << 20 };
+
+static bool find_startup(int memory, uint64_t start, uint64_t size, struct startup *startup)
+{
+    static char data[MOST_LIBRARY_DATA];
+    ssize_t got = pread(memory, data, size < sizeof data ? size : sizeof data, (off_t)start);
+    const char *mark = got > 0 ? memmem(data, (size_t)got, STARTUP_MARK, sizeof STARTUP_MARK) : NULL;
+
+    return mark && pread(memory, startup, sizeof *startup, (off_t)start + (mark - data)) == sizeof *startup;
+}
+
+/* Redis, PostgreSQL and nginx overwrite what /proc shows as their arguments and variables. The library has a copy. */
+static bool read_startup(pid_t pid, struct startup *startup)
+{
+    FILE *maps = fopen(proc_path(pid, "maps").text, "re");
+    int memory = open(proc_path(pid, "mem").text, O_RDONLY | O_CLOEXEC);
+    char line[2 * PATH_MAX], access[5];
+    uint64_t start, end;
+    bool found = false;
+
+    while (maps && memory >= 0 && !found && fgets(line, sizeof line, maps))
+        found = strstr(line, LIBRARY_IN_MAPS) &&
+                sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s", &start, &end, access) == 3 && access[1] == 'w' &&
+                find_startup(memory, start, end - start, startup);
+    if (maps)
+        fclose(maps);
+    if (memory >= 0)
+        close(memory);
+    return found;
+}
+
+static void take_startup(pid_t pid, bool has_library, bool keeps_own_rules, struct identity *identity)
+{
+    static struct startup startup;
+
+    if (has_library && read_startup(pid, &startup)) {
+        identity->program = format_text("%.*s", NAME_MAX, startup.program);
+        identity->script = format_text("%.*s", NAME_MAX, startup.script);
+        if (!keeps_own_rules)
+            environment_adopt(&startup);
+        return;
+    }
+    complain("warning: %s, so this goes by the arguments and variables in /proc, which a program may have overwritten",
+             has_library ? "the library's memory in that process cannot be read (root can, in this release)"
+                         : "that process has not loaded the library and stays on TCP");
+    char **argv = proc_strings(pid, "cmdline");
+    identity->program = *argv ? basename(*argv) : "";
+    identity->script = *argv ? script_name(argv, NULL) : "";
+    if (!keeps_own_rules)
+        environment_capture(NULL, proc_strings(pid, "environ"));
+}
+
+static const char *host_of(pid_t pid)
+{
+    static struct utsname machine;
+
+    if (proc_namespace_differs(pid, "uts")) {
+        int namespace = open(proc_path(pid, "ns/uts").text, O_RDONLY | O_CLOEXEC);
+        if (setns(namespace, CLONE_NEWUTS))
+            complain("warning: that process has a host name of its own; give it with --host");
+        close(namespace);
+    }
+    uname(&machine);
+    return machine.nodename;
+}
+
+/* The effective one, as its own user namespace numbers it. */
+static uid_t user_of(pid_t pid)
+{
+    char *line = proc_line(pid, "status", "Uid:\t");
+    FILE *map = proc_namespace_differs(pid, "user") ? fopen(proc_path(pid, "uid_map").text, "re") : NULL;
+    uid_t user = NO_USER, inside, outside, count;
+
+    if (line)
+        sscanf(line, "Uid: %*u %u", &user);
+    free(line);
+    while (map && fscanf(map, "%u %u %u", &inside, &outside, &count) == 3) {
+        if (user - outside < count) {
+            user += inside - outside;
+            break;
+        }
+    }
+    if (map)
+        fclose(map);
+    return user;
+}
+
+struct subject subject_of_process(pid_t pid, bool keeps_own_rules)
+{
+    int loaded = proc_has_library(pid);
+
+    if (loaded < 0)
+        exit(complain("%d: %s", pid, state_text(loaded == -ENOENT || loaded == -ESRCH ? STATE_GONE : STATE_FORBIDDEN)));
+    struct subject subject = {.identity.host = host_of(pid), .user = user_of(pid), .pid = pid};
+    take_startup(pid, loaded, keeps_own_rules, &subject.identity);
+    if (keeps_own_rules)
+        return subject;
+    /* A daemon that calls chroot has read its rules by then, but a container has only ever seen its own files. */
+    if (proc_namespace_differs(pid, "mnt"))
+        subject.root = proc_path(pid, "root");
+    if (chdir(proc_path(pid, "cwd").text))
+        complain("warning: cannot enter the folder of that process: %s", strerror(errno));
+    return subject;
+}
+
+struct inodes {
+    uint64_t *numbers;
+    size_t count;
+};
+
+static void note_socket(const char *target, void *context)
+{
+    struct inodes *inodes = context;
+
+    inodes->numbers = grow_array(inodes->numbers, inodes->count, sizeof *inodes->numbers);
+    inodes->count += sscanf(target, "socket:[%" SCNu64, &inodes->numbers[inodes->count]) == 1;
+}
+
+static int by_number(const void *one, const void *other)
+{
+    return memcmp(one, other, sizeof(uint64_t));
+}
+
+/* The kernel does not remember who accepted: a server is an end whose port has a listener. */
+struct held_connection *subject_connections(const struct subject *subject, size_t *count)
+{
+    static const char *const files[] = {"net/tcp", "net/tcp6"};
+    static bool has_listener[UINT16_MAX + 1];
+    struct held_connection *connections = NULL;
+    struct inodes held = {0};
+    struct socket_row row;
+    char line[512];
+
+    *count = 0;
+    proc_each_descriptor(subject->pid, note_socket, &held);
+    if (held.count)
+        qsort(held.numbers, held.count, sizeof *held.numbers, by_number);
+    for (size_t i = 0; held.count && i < COUNT_OF(files); i++) {
+        FILE *file = fopen(proc_path(subject->pid, files[i]).text, "re");
+        while (file && fgets(line, sizeof line, file)) {
+            if (!socket_row_parse(line, &row))
+                continue;
+            if (row.state == TCP_LISTEN) {
+                has_listener[address_port(&row.local)] = true;
+            } else if (bsearch(&row.inode, held.numbers, held.count, sizeof row.inode, by_number)) {
+                connections = grow_array(connections, *count, sizeof *connections);
+                address_from(&connections[*count].local, &row.local.any, sizeof row.local);
+                address_from(&connections[(*count)++].peer, &row.peer.any, sizeof row.peer);
+            }
+        }
+        if (file)
+            fclose(file);
+    }
+    for (size_t i = 0; i < *count; i++)
+        connections[i].role = has_listener[address_port(&connections[i].local)] ? ROLE_SERVER : ROLE_CLIENT;
+    free(held.numbers);
+    return connections;
+}
