@@ -11,6 +11,7 @@
 #include "preload/privileges.h"
 #include "preload/table/track.h"
 #include "preload/waiting.h"
+#include "sdp_core/base/log_fd.h"
 #include "sdp_core/process/process.h"
 
 /* The kernel refuses a poll of more entries than the descriptor limit, and our sleeps add some. */
@@ -66,6 +67,8 @@ static int without_our_thread(long call, int first, int second)
         return (int)libc_result(sys_call(call, first, second, 0, 0, 0, 0));
     enum reason before = process_suspend(REASON_SANDBOX);
     long result = sys_call(call, first, second, 0, 0, 0, 0);
+    if (!result && !process_is_confined())
+        log_fd_renew_socket();
     process_resume(before);
     return (int)libc_result(result);
 }

@@ -72,8 +72,8 @@ explained_line() { sdp explain client "$1" 127.0.0.1:1 | grep -oP 'rules.conf:\K
 	[[ $(on a sdp explain --pid "$(pid_of inside)" client 10.0.0.1:1) == "sdp /etc/libsdp.conf:1 "* ]]
 }
 
+# bats test_tags=root
 @test "user is the one who connects, not the one who read the rules" {
-	((UID == 0)) || skip "only root can become another user"
 	printf '%s\n' 'rules = ( { use = "tcp"; user = "root"; },' '{ use = "both"; user = "nobody"; } );' >rules.conf
 	assert_equal "$(LIBSDP_CONFIG_FILE=rules.conf library_line python3 -c 'import os, pwd, socket
 s = socket.create_server(("127.0.0.1", 0))

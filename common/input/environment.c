@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/input/script.h"
@@ -14,6 +15,7 @@ const char *const simple_variables[] = {"SIMPLE_LIBSDP", "ALWAYS_USE_SDP"};
 
 static atomic_bool captured;
 static struct startup startup = {.mark = STARTUP_MARK};
+static char first_folder[PATH_MAX];
 
 static bool is_ours(const char *entry)
 {
@@ -43,6 +45,15 @@ static size_t entry_size(const char *name)
     return strlen(name) + strlen(value_of(name)) + 2;
 }
 
+static bool read_folder(char folder[PATH_MAX])
+{
+    int saved = errno;
+    bool found = syscall(SYS_getcwd, folder, PATH_MAX) > 0 && *folder == '/';
+
+    errno = saved;
+    return found;
+}
+
 static void keep(const char *entry)
 {
     size_t size = strlen(entry) + 1;
@@ -55,6 +66,8 @@ static void keep(const char *entry)
     *equals = '\0';
     if (text_starts(name, HEX_VARIABLE_PREFIX))
         decode(name, equals + 1);
+    if (strcmp(name, VARIABLE_PREFIX "LOG_DESTINATION") == 0 && *value_of(name) != '/' && strpbrk(value_of(name), "/."))
+        read_folder(first_folder);
     startup.used += (uint32_t)entry_size(name);
 }
 
@@ -103,6 +116,13 @@ const char *environment_script(void)
 {
     capture_if_early();
     return startup.script;
+}
+
+bool environment_folder(char folder[PATH_MAX])
+{
+    capture_if_early();
+    memcpy(folder, first_folder, PATH_MAX);
+    return *folder == '/' || read_folder(folder);
 }
 
 const char *environment_next(const char *name)

@@ -30,6 +30,9 @@ const char *environment_program(void);
 const char *environment_script(void); /* "" unless the program is an interpreter that runs one */
 const char *environment_get(const char *name);
 
+/* The working folder: as at load if a variable names a log file in it, since a daemon leaves for /. */
+bool environment_folder(char folder[PATH_MAX]);
+
 /* Walks the names, from NULL to NULL. */
 const char *environment_next(const char *name);
 

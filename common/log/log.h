@@ -16,7 +16,7 @@ enum log_level {
 /* The destination "file NAME" is a file where OFED's libsdp would have put it. */
 #define OLD_LOG_FILE_PREFIX "file "
 
-/* Until the rules have been read, errors go to stderr. `destination` must live on. */
+/* Until the rules have been read, errors go to stderr. */
 void log_configure(unsigned level, const char *destination);
 
 bool log_wanted(enum log_level level);

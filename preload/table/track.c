@@ -8,6 +8,7 @@
 #include "preload/table/files.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
+#include "sdp_core/base/log_fd.h"
 #include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/return.h"
@@ -21,6 +22,7 @@ static void prepare_for_sockets(void)
     process_begin();
     real_resolve_all();
     conf_settings();
+    log_fd_keep();
     summary_open();
     service_prepare();
 }

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <sys/resource.h>
 
+#include "common/log/destination.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/sys.h"
 
@@ -137,6 +138,8 @@ int own_fd_evict(int fd)
     slot_of(moved)->tag = old->tag;
     slot_of(moved)->is_inheritable = old->is_inheritable;
     *old->home = moved;
+    if (old->home == &destination_fd) /* the log takes no lock */
+        destination_await_writers();
     old->home = NULL;
     return moved;
 }
