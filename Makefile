@@ -67,6 +67,7 @@ lint: layers
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | \
 		xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(DIALECT) $(WARNINGS) $(ANALYZER_DEPTH)
 	@shellcheck -x $(SHELL_FILES)
+	@pyflakes3 $(shell find $(CODE_FOLDERS) -name '*.py')
 
 format:
 	clang-format -i $(C_FILES)

@@ -64,6 +64,7 @@ static enum process_state converse(int link, enum status_order order, struct pro
         !receive(link, process->connections, head.connection_count * sizeof *process->connections, deadline))
         return STATE_SILENT;
     process->head = head;
+    process->asked_at = deadline - ANSWER_TIME;
     return head.is_off ? STATE_OFF : STATE_ON;
 }
 

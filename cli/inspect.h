@@ -30,6 +30,7 @@ const char *state_text(enum process_state state);
 struct process {
     pid_t pid;
     enum process_state state;
+    uint64_t asked_at; /* by clock_now, if it answered */
     struct status_head head;
     struct status_connection *connections;
 };

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,13 +23,33 @@ char *job_preload(const char *preloaded, const char *library)
     return present ? format_text("%s", preloaded) : format_text("%s:%s", preloaded, library);
 }
 
+bool host_has_rdma_device(void)
+{
+    glob_t found;
+    bool any = !glob(RDMA_DEVICES "*", 0, NULL, &found);
+
+    globfree(&found);
+    return any;
+}
+
+bool job_may_use_verbs(const struct ruleset *ruleset)
+{
+    for (unsigned i = 0; i < ruleset->rule_count; i++) {
+        const struct rule *rule = &ruleset->rules[i];
+        const struct preference *transports =
+            rule->transports.count ? &rule->transports : &ruleset->settings.transports;
+        if (rule->use != USE_TCP && memchr(transports->items, TRANSPORT_VERBS, transports->count))
+            return true;
+    }
+    return false;
+}
+
 void job_ensure_key(const struct settings *settings)
 {
     struct keys keys;
     char path[PATH_MAX];
 
-    if (settings->trust != TRUST_KEY ||
-        !memchr(settings->transports.items, TRANSPORT_VERBS, settings->transports.count))
+    if (settings->trust != TRUST_KEY)
         return;
     enum key_status status = keys_load(settings->key_file, &keys);
     if (status == KEY_MISSING && !settings->key_file && key_personal_path(path)) {

@@ -4,7 +4,9 @@
 
 #include <stdbool.h>
 
-#include "conf/settings.h"
+#include "conf/ruleset.h"
+
+#define RDMA_DEVICES "/sys/class/infiniband/"
 
 #define LIBRARY_SONAME "libsdp.so.1"
 
@@ -13,5 +15,8 @@ char *job_preload(const char *preloaded, const char *library);
 
 /* Creates the personal key if these settings need a key and find none. Trouble is a warning: shm needs no key. */
 void job_ensure_key(const struct settings *settings);
+
+bool job_may_use_verbs(const struct ruleset *ruleset);
+bool host_has_rdma_device(void);
 
 #endif

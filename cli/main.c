@@ -5,6 +5,7 @@
 
 #include "cli/cli.h"
 #include "cli/message.h"
+#include "cli/run/run.h"
 #include "common/input/text.h"
 
 static const struct command {
@@ -16,6 +17,8 @@ static const struct command {
      "Run a command or an MPI job under the library."},
     {"stat", stat_command, "[--json | --prometheus] [--watch[=SECONDS]] [PID...]",
      "Show the processes that have the library, and each connection's path or reason."},
+    {"top", top_command, "[--interval SECONDS] [--count N] [PID...]",
+     "Show the rates of processes and connections, the busiest first."},
     {"off", off_command, "PID", "Return a process's connections to TCP, and keep them there."},
     {"doctor", doctor_command, "[--pid PID]", "Find what keeps this host, or one process, on TCP, and say what to do."},
     {"ping", ping_command, "[--listen] ADDRESS:PORT",
@@ -113,6 +116,8 @@ static int dispatch(int argc, char **argv)
             return current->main(argc, argv);
         }
     }
+    if (is_call_from_hydra(argv))
+        return launch_for_hydra(argv);
     usage_error("unknown command \"%s\"", argv[0]);
 }
 

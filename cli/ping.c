@@ -92,7 +92,8 @@ int ping_command(int argc, char **argv)
     struct addrinfo *addresses = resolve(endpoint);
     if (label)
         return strcmp(label, LISTENER_LABEL) ? (int)ping_try(addresses, label) : ping_listen(addresses);
-    job_ensure_key(conf_settings());
+    if (host_has_rdma_device())
+        job_ensure_key(conf_settings());
     if (listens)
         become(LISTENER_LABEL, endpoint, "shm,verbs", "cma,scm,ucm");
     return run_trials(endpoint);

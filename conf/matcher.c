@@ -57,7 +57,7 @@ static void admit(struct sieve *sieve, const struct rule *rule, const struct por
 bool is_mpi_launcher(const char *program)
 {
     static const char *const launchers[] = {"mpirun", "mpirun.*", "mpiexec", "mpiexec.*", "oshrun", "orterun",
-                                            "orted",  "prterun",  "prte",    "prted",     "prun"};
+                                            "orted",  "prterun",  "prte",    "prted",     "prun",   "hydra_pmi_proxy"};
 
     for (size_t i = 0; i < COUNT_OF(launchers); i++)
         if (fnmatch(launchers[i], program, 0) == 0)

@@ -4,8 +4,7 @@
 
 #include "conf/ruleset.h"
 
-/* Reads /etc/passwd under the ruleset's root, if a rule needs it. An unknown name gets a warning, and matches nobody.
- */
+/* Reads /etc/passwd under the ruleset's root, if a rule needs it. An unknown name is warned of, and matches nobody. */
 void users_resolve(struct ruleset *ruleset, struct report *report);
 
 #endif

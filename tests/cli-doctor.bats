@@ -63,6 +63,58 @@ assert_finding() {
 	assert_finding problem 'connections: 1 on TCP \(no-path\)'
 }
 
+# start_python NAME CODE [WORD...]   The words go before Python, which then sleeps.
+start_python() {
+	start a "$1" "${@:3}" "${SDP[@]}" /usr/bin/python3 -c "import os, resource, socket, time
+$2
+print('ready', flush=True)
+time.sleep(60)"
+	eventually 20 assert_logged "$1" ready
+}
+
+@test "doctor sees a chroot, a process limit, and a library that was replaced" {
+	mkdir "$WORK/jail"
+	start_python jailed "os.chroot('$WORK/jail')" unshare --map-root-user
+	run -1 sdp doctor --pid "$(pid_of jailed)"
+	assert_finding problem "sandbox: it is in a chroot, $WORK/jail, which lacks the /proc"
+
+	use_ordinary_user
+	install -m 755 "$LIBSDP" "$WORK/libsdp.so"
+	SDP+=("LD_PRELOAD=$WORK/libsdp.so")
+	start_python free pass "${AS_USER[@]}"
+	start_python limited 'resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))' "${AS_USER[@]}"
+	run -1 sdp doctor --pid "$(pid_of limited)"
+	assert_finding problem 'sandbox: its process limit is 0'
+	run -0 sdp doctor --pid "$(pid_of free)"
+	[[ $output != *chroot* && $output != *'process limit'* && $output != *replaced* ]]
+
+	install -m 755 "$LIBSDP" "$WORK/libsdp.so"
+	run -0 sdp doctor --pid "$(pid_of free)"
+	assert_finding note "library: $WORK/libsdp.so was replaced"
+
+	run -1 on a unshare --map-current-user --keep-caps --mount sh -ec 'mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup
+		mkdir pids; echo 5 | tee pids.max pids.current pids/pids.max >pids/pids.current
+		LD_PRELOAD=$1 sh -c "\"$0\" doctor --pid \$\$; exit"' "$BUILD/sdp" "$LIBSDP"
+	assert_finding problem 'sandbox: the cgroup / is at its process limit of 5'
+}
+
+doctor_finds_stall() { sdp doctor --pid "$(pid_of stalled)" | grep -q '(stalled)'; }
+
+@test "doctor takes a stalled connection for no problem" {
+	start_python stalled 'listener = socket.create_server(("127.0.0.1", 0))
+client = socket.create_connection(listener.getsockname())
+server = listener.accept()[0]
+print("ready", flush=True)
+while not os.path.exists("'"$WORK"'/moved"):
+    client.send(b"x"), server.recv(1), time.sleep(0.001)
+client.sendall(bytes(1 << 28))'
+	wait_for_moves stalled 2
+	touch "$WORK/moved"
+	eventually 20 doctor_finds_stall
+	run -0 sdp doctor --pid "$(pid_of stalled)"
+	assert_finding note 'connections: . on TCP \(stalled\)'
+}
+
 # start_listener [NAME=VALUE...]
 start_listener() {
 	port=$(free_port)

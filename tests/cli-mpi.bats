@@ -55,3 +55,13 @@ assert_run_reaches_ranks() {
 	build_ring
 	assert_scopes_hold "${JOB[@]}"
 }
+
+# bats test_tags=full,conda
+@test "MPICH: run reaches other hosts, though Hydra passes no variable on, and the ranks' traffic moves" {
+	PATH=$(conda_install mpich=5)/bin:$PATH
+	export HYDRA_LAUNCHER_EXEC=$ROOT/tests/conf/remote-shell
+	JOB=(timeout 60 mpiexec -localhost 127.0.0.1 -hosts "127.0.0.1,192.0.2.2" -n 2 -genvnone)
+	assert_run_reaches_ranks
+	build_ring
+	for scope in none mpi; do assert_scope_holds "$scope" "${JOB[@]}" -genv MPIR_CVAR_NOLOCAL 1 -genv FI_PROVIDER tcp -genv UCX_TLS tcp; done
+}

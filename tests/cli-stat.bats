@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# `sdp stat`, `sdp off`, `sdp run --summary` and sdpnetstat, against a Redis in the test's own namespace.
+# `sdp stat`, `sdp top`, `sdp off`, `sdp run --summary` and sdpnetstat, against a Redis in the test's own namespace.
 # shellcheck disable=SC2016
 load helpers/one-host
 
@@ -92,12 +92,42 @@ status_socket() { awk -v name="@libsdp-status/$1/" 'index($8, name) == 1 { print
 	start a odd "${SDP[@]}" LIBSDP_MOVE_AFTER=0 "$WORK/"$'a "b\\\n\e[2J\xff' -p "$PORT" blpop nothing 0
 	local word='a%20%22b%5C%0A%1B[2J%FF'
 	eventually 20 stat_says "$(pid_of odd)" ".program == \"$word\" and .moves == 1"
-	for command in "$BUILD/sdp stat" "$BUILD/sdp stat --prometheus" "$BUILD/sdpnetstat -SnpW" "$BUILD/sdp doctor --pid $(pid_of odd)"; do
+	for command in "$BUILD/sdp stat" "$BUILD/sdp top --count 1" "$BUILD/sdp stat --prometheus" "$BUILD/sdpnetstat -SnpW" "$BUILD/sdp doctor --pid $(pid_of odd)"; do
 		# shellcheck disable=SC2086
 		run -0 on a $command
 		[[ $output == *"$word"* ]]
 		run -1 env LC_ALL=C grep '[^ -~]' <<<"$output"
 	done
+}
+
+@test "plain stat folds idle processes into one line" {
+	start_moved_pair
+	for i in 1 2 3; do start a "idle$i" "${SDP[@]}" sleep 60; done
+	eventually 10 stat_says "$(pid_of idle3)" '.program == "sleep"'
+	run -0 sdp stat
+	[[ ${#lines[@]} == 7 && ${lines[6]} == "3 idle, with nothing moved now: 3 sleep" ]]
+	[[ $(sdp stat "$(pid_of idle1)") == "$(pid_of idle1) sleep: nothing is moved"* ]]
+	assert_equal "$(sdp stat --json | jq '.processes | length')" 5
+}
+
+@test "top shows rates, not totals, with the busiest first" {
+	start_moved_pair
+	start a busy "${SDP[@]}" redis-cli -p "$PORT" -r -1 -i 0.001 ping
+	wait_for_moves busy 1
+	run -0 sdp top --count 1
+	[[ ${lines[0]} == *"; processes 3, idle 0; connections 4" ]]
+	# The server reads 14 bytes for each 7 that it writes. The first client has sent much, but is quiet now.
+	grep -qE "^ *$SERVER +[1-9][0-9.]*k? +[1-9][0-9.]*k? +[0-9]+% +2 +2 on +redis-server$" <<<"${lines[2]}"$'\n'"${lines[3]}"
+	[[ ${lines[4]} =~ ^\ *$(pid_of client)\ +0\ +0\ +-\ +1\ +1\ on ]]
+	assert_equal "$(awk 'NR > 6 { print ($2 != 0), $NF }' < <(printf '%s\n' "${lines[@]}") | xargs)" "1 shm 1 shm 0 shm 0 shm"
+	run -1 sdp top 2000000000
+}
+
+@test "top fits the terminal, follows its size, and leaves it as it was" {
+	start_moved_pair
+	start a crowd redis-benchmark -p "$PORT" -c 30 -I
+	eventually 30 stat_says "$SERVER" '.connections | length == 31'
+	on a timeout 60 "$BUILD/tests/conf_watch_top" "$BUILD/sdp" top
 }
 
 @test "watch prints again, until the process has gone" {

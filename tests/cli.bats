@@ -10,7 +10,7 @@ source "$BATS_TEST_DIRNAME/conf/helpers.bash"
 	for name in move_after $(sdp settings --names); do
 		assert_output_has "  $name = "
 	done
-	for command in run check explain convert keygen settings; do
+	for command in run top check explain convert keygen settings; do
 		[[ $(sdp "$command" --help) == "Usage: sdp $command "* ]]
 	done
 }
@@ -46,6 +46,8 @@ source "$BATS_TEST_DIRNAME/conf/helpers.bash"
 		run --rdma-ports --summary -- true|--rdma-ports needs a value
 		explain --host --peer client x 10.0.0.1:1|--host needs a value
 		doctor --pid 1 --pid 2|choose one process
+		top --interval 0|is not a whole number of seconds
+		top all|is not a process id
 		stat --watch 2000000000|for an interval, write --watch=2000000000
 	END
 }
@@ -95,14 +97,49 @@ source "$BATS_TEST_DIRNAME/conf/helpers.bash"
 	[[ ! -e ran ]]
 }
 
-@test "run creates a key only where one is needed, and runs without one" {
-	sdp run --trust hosts -- true
-	sdp run --transports shm -- true
+@test "run creates a key only where one can be of use, and runs without one" {
+	local device='mount -t tmpfs none /etc; mkdir -p /sys/class/infiniband/mlx5_0'
+	assert_equal "$(with_empty /sys/class 'sdp run -- true; sdp run --key-file absent -- true' 2>&1)" ""
+	echo 'use tcp client * *:*' >tcp.conf
+	with_empty /sys/class "$device"'
+		sdp run --trust hosts -- true
+		sdp run --transports shm -- true
+		sdp run --config tcp.conf -- true'
 	[[ ! -e .config ]]
-	run -0 with_empty /etc 'sdp run -- conf_probe keys'
-	[[ $output == loaded* ]]
-	run -0 sdp run --key-file absent -- echo ran
+	[[ $(with_empty /sys/class "$device; sdp run -- conf_probe keys") == loaded* ]]
+	run -0 with_empty /sys/class "$device; sdp run --key-file absent -- echo ran"
 	[[ $output == *"between hosts will stay on TCP"*ran ]]
+
+	ln -s /bin/true sbatch
+	ln -s /bin/true mpirun
+	echo 'transports = "shm"; rules = ( { use = "both"; transports = "verbs"; } );' >verbs.conf
+	for launcher in ./sbatch 'nice ./mpirun'; do
+		rm .config/libsdp/key
+		with_empty /sys/class "mount -t tmpfs none /etc; sdp run --config verbs.conf -- $launcher"
+		[[ -s .config/libsdp/key ]]
+	done
+}
+
+@test "in place of Hydra's remote shell, sdp runs the one that Hydra chose, with the library before the proxy" {
+	local proxy='"/a b/hydra_pmi_proxy" --control-port a:1 --launcher' kind program
+	printf '#!/bin/sh\nexec "$HYDRA_LAUNCHER_EXEC" -x node "\\"/a b/hydra_pmi_proxy\\"" --control-port a:1 --launcher $1\n' >mpiexec.hydra
+	printf '#!/bin/sh\necho "${0##*/} $*"\n' | tee ssh srun >own
+	chmod +x mpiexec.hydra ssh srun own
+	ln -s mpiexec.hydra mpiexec
+	while read -r kind program variable; do
+		run -0 env -u LIBSDP_CONFIG_FILE "PATH=$HOME:$PATH" "$variable" sdp run --trust hosts -- nice mpiexec "$kind"
+		assert_equal "$output" "$program -x node env LD_PRELOAD=$BUILD/libsdp.so.1 LIBSDP_TRUST=hosts $proxy $kind"
+	done <<-END
+		ssh ssh A=1
+		slurm srun A=1
+		ssh own HYDRA_LAUNCHER_EXEC=own
+	END
+	run -1 sdp run -- printenv HYDRA_LAUNCHER_EXEC
+
+	export SDP_HYDRA_LAUNCHER_EXEC=./own
+	assert_equal "$(sdp node other_proxy hydra_pmi_proxy --usize 1)" "own node other_proxy hydra_pmi_proxy --usize 1"
+	assert_use both client hydra_pmi_proxy 10.0.0.1:1
+	run -2 sdp misspelt
 }
 
 @test "run warns of a static program, and not of one that is setuid to the caller" {
@@ -124,7 +161,7 @@ source "$BATS_TEST_DIRNAME/conf/helpers.bash"
 }
 
 @test "scope tells the launcher from the ranks, and launch connections move at once" {
-	for launcher in mpirun orted prterun prted; do
+	for launcher in mpirun orted prterun prted mpiexec.hydra hydra_pmi_proxy; do
 		[[ $(sdp explain client "$launcher" 10.0.0.1:1) == both*' move_after=0 '* ]]
 		LIBSDP_SCOPE=launch assert_use both client "$launcher" 10.0.0.1:1
 		LIBSDP_SCOPE=mpi assert_use tcp client "$launcher" 10.0.0.1:1

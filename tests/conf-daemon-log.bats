@@ -6,7 +6,7 @@ load helpers/one-host
 setup() {
 	one_host_setup
 	cd "$WORK" || return
-	DAEMON=(env "LD_PRELOAD=$LIBSDP" LIBSDP_LOG_LEVEL=4 LIBSDP_LOG_DESTINATION=./sdp.log /usr/bin/python3 "$FIXTURES/logging_daemon.py")
+	DAEMON=(env "LD_PRELOAD=$LIBSDP" LIBSDP_LOG_LEVEL=4 LIBSDP_LOG_DESTINATION=./sdp.log "$BUILD/tests/conf_logging_daemon")
 }
 
 ports_in() { grep -aoP 'client of port \K[0-9]+' "$1" | uniq | xargs; }

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "conf/settings.h"
+#include "cli/job.h"
 
 #define PRINTF_AT(index) __attribute__((format(printf, index, (index) + 1)))
 
@@ -19,7 +19,8 @@ void examine_shm(void);
 void examine_rdma(const struct settings *settings);
 void examine_process(pid_t pid);
 
-bool host_has_rdma_device(void);
+void examine_root(pid_t pid, bool has_moved);
+void examine_process_limits(pid_t pid);
 void examine_locked_memory(pid_t pid, uint32_t ring_size);
 
 #endif

@@ -47,6 +47,19 @@ static void explain_absence(pid_t pid)
                       "not loaded");
 }
 
+static void examine_library_file(pid_t pid)
+{
+    char *line = proc_line(pid, "maps", LIBRARY_IN_MAPS), *mark = line ? strstr(line, " (deleted)\n") : NULL;
+
+    if (mark) {
+        *mark = '\0';
+        found_limit("library",
+                    "Restart the program to load the installed one. Its forked children keep the old one too.",
+                    "%s was replaced or removed after the process had loaded it", strchr(line, '/'));
+    }
+    free(line);
+}
+
 static void examine_reason(const struct process *process, enum reason reason)
 {
     const char *code = reason_code(reason);
@@ -57,7 +70,7 @@ static void examine_reason(const struct process *process, enum reason reason)
         count += !strncmp(c->reason, code, sizeof c->reason);
     bool is_meant = reason == REASON_NOT_BUSY || reason == REASON_KERNEL_FAMILY || reason == REASON_RENDEZVOUS ||
                     reason == REASON_RULE || reason == REASON_OFF || reason == REASON_CLOSED || reason == REASON_PEER ||
-                    reason == REASON_NO_PEER;
+                    reason == REASON_NO_PEER || reason == REASON_STALLED;
     if (count)
         (is_meant ? found_limit : found_problem)("connections", advice.remedy, "%u on TCP (%s): %s", count, code,
                                                  advice.meaning);
@@ -127,7 +140,11 @@ void examine_process(pid_t pid)
         explain_absence(pid);
     } else {
         found_good("library", "loaded in %d %s", pid, NAME_WORD(process.head.program));
+        examine_library_file(pid);
         examine_connections(&process);
+        examine_root(pid, process.head.moves);
+        if (process.state == STATE_DORMANT)
+            examine_process_limits(pid);
     }
     examine_sandbox(pid);
     free(process.connections);

@@ -14,19 +14,9 @@
 #include "common/loader/library.h"
 #include "sdp_core/base/text_file.h"
 
-#define DEVICES "/sys/class/infiniband/"
 #define VERBS_CALLS(X) X(ibv_get_device_list) X(ibv_open_device)
 
 enum { ENOUGH_CONNECTIONS = 64 };
-
-bool host_has_rdma_device(void)
-{
-    glob_t found;
-    bool any = !glob(DEVICES "*", 0, NULL, &found);
-
-    globfree(&found);
-    return any;
-}
 
 void examine_locked_memory(pid_t pid, uint32_t ring_size)
 {
@@ -67,7 +57,7 @@ static struct attribute attribute_of(const char *port, const char *name)
 
 static bool examine_port(const char *port)
 {
-    const char *device = port + strlen(DEVICES), *number = basename(port);
+    const char *device = port + strlen(RDMA_DEVICES), *number = basename(port);
     int length = (int)strcspn(device, "/");
     struct attribute state = attribute_of(port, "state"), layer = attribute_of(port, "link_layer");
     long code = strtol(state.text, NULL, 10);
@@ -88,7 +78,7 @@ static void examine_ports(void)
     glob_t ports;
     bool any_active = false;
 
-    glob(DEVICES "*/ports/*", 0, NULL, &ports);
+    glob(RDMA_DEVICES "*/ports/*", 0, NULL, &ports);
     for (size_t i = 0; i < ports.gl_pathc; i++)
         any_active |= examine_port(ports.gl_pathv[i]);
     globfree(&ports);

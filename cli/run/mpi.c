@@ -39,8 +39,11 @@ static const char *own_agent(const char *variable, const char *daemon)
     return ours ? ours + strlen(" env ") : agent;
 }
 
-static void set_agent(const char *variable, const char *daemon, const char *library)
+char *remote_prefix(const char *library)
 {
+    if (!is_plain(library))
+        return NULL;
+
     char *text;
     size_t size;
     FILE *agent = open_memstream(&text, &size);
@@ -53,19 +56,28 @@ static void set_agent(const char *variable, const char *daemon, const char *libr
     for (const char *name = environment_next(NULL); name; name = environment_next(name))
         if (text_starts(name, VARIABLE_PREFIX) && is_plain(name))
             print_variable(agent, name);
-    /* A second env ends the assignments, whatever the user's agent looks like. */
-    fprintf(agent, " env %s", own_agent(variable, daemon));
     fclose(agent);
-    setenv(variable, text, true);
-    free(text);
+    return text;
+}
+
+static void set_agent(const char *variable, const char *daemon, const char *prefix)
+{
+    /* A second env ends the assignments, whatever the user's agent looks like. */
+    char *agent = format_text("%s env %s", prefix, own_agent(variable, daemon));
+
+    setenv(variable, agent, true);
+    free(agent);
 }
 
 void reach_mpi_daemons(const char *library)
 {
-    if (!is_plain(library)) {
+    char *prefix = remote_prefix(library);
+
+    if (!prefix) {
         complain("warning: an MPI job's other hosts will stay on TCP: a shell could misread the path %s", library);
         return;
     }
-    set_agent("OMPI_MCA_orte_launch_agent", "orted", library); /* Open MPI 4 */
-    set_agent("PRTE_MCA_prte_launch_agent", "prted", library); /* Open MPI 5 */
+    set_agent("OMPI_MCA_orte_launch_agent", "orted", prefix); /* Open MPI 4 */
+    set_agent("PRTE_MCA_prte_launch_agent", "prted", prefix); /* Open MPI 5 */
+    free(prefix);
 }

@@ -142,21 +142,6 @@ bool find_library(char library[PATH_MAX])
     return found;
 }
 
-/* Broken rules that were inherited are the library's to log; the job runs all the same. */
-static bool prepare_key(bool rules_must_hold)
-{
-    struct report report = {.print = rules_must_hold ? print_finding : NULL};
-    struct ruleset ruleset;
-
-    ruleset_load(&ruleset, &report);
-    if (!rules_must_hold && *report.first_warning)
-        print_finding(report.first_warning);
-    if (!report.errors)
-        job_ensure_key(&ruleset.settings);
-    ruleset_free(&ruleset);
-    return !report.errors || !rules_must_hold;
-}
-
 int run_command(int argc, char **argv)
 {
     char library[PATH_MAX];
@@ -166,13 +151,14 @@ int run_command(int argc, char **argv)
     if (!*command)
         usage_error("the command to run is missing");
     anchor_paths();
-    if (!find_library(library) || !prepare_key(rules_named))
+    if (!find_library(library) || !prepare_key(command, rules_named))
         return EXIT_NOT_PREPARED;
 
     char *preload = job_preload(getenv("LD_PRELOAD"), library);
     setenv("LD_PRELOAD", preload, true);
     free(preload);
     reach_mpi_daemons(library);
+    reach_hydra_proxies(command);
     warn_if_out_of_reach(*command);
     if (summarize && !fork_for_summary())
         return EXIT_NOT_PREPARED;

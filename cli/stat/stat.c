@@ -6,20 +6,25 @@
 #include "cli/cli.h"
 #include "cli/message.h"
 
-enum { LONGEST_INTERVAL = 86400 };
-
-static int show(stat_format *format, char **pids, bool clears_screen)
+struct survey take_survey(char **pids, int *status)
 {
     struct survey survey = *pids ? (struct survey){0} : inspect_all();
-    int status = EXIT_SUCCESS;
 
     for (; *pids; pids++) {
         struct process process = inspect_process(pid_argument(*pids), ORDER_REPORT);
-        if (process.state >= STATE_FORBIDDEN)
-            status = complain("%d: %s", process.pid, state_text(process.state));
-        else
+        if (process.state < STATE_FORBIDDEN)
             survey_add(&survey, process);
+        else if (status)
+            *status = complain("%d: %s", process.pid, state_text(process.state));
     }
+    return survey;
+}
+
+static int show(stat_format *format, char **pids, bool clears_screen)
+{
+    int status = EXIT_SUCCESS;
+    struct survey survey = take_survey(pids, &status);
+
     if (clears_screen)
         fputs("\033[H\033[2J", stdout);
     format(&survey);
@@ -58,6 +63,8 @@ int stat_command(int argc, char **argv)
             format = option == 'j' ? print_json : print_prometheus;
     }
     bool clears_screen = interval && format == print_table && isatty(STDOUT_FILENO);
+    if (format == print_table && optind == argc)
+        format = print_folded_table;
     while (!(status = show(format, argv + optind, clears_screen)) && interval && !fflush(stdout))
         sleep((unsigned)interval);
     return status;

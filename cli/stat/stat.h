@@ -5,9 +5,19 @@
 #include "cli/inspect.h"
 #include "cli/words.h"
 
+enum { LONGEST_INTERVAL = 86400 };
+
+/* Of `pids`, or of all if there are none. One that cannot be asked is left out, and with `status` is an error. */
+struct survey take_survey(char **pids, int *status);
+
 typedef void stat_format(const struct survey *survey);
 
-stat_format print_table, print_json, print_prometheus;
+stat_format print_table, print_folded_table, print_json, print_prometheus;
+
+static inline bool process_is_idle(const struct process *process)
+{
+    return process->state == STATE_DORMANT || (process->state == STATE_ON && !process->head.connection_count);
+}
 
 static inline struct word_text path_word(const struct status_connection *connection)
 {

@@ -1,9 +1,12 @@
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "cli/stat/stat.h"
 
 #define ROW "  %-21s %-21s %-5s %-7s %7s %8s %5s %5s %7s  %s\n"
+
+enum { MOST_IDLE_PROGRAMS = 6 };
 
 static const char *or_dash(const char *word)
 {
@@ -21,21 +24,66 @@ static void print_connection(const struct status_connection *c)
            or_dash(NAME_WORD(c->reason)));
 }
 
+static void print_process(const struct process *process)
+{
+    const struct status_head *head = &process->head;
+
+    printf("%d %s: ", process->pid, NAME_WORD(head->program));
+    if (process_answered(process))
+        printf("%" PRIu64 " moved, %" PRIu64 " returned; %s sent and %s received off TCP%s", head->moves, head->returns,
+               size_word(head->moved.sent).text, size_word(head->moved.received).text,
+               process->state == STATE_OFF ? "; " : "");
+    puts(state_text(process->state));
+    if (head->connection_count)
+        printf(ROW, "LOCAL", "PEER", "PATH", "DEVICE", "SENT", "RECEIVED", "MOVED", "ZCOPY", "RETURNS", "REASON");
+    for_each_connection (connection, process)
+        print_connection(connection);
+}
+
 void print_table(const struct survey *survey)
 {
     if (!survey->count)
         puts("No process that you may ask has the library.");
+    for_each_process (process, survey)
+        print_process(process);
+}
+
+static void print_idle(const struct survey *survey)
+{
+    struct {
+        struct word_text name;
+        size_t count;
+    } programs[MOST_IDLE_PROGRAMS] = {0};
+    size_t total = 0, others = 0;
+
     for_each_process (process, survey) {
-        const struct status_head *head = &process->head;
-        printf("%d %s: ", process->pid, NAME_WORD(head->program));
-        if (process_answered(process))
-            printf("%" PRIu64 " moved, %" PRIu64 " returned; %s sent and %s received off TCP%s", head->moves,
-                   head->returns, size_word(head->moved.sent).text, size_word(head->moved.received).text,
-                   process->state == STATE_OFF ? "; " : "");
-        puts(state_text(process->state));
-        if (head->connection_count)
-            printf(ROW, "LOCAL", "PEER", "PATH", "DEVICE", "SENT", "RECEIVED", "MOVED", "ZCOPY", "RETURNS", "REASON");
-        for_each_connection (connection, process)
-            print_connection(connection);
+        if (!process_is_idle(process))
+            continue;
+        struct word_text name = name_word(process->head.program, sizeof process->head.program);
+        size_t i = 0;
+        while (i < MOST_IDLE_PROGRAMS && programs[i].count && strcmp(programs[i].name.text, name.text) != 0)
+            i++;
+        if (i < MOST_IDLE_PROGRAMS)
+            programs[i].name = name;
+        ++*(i < MOST_IDLE_PROGRAMS ? &programs[i].count : &others);
+        total++;
     }
+    if (!total)
+        return;
+    printf("%zu idle, with nothing moved now:", total);
+    for (size_t i = 0; i < MOST_IDLE_PROGRAMS && programs[i].count; i++)
+        printf("%s %zu %s", i ? "," : "", programs[i].count, programs[i].name.text);
+    if (others)
+        printf(", and %zu more", others);
+    putchar('\n');
+}
+
+void print_folded_table(const struct survey *survey)
+{
+    if (!survey->count)
+        print_table(survey);
+    for_each_process (process, survey)
+        if (!process_is_idle(process))
+            print_process(process);
+    print_idle(survey);
 }

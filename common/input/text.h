@@ -10,8 +10,7 @@ enum { TEXT_MAX_SIZE = 4 << 20 };
 
 /* Each returns text to be freed, or NULL after reporting why not. */
 char *text_read(int fd, struct report *report);
-/* An absolute path is taken below the folder `root`, which may be "". A pipe or a device is refused unless `may_wait`.
- */
+/* An absolute path is taken below `root`, which may be "". A pipe or a device is refused unless `may_wait`. */
 char *text_read_file(const char *root, const char *path, bool may_wait, struct report *report);
 char *text_clean(const char *bytes, size_t size, struct report *report);
 

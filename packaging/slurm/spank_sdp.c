@@ -59,7 +59,7 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
     if (!wanted || spank_remote(spank))
         return 0;
     ruleset_load(&ruleset, &report);
-    if (!report.errors)
+    if (!report.errors && job_may_use_verbs(&ruleset))
         job_ensure_key(&ruleset.settings);
     ruleset_free(&ruleset);
     return 0;

@@ -19,8 +19,8 @@ add_interface() {
 	rm "$WORK/inner.a.started" # teardown ends it as the namespace's holder
 }
 
-# Built by the test, so that it fits whichever Open MPI is first in PATH.
-build_ring() { OMPI_CC=cc mpicc "$ROOT/tests/conf/mpi_ring.c" -o "$WORK/ring"; }
+# Built by the test, so that it fits whichever MPI is first in PATH.
+build_ring() { OMPI_CC=cc MPICH_CC=cc mpicc "$ROOT/tests/conf/mpi_ring.c" -o "$WORK/ring"; }
 
 has_printed() { [[ -e $WORK/printed ]] && (($(wc -c <"$WORK/printed") >= $1)); }
 
@@ -29,7 +29,7 @@ assert_stat_shows() {
 	local -A expected=([none]='' [launch]=launcher [mpi]=ring [all]='launcher ring')
 	assert_equal "$(on a "$BUILD/sdp" stat --json | jq --raw-output --arg path "$FAST_PATH" --argjson bytes "$2" '[.processes[]
 		| select(any(.connections[]; .path == $path and .moved_received >= $bytes)).program
-		| sub("^(mpirun|prterun|orted|prted)$"; "launcher")] | unique | join(" ")')" "${expected[$1]}"
+		| sub("^(mpirun|prterun|orted|prted|mpiexec|hydra_pmi_proxy)$"; "launcher")] | unique | join(" ")')" "${expected[$1]}"
 }
 
 # Under Open MPI 5 a rank also has a TCP connection to its daemon, which moves first.
