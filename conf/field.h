@@ -23,7 +23,7 @@ struct field {
     bool is_list;             /* each `parse` adds an item, which begins with a `void *next` */
 };
 
-#define FIELD(type, member) #member, offsetof(type, member), sizeof(((type *)0)->member)
+#define FIELD(type, member) #member, offsetof(type, member), sizeof(__typeof__(((type *)0)->member))
 
 field_parser parse_number;       /* uint32_t */
 field_parser parse_size;         /* the same, and K or M may follow */

@@ -62,6 +62,6 @@ assert_run_reaches_ranks() {
 	export HYDRA_LAUNCHER_EXEC=$ROOT/tests/conf/remote-shell
 	JOB=(timeout 60 mpiexec -localhost 127.0.0.1 -hosts "127.0.0.1,192.0.2.2" -n 2 -genvnone)
 	assert_run_reaches_ranks
-	build_ring
+	build_ring "-Wl,-rpath,${PATH%%:*}/../lib"
 	for scope in none mpi; do assert_scope_holds "$scope" "${JOB[@]}" -genv MPIR_CVAR_NOLOCAL 1 -genv FI_PROVIDER tcp -genv UCX_TLS tcp; done
 }
