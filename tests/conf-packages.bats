@@ -77,7 +77,7 @@ completions() {
 	assert_equal "$(completions run --move-a)" "--move-after"
 	assert_equal "$(completions run --scope l)" "launch"
 	assert_equal "$(completions run -- conf_ran)" "conf_random_rules"
-	assert_equal "$(completions explain --p)" "--peer"
+	assert_equal "$(completions explain --p)" "--peer --pid"
 	assert_equal "$(completions explain s)" "server"
 	assert_equal "$(completions explain client s)" ""
 }
