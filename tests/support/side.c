@@ -60,7 +60,8 @@ static bool reap(pid_t worker, int control_fd, char *verdict)
 {
     int status;
     pid_t pid;
-    while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0) {
+    /* Only the far side stops on request. A near worker that a case stops is left for that case to continue. */
+    while ((pid = waitpid(-1, &status, WNOHANG | (side->is_near ? 0 : WUNTRACED))) > 0) {
         if (pid != worker)
             continue;
         if (WIFSTOPPED(status)) {
