@@ -137,12 +137,12 @@ static bool adopt(struct registration *r)
         control(set->inner, EPOLL_CTL_ADD, r->fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET,
                 (uintptr_t)&c->stream))
         return false;
+    set->adopted++;
     if (r->present) {
         control(set->fd, EPOLL_CTL_DEL, r->fd, 0, 0);
         c->stream.watchers.kernel_registrations--;
     }
     r->adopted = r->edge = true;
-    set->adopted++;
     set->throttle.empty_answers = 0;
     watchers_add(&c->stream.watchers, &r->watcher);
     list_for_each (other, set->adopted == 2 ? LIST_FIRST(&set->registrations) : NULL, of_set.le_next)
@@ -163,16 +163,23 @@ static void unadopt(struct registration *r)
     epoll_set_deactivate(r);
     control(r->set->inner, EPOLL_CTL_DEL, r->fd, 0, 0);
     r->adopted = false;
-    if (!--r->set->adopted)
-        alarm_silence(&r->set->alarm);
+}
+
+/* At a count of 0 a wait goes straight to the kernel, so the count includes a registration that is on neither side. */
+static void count_one_less(struct epoll_set *set)
+{
+    if (!--set->adopted)
+        alarm_silence(&set->alarm);
 }
 
 static void discard(struct registration *r)
 {
-    if (r->adopted)
+    if (r->adopted) {
         unadopt(r);
-    else if (r->present)
+        count_one_less(r->set);
+    } else if (r->present) {
         r->connection->stream.watchers.kernel_registrations--;
+    }
     lock_take(&r->connection->stream.watchers.lock);
     LIST_REMOVE(r, of_connection);
     lock_drop(&r->connection->stream.watchers.lock);
@@ -224,6 +231,7 @@ static void give_back(struct registration *r)
         alarm_ring(&set->alarm);
     control(set->fd, EPOLL_CTL_ADD, r->fd, r->event.events, r->event.data.u64);
     r->connection->stream.watchers.kernel_registrations++;
+    count_one_less(set);
     if (goes_first)
         go_to_the_back(set);
     if (epoll_set_has_active(set) || set->woken)
