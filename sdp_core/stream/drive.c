@@ -87,8 +87,9 @@ void drive_shut_down(struct stream *s)
         SYS(shutdown, s->fd, SHUT_WR);
         s->shut_wanted &= ~(unsigned)SHUT_WRITING;
     }
-    /* Once both are shut the kernel answers arriving bytes with a reset, so the resend must be in first. */
-    if (s->shut_wanted & SHUT_READING && (!s->channel || s->machine.reader == READER_DONE)) {
+    /* Once both are shut the kernel answers arriving bytes with a reset, so the resend must be in first. And
+     * until the kernel has both, it is we who report the hang-up. */
+    if (s->shut_wanted == SHUT_READING && (!s->channel || s->machine.reader == READER_DONE)) {
         SYS(shutdown, s->fd, SHUT_RD);
         s->shut_wanted &= ~(unsigned)SHUT_READING;
     }
