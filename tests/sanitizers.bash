@@ -13,18 +13,19 @@ NOT_FOR_THREAD=(
 	--except 'last_thread.*'
 	# It does not learn of these forks.
 	--except 'bare_fork_*' --except 'syscall_clone_*'
-	# It needs memory of its own, and objects to any close of a descriptor that another thread waits on.
-	--except '*_with_no_memory_to_map' --except waiter_outlasts_its_set
+	# It objects to any close of a descriptor that another thread waits on.
+	--except waiter_outlasts_its_set
 )
 
 # A runtime behind the library replaces the calls that these look up, forbids deep binding, and hides dlopen's caller.
 # It also needs more stack than a fiber has, and more address space than a limit leaves.
-NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*' --except 'memory.*')
+NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*' --except 'memory.*' --except '*_with_no_memory_to_map')
 # And it makes calls of its own that these filters forbid.
 NOT_FOR_ANY+=(--except 'filter_*')
 
-# Their filters kill the process for any call that a leak check could make.
-NOT_FOR_LEAKS=(--except 'seccomp_by_*')
+# A leak check makes a thread that traces the others. These forbid it by a filter, a limit or a change of user.
+NO_LEAK_CHECK=('seccomp_by_*' privileges.for_a_while_and_then_for_good privileges.when_no_new_thread_is_allowed)
+NOT_FOR_LEAKS=("${NO_LEAK_CHECK[@]/#/--except=}")
 
 # sanitized address|thread SETTING...   The runtime comes second, so that the library meets the program's calls first.
 sanitized() {
@@ -37,8 +38,10 @@ sanitized() {
 		"TSAN_OPTIONS=$options:atexit_sleep_ms=0:die_after_fork=0")
 }
 
-# In a forked child LeakSanitizer remarks on the parent's threads. That is no finding, and hides none.
-reports() { find "$WORK" -name 'report.*' -exec sed '/Running thread [0-9]* was not suspended/d' {} +; }
+# LeakSanitizer remarks on a forked child's parent's threads, and on one that is just ending. That is no finding, and hides none.
+reports() {
+	find "$WORK" -name 'report.*' -exec sed -E '/Running thread [0-9]+ was not suspended|Unable to get registers from thread/d' {} +
+}
 
 # clean RUNNER ARGUMENT...   A process that a case kills tells only by its report.
 clean() {

@@ -23,7 +23,7 @@ NEEDS=()
 	sanitized address
 	clean on_one_side library behaviour "${NEEDS[@]}" "${NOT_FOR_LEAKS[@]}" --slice "$(by_size 9 1)"
 	sanitized address LSAN_OPTIONS=detect_leaks=0
-	clean on_one_side library behaviour 'seccomp_by_*'
+	clean on_one_side library behaviour "${NEEDS[@]}" "${NO_LEAK_CHECK[@]}"
 }
 
 @test "sanitizers: address and undefined behaviour, streams" {

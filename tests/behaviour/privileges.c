@@ -54,11 +54,18 @@ static long expect_threads_alike(void)
 
 #define ALIKE_AFTER(call) (OK(call), expect_threads_alike())
 
+/* Soft-RoCE posts through a descriptor that the kernel refuses under other credentials, so there it returns to TCP. */
+static void prove_path_if_kept(int fd)
+{
+    if (job.path != PATH_VERBS)
+        prove_still_on_path(fd);
+}
+
 /* The close needs the service thread, with all that the one before it was watching. */
 static void expect_still_served(int fd)
 {
     UNLOAD_BOTH_WAYS(fd);
-    prove_still_on_path(fd);
+    prove_path_if_kept(fd);
     GIVE(fd, LOAD);
     OK(close(fd));
     EXPECT(FAR(take_to_end, 0), LOAD);
@@ -153,7 +160,7 @@ CASE(changes_on_several_threads_amid_traffic, FAST)
 }
 
 /* A thread's Landlock domain does not show, but a new thread has its maker's. */
-CASE(landlock, ONE_ROLE | FAST)
+CASE(landlock, ONE_ROLE | OPEN)
 {
     long others = ALIKE_AFTER(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
     long rules = syscall(LANDLOCK_CREATE, &(uint64_t){LANDLOCK_MAKE_FOLDER}, sizeof(uint64_t), 0);
@@ -161,6 +168,7 @@ CASE(landlock, ONE_ROLE | FAST)
         EXPECT_TRUE(errno == ENOSYS || errno == EOPNOTSUPP);
     else
         EXPECT_TRUE(ALIKE_AFTER(syscall(LANDLOCK_RESTRICT, rules, 0)) != others || !others);
+    prove_path_if_kept(fd);
 }
 
 static void drop_in_handler(int signal)
@@ -174,12 +182,13 @@ BODY(drop_by_signal)
     catch_signal((int)variant, drop_in_handler, 0);
     ALIKE_AFTER(raise((int)variant));
     UNLOAD_BOTH_WAYS(fd);
-    if (variant == SIGUSR1)
+    if (variant == SIGUSR1 && job.path != PATH_VERBS)
         warm_up(fd);
     expect_threads_alike();
+    prove_path_if_kept(fd);
 }
-ROW(capset_in_a_signal_handler, NEEDS_ROOT | ONE_ROLE | FAST, drop_by_signal, SIGUSR1)
-ROW(setuid_in_a_signal_handler, NEEDS_ROOT | ONE_ROLE | FAST, drop_by_signal, SIGUSR2)
+ROW(capset_in_a_signal_handler, NEEDS_ROOT | ONE_ROLE | OPEN, drop_by_signal, SIGUSR1)
+ROW(setuid_in_a_signal_handler, NEEDS_ROOT | ONE_ROLE | OPEN, drop_by_signal, SIGUSR2)
 
 CASE(a_vfork_child_drops_only_its_own, NEEDS_ROOT | ONE_ROLE | FAST)
 {
