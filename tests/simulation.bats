@@ -49,7 +49,7 @@ caught() {
 }
 
 @test "caught: a marker for a reader that never said GO" {
-	caught 'marker byte' 'if (peer_sent(m, CONTROL_GO))' 'if (true)'
+	caught 'marker byte' 'if (!peer_sent(m, CONTROL_GO))' 'if (false)'
 }
 
 @test "caught: a writer that answers a marker which did not ask" {

@@ -144,6 +144,8 @@ static long send_piece(struct connection *c, struct transfer *t, bool *busy)
         return 0;
     }
     long result = send_to_ring(&c->stream, t, route == ROUTE_HELD);
+    if (UNLIKELY(c->stream.machine.fenced)) /* the resend may have been waiting for something to send */
+        work_schedule(&c->stream.work);
     holders_end_use(&c->stream.holders, &c->stream.machine);
     return result;
 }

@@ -17,6 +17,7 @@
 enum { RESEND_AWAITED = 32 << 10 };
 #define RESEND_TIME (500 * MILLISECOND)
 /* In a marker's offset: "my reader is undecided, so send a marker even if you have nothing to resend". */
+#define MARKER_DELAY SECOND
 #define MARKER_ASKS (UINT64_C(1) << 63)
 
 static bool peer_sent(const struct machine *m, enum control_message message)
@@ -156,6 +157,17 @@ static bool keeps_marker(const struct machine *m)
     return m->must_settle && m->return_in && reader_has_started(m) && !m->shares_cursor && m->writer == WRITER_FAST;
 }
 
+/* The link may have failed because an idle peer was killed. A marker would make that death a reset, so a writer that
+ * has nothing new to send keeps it back for a while. */
+static bool delays_marker(struct machine *m)
+{
+    if (m->linger_armed || !m->peer.idle || m->must_settle || m->abandoned || m->cause != REASON_LINK)
+        return false;
+    if (m->writer == WRITER_FAST)
+        set_writer(m, WRITER_STOPPING, MARKER_DELAY);
+    return m->writer == WRITER_STOPPING && !(m->sent_controls & CONTROL_STOP) && m->now < m->writer_deadline;
+}
+
 static void step_started_writer(struct machine *m)
 {
     bool returns = peer_sent(m, CONTROL_AT) || m->fenced || m->return_out;
@@ -164,10 +176,10 @@ static void step_started_writer(struct machine *m)
     } else if (peer_sent(m, CONTROL_AT)) {
         begin_resend(m, m->peer.at);
     } else if (m->fenced) {
-        if (peer_sent(m, CONTROL_GO))
-            begin_resend_with_marker(m, m->out->acked);
-        else
+        if (!peer_sent(m, CONTROL_GO))
             begin_resend(m, m->out->start);
+        else if (!delays_marker(m))
+            begin_resend_with_marker(m, m->out->acked);
     } else if (m->return_out && m->writer != WRITER_STOPPING && !m->writer_is_gone && !keeps_marker(m)) {
         set_writer(m, WRITER_STOPPING, ANSWER_TIME);
         send_control(m, CONTROL_STOP, 0);

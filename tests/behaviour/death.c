@@ -16,6 +16,8 @@ CASE(an_idle_peer_that_is_killed_gives_an_ordinary_end_of_file, ENDS)
     let_the_writer_idle();
     FAR(die, 0);
     EXPECT(events_soon(fd, POLLIN | POLLRDHUP), POLLIN | POLLRDHUP);
+    sleep_us(IDLE_US / 4); /* whatever the library sent to the dead socket would have brought a reset by now */
+    EXPECT(events_now(fd, POLLIN | POLLRDHUP), POLLIN | POLLRDHUP);
     EXPECT(receive_byte(fd), 0);
     EXPECT(get_option(fd, SOL_SOCKET, SO_ERROR), 0);
 }
