@@ -63,7 +63,9 @@ static void bind_held_id(void *argument)
     struct rdma_cm_id *id;
     if (rdmacm.rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP))
         return;
-    if (rdmacm.rdma_bind_addr(id, &held->address.any) || !id->verbs) {
+    /* The wanted port may be taken, or else the kernel may have no other to give. */
+    union address any_port = with_port(&held->address, 0);
+    if ((rdmacm.rdma_bind_addr(id, &any_port.any) && rdmacm.rdma_bind_addr(id, &held->address.any)) || !id->verbs) {
         rdmacm.rdma_destroy_id(id);
         return;
     }
@@ -82,7 +84,7 @@ static bool hold_device(const union address *local)
     struct held_device *held = calloc(1, sizeof *held);
     if (!held)
         return false;
-    held->address = with_port(local, 0);
+    held->address = *local;
     mappings_keep_from(bind_held_id, held);
     if (!held->id) {
         last_failure = *local;
@@ -172,7 +174,7 @@ static void *listen_at(const union address *local, int socket)
 {
     (void)socket;
     union address address = listening_address(local);
-    struct rdma_cm_id *id = create_id(local, NULL);
+    struct rdma_cm_id *id = create_id(&address, NULL);
     if (!id || (!rdmacm.rdma_bind_addr(id, &address.any) && port_of(id) && !rdmacm.rdma_listen(id, BACKLOG)))
         return id;
     unlisten(id);
