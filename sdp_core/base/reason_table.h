@@ -101,4 +101,11 @@ REASON(UNSETTLED, "unsettled", false, "a return could not be settled in time",
 REASON(OWNER_GONE, "owner-gone", false, "the process that had moved the socket died",
        "The connection was reset before a forked child could use it. Find why the parent died; if it is meant to be "
        "killed, give the program a `tcp` rule.")
+REASON(DESCRIPTOR_LIMIT, "descriptor-limit", true, "the library has used its share of the process's descriptors",
+       "Raise `ulimit -n` (`LimitNOFILE` in a unit). The library takes at most a twentieth of that limit.")
+REASON(MEMORY_LIMIT, "memory-limit", true, "the rings of other connections fill memory_limit",
+       "Raise `memory_limit`, or lower `ring_size`. Meanwhile the busiest connections keep the fast path.")
+REASON(MAPPING_LIMIT, "mapping-limit", true, "the library has used its share of the process's mappings or address space",
+       "Raise `vm.max_map_count` or `ulimit -v` (`LimitAS` in a unit), or lower `ring_size`. The library takes at "
+       "most a quarter of each, and meanwhile the busiest connections keep the fast path.")
 /* clang-format on */
