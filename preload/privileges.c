@@ -56,8 +56,10 @@ static bool has_changed_privileges(long number, const long *a, long result)
 long privileges_call(long number, const long a[6])
 {
     long result = sys_call(number, a[0], a[1], a[2], a[3], a[4], a[5]);
-    if (result >= 0 && has_changed_privileges(number, a, result))
+    if (result >= 0 && has_changed_privileges(number, a, result)) {
         process_follow_caller();
+        process_forget_peers();
+    }
     return libc_result(result);
 }
 
@@ -83,7 +85,10 @@ WRAPPER int setfsgid(gid_t group)
     {                                          \
         if (!deferral_in_handler())            \
             process_follow_caller();           \
-        return REAL(call)(__VA_ARGS__);        \
+        int result = REAL(call)(__VA_ARGS__);  \
+        if (!result)                           \
+            process_forget_peers();            \
+        return result;                         \
     }
 
 ON_EVERY_THREAD(setuid, (uid_t user), user)

@@ -39,7 +39,7 @@ in_own_namespaces() { on a unshare --map-root-user --mount --net bash -ec "ip li
 @test "guards: the hello and the ring's checks survive fuzzing" {
 	cd "$WORK"
 	mkdir corpus
-	printf 'libsdp\0\0\1\0\0\0\0\0\2\0' >corpus/hello
+	printf 'libsdp\0\0\3\0\0\0\0\0\2\0' >corpus/hello
 	"$BUILD/tests/guards_fuzz" -max_total_time="$(by_size 3 120)" -max_len=512 -timeout=20 -verbosity=0 corpus
 }
 

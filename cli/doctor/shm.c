@@ -24,10 +24,19 @@ static bool connect_ends(int sockets[2], struct rendezvous ends[2])
     return true;
 }
 
+static bool can_prove(int socket, const struct tcp_peer *seen, const int links[2])
+{
+    struct link_ends prover = proof_identify(links[0]), checker = proof_identify(links[1]);
+
+    proof_find_link_peer(&checker);
+    return !proof_check(seen, &checker, (int)proof_make(socket, &prover));
+}
+
 void examine_shm(void)
 {
     int sockets[2], links[2];
     struct rendezvous ends[2];
+    struct tcp_peer seen;
     long error;
 
     if (!connect_ends(sockets, ends))
@@ -36,10 +45,10 @@ void examine_shm(void)
         found_problem("shm", "Allow AF_UNIX in this sandbox.", "no Unix sockets: %m");
     else if (memfd_create("libsdp", MFD_ALLOW_SEALING) < 0)
         found_problem("shm", "Allow memfd_create in this sandbox.", "no shared memory: %m");
-    else if ((error = proof_find_peer(&ends[0])))
+    else if ((error = proof_find_peer(&ends[1], &seen)))
         found_problem("shm", "Allow AF_NETLINK in this sandbox, and run `modprobe tcp_diag`.",
                       "the kernel does not say who holds a socket: %s", strerror((int)-error));
-    else if (proof_check(&ends[1], links[1], (int)proof_make(&ends[0], links[0])))
+    else if (!can_prove(sockets[0], &seen, links))
         found_problem("shm", "Mount /proc, and run `modprobe unix_diag`.", "a peer cannot prove itself");
     else
         found_good("shm", "peers on this host can prove themselves and share memory");

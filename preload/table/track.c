@@ -50,7 +50,6 @@ void track_socket(int fd, const union address *peer, const struct sdp_options *s
     struct connection *c = claim_number(&connection_table, fd) ? connection_create(fd) : NULL;
     if (c) {
         table_put(&connection_table, fd, c);
-        process_note_descriptor(fd);
         if (fd <= STDERR_FILENO)
             c->tcp_only = REASON_STDIO;
         if (sdp_options)

@@ -50,11 +50,17 @@ static void close_by_ending_thread(int fd)
         thread_await_end(holder, CLOSING_TIME);
 }
 
-void peer_socket_close(int fd)
+static int shut_down(int fd)
 {
     int unread = 0;
     SYS(shutdown, fd, SHUT_RDWR);
     SYS(ioctl, fd, FIONREAD, &unread);
+    return unread;
+}
+
+void peer_socket_close(int fd)
+{
+    int unread = shut_down(fd);
     char bytes[512];
     if (unread && peek(fd, bytes, sizeof bytes) != unread)
         close_by_ending_thread(fd);
@@ -62,18 +68,36 @@ void peer_socket_close(int fd)
         SYS(close, fd);
 }
 
+void peer_socket_close_shared(int fd)
+{
+    if (shut_down(fd))
+        close_by_ending_thread(fd);
+    else
+        SYS(close, fd);
+}
+
+bool peer_socket_is_connected_stream(int fd)
+{
+    struct sockaddr name = {0};
+    return !SYS(getpeername, fd, &name, &(socklen_t){sizeof name}) && name.sa_family == AF_UNIX &&
+           sys_option(fd, SOL_SOCKET, SO_TYPE, -1) == SOCK_STREAM;
+}
+
+void peer_socket_prepare(int fd)
+{
+    sys_set_option(fd, SOL_SOCKET, SO_OOBINLINE, true); /* else urgent data takes descriptors past a peek */
+}
+
 bool peer_socket_adopt(struct watch *link, long fd)
 {
     link->fd = -1;
     if (fd < 0)
         return false;
-    sys_set_option((int)fd, SOL_SOCKET, SO_OOBINLINE, true); /* else urgent data takes descriptors past a peek */
-    if (own_fd_crowded_by((int)fd) || !own_fd_copy(&link->fd, (int)fd)) {
-        peer_socket_close((int)fd);
-        return false;
-    }
-    SYS(close, fd);
-    return watch_set(link, EPOLLIN);
+    peer_socket_prepare((int)fd);
+    if (own_fd_take(&link->fd, (int)fd))
+        return watch_set(link, EPOLLIN);
+    peer_socket_close((int)fd);
+    return false;
 }
 
 static int release(struct watch *watch)

@@ -8,19 +8,26 @@
 
 #include "sdp_core/base/service.h"
 
+/* Before it is read. */
+void peer_socket_prepare(int fd);
+
 /* True if from now on the kernel refuses to pass descriptors to the socket, as Linux 6.16 can, and none is waiting. */
 bool peer_socket_refuse_descriptors(int fd);
 
 /* As a recv that does not wait; but if descriptors come with the bytes, they stay unread and it gives -EPROTO. */
 long peer_socket_receive(int fd, void *bytes, size_t size);
 
+/* For a passed descriptor: it is a Unix socket to which a send with MSG_DONTWAIT never blocks. */
+bool peer_socket_is_connected_stream(int fd);
+
 /* The rest need the control lock. */
 
-/* own_fd_adopt for a link, which is then watched for input. */
+/* own_fd_take for a link, which is then watched for input. */
 bool peer_socket_adopt(struct watch *link, long fd);
 
 /* These close a socket with all that waits in it. */
 void peer_socket_close(int fd);
+void peer_socket_close_shared(int fd); /* one that was passed to us: its sender could make even a peek block */
 void peer_socket_close_link(struct watch *link);
 void peer_socket_close_listener(struct watch *listener);
 

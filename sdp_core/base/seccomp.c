@@ -62,6 +62,7 @@ static const struct call {
     NEEDS(ANY_PATH, eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK),
     NEEDS(ANY_PATH, fcntl, NO_FD, F_DUPFD_CLOEXEC),
     NEEDS(ANY_PATH, fcntl, NO_FD, F_GETFL),
+    TRIES(ANY_PATH, fcntl, NO_FD, F_SETFD),
     NEEDS(ANY_PATH, fstat, NO_FD),
     NEEDS(ANY_PATH, futex, BAD_ADDRESS, FUTEX_WAKE),
     NEEDS(ANY_PATH, getpeername, NO_FD),

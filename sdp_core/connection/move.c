@@ -5,6 +5,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/tcp.h"
 #include "sdp_core/base/vfork.h"
@@ -58,6 +59,7 @@ static void stop_requiring_move(struct stream *s, enum reason failure)
 
 static void give_up_attempt(struct connection *c, enum reason reason, uint64_t now)
 {
+    reason = reason == REASON_RESOURCES ? own_fd_shortage() : reason;
     if (c->policy.attempt)
         c->policy.attempt->path->close(c->policy.attempt);
     c->policy.attempt = NULL;
@@ -288,7 +290,6 @@ void move_opened(struct connection *c, struct channel *channel)
     flow_monitor_start(&c->stream);
     stats_moved(c);
     stream_unlock(&c->stream);
-    connection_events.mode_changed(c); /* now there is a doorbell */
     watchers_wake(&c->stream.watchers);
     move_process(c);
 }

@@ -7,6 +7,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/sleep/alarm.h"
 
 #define SLICE_TIME (200 * MICROSECOND)
 
@@ -137,5 +138,7 @@ enum reason obstacle_in_process(const struct stream *s)
 {
     if (findings.has_io_uring)
         return REASON_IO_URING;
+    if (alarms_are_short() && !s->move_required)
+        return REASON_DESCRIPTOR_LIMIT;
     return findings.has_unknown_epoll_set && may_wait_unseen(s) ? REASON_UNSEEN_WAIT : REASON_NONE;
 }

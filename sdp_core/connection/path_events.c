@@ -12,6 +12,11 @@ static void failed(struct channel *channel, enum reason reason)
     move_failed(connection_of_channel(channel), reason);
 }
 
+static void give_way(struct channel *channel, enum reason reason)
+{
+    stream_give_way(channel->stream, reason);
+}
+
 static void peer_changed(struct channel *channel)
 {
     work_schedule(&channel->stream->work);
@@ -42,6 +47,7 @@ static void evict(struct channel *channel)
 const struct path_events connection_path_events = {
     .opened = opened,
     .failed = failed,
+    .give_way = give_way,
     .peer_changed = peer_changed,
     .bytes_arrived = bytes_arrived,
     .wake = wake,

@@ -34,7 +34,7 @@ static void bell_rang(struct watch *watch, uint32_t events)
     char rings[256];
     SYS(read, watch->fd, rings, sizeof rings);
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
-        if (is_wanted(c))
+        if (is_wanted(c) || (c->share.page && *c->stream.holders.word & HOLDERS_TAKEN))
             work_schedule(&c->stream.work);
 }
 

@@ -10,6 +10,11 @@ static int owner_bell_of(const struct fork_share *share)
     return share->owner_bell ? *share->owner_bell : -1;
 }
 
+static void ring_owner(const struct fork_share *share)
+{
+    SYS(sendto, owner_bell_of(share), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 bool takeover_owner_is_gone(const struct fork_share *share)
 {
     return sys_poll_now(owner_bell_of(share), 0) & POLLHUP;
@@ -19,7 +24,7 @@ void takeover_ask_owner(struct connection *c)
 {
     if (*c->stream.holders.word & HOLDERS_OWNED &&
         !(atomic_fetch_or(c->stream.holders.word, HOLDERS_WANTED) & HOLDERS_WANTED)) {
-        SYS(sendto, owner_bell_of(&c->share), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        ring_owner(&c->share);
         c->share.asked_owner_at = clock_now();
     }
 }
@@ -59,7 +64,6 @@ bool takeover_try(struct connection *c)
         return false;
     struct channel *channel = c->share.inherited;
     c->share.inherited = NULL;
-    c->share.owner_bell = NULL;
     c->stream.returning = REASON_SHARED;
     c->mode = MODE_MANAGED;
     connection_events.mode_changed(c);
@@ -71,6 +75,8 @@ bool takeover_try(struct connection *c)
     machine_resume(&c->stream.machine);
     c->stream.in.tcp_bytes = channel->in.start;
     stream_unlock(&c->stream);
+    ring_owner(&c->share); /* we have no peers, so it is for the owner to tell the other end */
+    c->share.owner_bell = NULL;
     return true;
 }
 

@@ -16,6 +16,7 @@ enum { LEAST_WINDOW = 128 << 10 };
 /* In *channel->signals: `read_peer_state` has something new. The other bits are the path's own. */
 enum { SIGNAL_PEER_CHANGED = 1 };
 
+struct alarm;
 struct direction;
 
 /* The byte at stream offset N lies at bytes[N & (size - 1)]. */
@@ -28,9 +29,6 @@ struct ring {
 struct channel {
     const struct path *path;
     _Atomic uint32_t *signals;
-    /* Readable when the peer rang, for sleepers to watch; NULL if the service thread wakes them with path_events.wake.
-     */
-    const int *doorbell;
     const char *device; /* for reports; may be NULL */
     uint8_t secret[SECRET_SIZE];
     struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
@@ -78,9 +76,11 @@ struct path {
     void (*close)(struct channel *);
     /* Optional. No channel is left and the service thread is about to end: cancel timers and close watches. */
     void (*retire)(void);
+    /* Optional. Our privileges have changed: the processes that we have met serve only the channels that are open. */
+    void (*forget_peers)(void);
     /* Optional. In a forked child, whose copies of our descriptors are closed: forget all, and destroy nothing. */
     void (*forked)(void);
-    /* Optional. Forked children get the open channel's memory and descriptors from now on. */
+    /* Optional. Forked children get the open channel's memory from now on. */
     void (*share_with_children)(struct channel *);
     /* With `share_with_children`, in such a child. The first takes the channel from a steady owner, and sets all
      * offsets. The second lets go of the child's copy, which neither end notices. */
@@ -100,6 +100,10 @@ struct path {
      * whenever the peer calls confirm_delivery. */
     void (*report_next_arrival)(struct channel *);
 
+    /* Optional, under either direction's lock. The number of a doorbell that the alarm's owner watches, for
+     * `arm_reader` and `arm_writer`. With 0, as for no alarm, the wake-up comes by way of the service thread. */
+    unsigned (*lease_doorbell)(struct channel *, struct alarm *);
+
     /* Under the outgoing lock. */
 
     /* The ring's bytes from `from` to out.end are new. */
@@ -116,7 +120,7 @@ struct path {
     /* Optional. The ring is empty and has long been idle: its memory may go. */
     void (*trim)(struct channel *);
     /* Wake the waiters once out.acked can reach `acked`. The caller checks again afterwards. */
-    void (*arm_writer)(struct channel *, uint64_t acked);
+    void (*arm_writer)(struct channel *, uint64_t acked, unsigned doorbell);
 
     /* Under the incoming lock, once in.consumed has reached in.start. They go on working after a fence. */
 
@@ -132,14 +136,12 @@ struct path {
      */
     size_t (*receive_offer)(struct channel *, void *bytes, size_t count);
     /* Wake the waiters when more arrives, even if some is unread. The caller checks again afterwards. */
-    void (*arm_reader)(struct channel *);
+    void (*arm_reader)(struct channel *, unsigned doorbell);
     /* Asks for the time at which the next byte arrives, behind the `unread` that `readable` has just counted. */
     void (*request_stamp)(struct channel *, size_t unread);
     /* That time, once the byte is readable. If the byte overtook the request, it is an earlier request's time, or 0.
      * The peer may have chosen it. */
     uint64_t (*stamp)(struct channel *);
-    /* With a doorbell: empties it. Needs no start. */
-    void (*answer)(struct channel *);
 };
 
 /* A path's calls upwards, to the connection that owns the channel. */
@@ -147,6 +149,8 @@ struct path_events {
     /* From a service callback, holding none of the path's locks. Either may call `close` before it returns. */
     void (*opened)(struct channel *);
     void (*failed)(struct channel *, enum reason);
+    /* Under the control lock: asks for a return, as a limit of the path's own is reached. */
+    void (*give_way)(struct channel *, enum reason);
 
     /* From any thread, under the path's own locks too. */
     void (*peer_changed)(struct channel *);  /* see channel_peer_changed */

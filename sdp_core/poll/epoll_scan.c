@@ -50,22 +50,21 @@ static bool has_edge(struct registration *r, unsigned ready, uint64_t arrivals, 
 }
 
 /* Returns the events to report. With READINESS_READ_STAMP it also notes since when they are there. */
-static inline __attribute__((always_inline)) unsigned evaluate(struct registration *r, unsigned flags, bool *on_ring)
+static inline __attribute__((always_inline)) unsigned evaluate(struct registration *r, unsigned flags,
+                                                               struct readiness *readiness)
 {
-    struct readiness readiness;
     unsigned blocked_sends = r->connection->stream.watchers.blocked_sends;
     unsigned allowed = needs_order(r->set) ? ~0U : READINESS_ARM;
     readiness_of(&r->connection->stream, r->event.events, (flags | stamp_request(r->event.events)) & allowed,
-                 &readiness);
-    unsigned ready = readiness.ready;
-    if (readiness.kernel)
-        ready |= sys_poll_now(readiness.fd, readiness.kernel) & readiness.kernel;
-    *on_ring = readiness.on_ring;
-    if (flags & READINESS_READ_STAMP && has_new_bytes(r, &readiness) && !r->ready_since)
-        r->ready_since = readiness.stamp;
-    else if (flags & READINESS_READ_STAMP && ready & readiness.kernel & READABLE && !r->ready_since)
+                 &r->set->alarm, readiness);
+    unsigned ready = readiness->ready;
+    if (readiness->kernel)
+        ready |= sys_poll_now(readiness->fd, readiness->kernel) & readiness->kernel;
+    if (flags & READINESS_READ_STAMP && has_new_bytes(r, readiness) && !r->ready_since)
+        r->ready_since = readiness->stamp;
+    else if (flags & READINESS_READ_STAMP && ready & readiness->kernel & READABLE && !r->ready_since)
         r->ready_since = r->connection->stream.ended_at;
-    if (r->event.events & EPOLLET && !has_edge(r, ready, readiness.arrivals, blocked_sends))
+    if (r->event.events & EPOLLET && !has_edge(r, ready, readiness->arrivals, blocked_sends))
         ready = 0;
     if (!ready)
         r->ready_since = 0;
@@ -75,16 +74,23 @@ static inline __attribute__((always_inline)) unsigned evaluate(struct registrati
 /* Arms and drops the registration, unless it has something to report after all. */
 static bool put_to_rest(struct registration *r)
 {
-    bool on_ring;
-    if (evaluate(r, READINESS_ARM | READINESS_READ_STAMP, &on_ring))
+    struct readiness readiness;
+    if (evaluate(r, READINESS_ARM | READINESS_READ_STAMP, &readiness))
         return false;
-    epoll_set_deactivate(r);
+    epoll_set_move_to(r, readiness.is_relayed ? &r->set->relayed : NULL);
     return true;
+}
+
+static void activate_due(struct epoll_set *set)
+{
+    epoll_set_collect_woken(set);
+    while (!TAILQ_EMPTY(&set->relayed))
+        epoll_set_move_to(TAILQ_FIRST(&set->relayed), &set->polled);
 }
 
 bool epoll_set_put_all_to_rest(struct epoll_set *set)
 {
-    epoll_set_collect_woken(set);
+    activate_due(set);
     list_for_each (r, TAILQ_FIRST(&set->ready), of_list.tqe_next)
         put_to_rest(r);
     list_for_each (r, TAILQ_FIRST(&set->polled), of_list.tqe_next)
@@ -145,10 +151,11 @@ static void add_found(struct registration *r, struct pass *pass)
 
 static void look_at_polled(struct registration *r, struct pass *pass)
 {
-    bool on_ring, was_known = r->ready_since;
-    r->found = evaluate(r, READINESS_READ_STAMP, &on_ring);
+    struct readiness readiness;
+    bool was_known = r->ready_since;
+    r->found = evaluate(r, READINESS_READ_STAMP, &readiness);
     if (!r->found) {
-        note_idle(r, on_ring, pass);
+        note_idle(r, readiness.on_ring, pass);
     } else if (r->ready_since > pass->began && !was_known) {
         /* These bytes came during the pass, so earlier ones may have come for a registration that it has left behind.
          */
@@ -162,14 +169,14 @@ static void look_at_polled(struct registration *r, struct pass *pass)
 static void look_at_ready(struct epoll_set *set, int capacity, struct pass *pass)
 {
     for (struct registration *r = TAILQ_FIRST(&set->ready), *next; r && capacity; r = next) {
-        bool on_ring;
+        struct readiness readiness;
         next = TAILQ_NEXT(r, of_list);
-        r->found = evaluate(r, 0, &on_ring);
+        r->found = evaluate(r, 0, &readiness);
         if (r->found) {
             capacity--;
         } else {
             epoll_set_move_to(r, &set->polled);
-            note_idle(r, on_ring, pass);
+            note_idle(r, readiness.on_ring, pass);
         }
     }
 }
@@ -192,7 +199,7 @@ void epoll_set_fix_order(struct epoll_set *set)
     if (!needs_order(set))
         return;
     epoll_set_harvest(set);
-    epoll_set_collect_woken(set);
+    activate_due(set);
     update_ready(set, 0, false);
 }
 
@@ -210,7 +217,7 @@ static struct epoll_event report(struct registration *r)
 
 int epoll_set_scan(struct epoll_set *set, struct epoll_event *events, int capacity, bool counts_idle)
 {
-    epoll_set_collect_woken(set);
+    activate_due(set);
     if (!update_ready(set, capacity, counts_idle))
         update_ready(set, capacity, false);
     /* Each one that there is room for has just been evaluated. */

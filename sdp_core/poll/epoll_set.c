@@ -20,6 +20,12 @@ static long control(int set, int operation, int fd, uint32_t events, uint64_t da
     return SYS(epoll_ctl, set, operation, fd, (&(struct epoll_event){events, {.u64 = data}}));
 }
 
+static bool hang_doorbell(void *set, struct doorbell *doorbell)
+{
+    return !control(((struct epoll_set *)set)->inner, EPOLL_CTL_ADD, doorbell->fd, EPOLLIN | EPOLLET,
+                    (uintptr_t)doorbell | EPOLL_SET_DOORBELL);
+}
+
 struct epoll_set *epoll_set_create(int fd)
 {
     struct epoll_set *set = pool_take(&set_pool);
@@ -28,7 +34,10 @@ struct epoll_set *epoll_set_create(int fd)
     memset(set, 0, offsetof(struct epoll_set, sleepers));
     set->references = set->descriptors = 1;
     set->alarm.fd = set->inner = -1;
+    set->alarm.watch = hang_doorbell;
+    set->alarm.owner = set;
     set->fd = fd;
+    TAILQ_INIT(&set->relayed);
     TAILQ_INIT(&set->polled);
     TAILQ_INIT(&set->ready);
     LIST_INSERT_HEAD(&sets, set, link);
@@ -38,7 +47,7 @@ struct epoll_set *epoll_set_create(int fd)
 static void close_inner(struct epoll_set *set)
 {
     own_fd_close(&set->inner);
-    own_fd_close(&set->alarm.fd);
+    alarm_close(&set->alarm);
 }
 
 void epoll_set_release(void *argument)
@@ -58,7 +67,9 @@ static bool open_inner(struct epoll_set *set)
     if (set->inner >= 0)
         return true;
     service_may_open(true);
-    if (own_fd_adopt(&set->inner, SYS(epoll_create1, EPOLL_CLOEXEC)) && alarm_open(&set->alarm) &&
+    if (own_fd_room() < 2)
+        alarms_close_spares();
+    if (alarm_open(&set->alarm) && own_fd_adopt(&set->inner, SYS(epoll_create1, EPOLL_CLOEXEC)) &&
         !control(set->inner, EPOLL_CTL_ADD, set->alarm.fd, EPOLLIN, 0) &&
         !control(set->fd, EPOLL_CTL_ADD, set->inner, EPOLLIN, EPOLL_SET_TAG))
         return true;
@@ -112,16 +123,6 @@ static void wake(struct watcher *watcher)
 
 /* The functions from here to `discard` need the control lock and the set's. */
 
-static bool hang_doorbell(const struct registration *r)
-{
-    const struct channel *channel = r->connection->stream.channel;
-    if (!channel || !channel->doorbell)
-        return true;
-    long result = control(r->set->inner, EPOLL_CTL_ADD, *channel->doorbell, EPOLLIN | EPOLLET,
-                          (uintptr_t)&r->connection->stream | EPOLL_SET_DOORBELL);
-    return !result || result == -EEXIST;
-}
-
 /* Has the next arrival stamped for a registration that was in the kernel's set, or alone in ours. */
 static void begin_ordering(struct registration *r)
 {
@@ -133,9 +134,8 @@ static bool adopt(struct registration *r)
 {
     struct epoll_set *set = r->set;
     struct connection *c = r->connection;
-    if (!open_inner(set) || !hang_doorbell(r) ||
-        control(set->inner, EPOLL_CTL_ADD, r->fd, EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET,
-                (uintptr_t)&c->stream))
+    if (!open_inner(set) || control(set->inner, EPOLL_CTL_ADD, r->fd,
+                                    EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET, (uintptr_t)&c->stream))
         return false;
     set->adopted++;
     if (r->present) {
@@ -243,7 +243,7 @@ static void give_back(struct registration *r)
 static bool follow(struct registration *r)
 {
     if (r->connection->mode == MODE_MANAGED)
-        return r->adopted ? hang_doorbell(r) : r->event.events & EPOLLONESHOT || adopt(r);
+        return r->adopted || r->event.events & EPOLLONESHOT || adopt(r);
     if (r->connection->stream.fd < 0 || (r->adopted && !r->present)) {
         discard(r);
     } else if (r->adopted && !r->spent) {
@@ -260,7 +260,7 @@ void epoll_sets_follow(struct connection *c)
         bool followed = follow(r);
         lock_drop(&set->lock);
         if (!followed && !c->stream.returning) {
-            c->stream.returning = REASON_RESOURCES;
+            c->stream.returning = own_fd_shortage();
             work_schedule(&c->stream.work);
         }
     }
@@ -366,6 +366,7 @@ void epoll_sets_forked(void)
         lock_drop(&set->lock);
         TAILQ_INIT(&set->polled);
         TAILQ_INIT(&set->ready);
+        TAILQ_INIT(&set->relayed);
         set->woken = NULL;
         set->inner = set->alarm.fd = -1;
         set->sleepers = set->adopted = 0;

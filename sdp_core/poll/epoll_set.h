@@ -1,18 +1,18 @@
 /* One of the program's epoll sets. A managed connection's registration is adopted: taken out of the kernel's set and
- * kept here. The kernel's set holds one entry of ours instead, an inner set with those sockets, their doorbells and an
- * alarm. Only active registrations are looked at; an idle one is armed and dropped until something wakes it. */
+ * kept here. The kernel's set holds one entry of ours instead, an inner set with those sockets, the set's doorbells and
+ * an alarm. Only active registrations are looked at; an idle one is armed and dropped until something wakes it. */
 #ifndef SDP_POLL_EPOLL_SET_H
 #define SDP_POLL_EPOLL_SET_H
 
 #include <sys/epoll.h>
 
 #include "sdp_core/connection/connection.h"
-#include "sdp_core/sleep/alarm.h"
+#include "sdp_core/sleep/doorbell.h"
 #include "sdp_core/sleep/wait.h"
 
 /* The data of our entry in the program's set. */
 #define EPOLL_SET_TAG UINT64_C(0xd5b1e9a7c3f08d26)
-/* In the inner set the data is a stream, plus this for its doorbell; the alarm has none. */
+/* In the inner set the data is a stream, or a doorbell plus this; the alarm has none. */
 enum { EPOLL_SET_DOORBELL = 1 };
 
 TAILQ_HEAD(registration_list, registration);
@@ -32,7 +32,7 @@ struct registration {
     bool adopted;
     bool present;                   /* false after EPOLL_CTL_DEL: it is kept, so that adding it again is free too */
     bool spent;                     /* a one-shot that has fired */
-    struct registration_list *list; /* the set's `polled` or `ready` while it is active, else NULL */
+    struct registration_list *list; /* the set's `polled` or `ready` while it is active, else `relayed` or NULL */
     TAILQ_ENTRY(registration) of_list;
     unsigned idle_calls;
     uint64_t ready_since; /* 0 if it is not known to be ready, or not since when */
@@ -47,6 +47,7 @@ struct registration {
 struct epoll_set {
     struct lock lock;
     struct registration_list polled, ready; /* the active ones; `ready` is in the order of reporting */
+    struct registration_list relayed; /* armed without a doorbell: the wake-up may lag, so each call looks at them */
     struct registration *_Atomic woken;
     struct poll_throttle throttle;
     bool rings_go_first;
@@ -58,7 +59,6 @@ struct epoll_set {
     atomic_bool is_observed; /* polled from outside, so its descriptor must show its readiness */
     atomic_bool wants_place; /* between two calls: a wake-up must take its place among the kernel's events */
     atomic_bool has_nested, is_inherited;
-    struct alarm alarm;
 
     /* Changed under the control lock and the set's. */
     int fd, inner;
@@ -66,7 +66,9 @@ struct epoll_set {
     LIST_HEAD(, registration) registrations;
     LIST_ENTRY(epoll_set) link;
 
-    atomic_uint sleepers; /* last, as it outlasts the set: one who sleeps in the kernel holds no reference */
+    /* These outlast the set: one who sleeps in the kernel holds no reference, and nor does a doorbell. */
+    atomic_uint sleepers;
+    struct alarm alarm;
 };
 
 /* Under the control lock. */

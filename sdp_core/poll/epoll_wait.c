@@ -45,7 +45,7 @@ void epoll_set_harvest(struct epoll_set *set)
         for (long i = 0; i < count; i++) {
             uint64_t data = events[i].data.u64;
             if (data & EPOLL_SET_DOORBELL)
-                readiness_answer((struct stream *)(data - EPOLL_SET_DOORBELL));
+                doorbell_answer((struct doorbell *)(data - EPOLL_SET_DOORBELL));
             else if (data)
                 note_tcp_event(set, (struct stream *)data, events[i].events);
             epoll_set_collect_woken(set); /* each in its turn, to keep their order */

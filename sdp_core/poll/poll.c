@@ -8,7 +8,7 @@
 #include "sdp_core/connection/plain.h"
 #include "sdp_core/poll/poll_merge.h"
 #include "sdp_core/poll/readiness.h"
-#include "sdp_core/sleep/alarm.h"
+#include "sdp_core/sleep/doorbell.h"
 
 /* Without an alarm nothing can end a sleep early. */
 #define BLIND_SLEEP (2 * MILLISECOND)
@@ -19,8 +19,8 @@ struct item {
     struct alarm *alarm; /* while the watcher is linked */
     struct connection *connection;
     struct ticket reading, writing;
-    unsigned from_kernel; /* the events to believe */
-    size_t doorbell;      /* its place in `kernel`, or 0 */
+    unsigned from_kernel;      /* the events to believe */
+    struct doorbell *doorbell; /* the Nth item has the Nth of those in `kernel`, which need not be its own */
 };
 
 struct poll_call {
@@ -43,10 +43,26 @@ static void wake(struct watcher *watcher)
     alarm_ring(CONTAINER_OF(watcher, struct item, watcher)->alarm);
 }
 
+static bool watch_doorbell(void *argument, struct doorbell *doorbell)
+{
+    struct poll_call *call = argument;
+    size_t count = call->kernel_count - call->count - 1;
+    if (count == call->count)
+        return false;
+    call->items[count].doorbell = doorbell;
+    call->kernel[call->kernel_count++] = (struct pollfd){doorbell->fd, POLLIN, 0};
+    return true;
+}
+
 static void watch(struct poll_call *call, struct item *item)
 {
-    if (!call->alarm && !(call->alarm = alarm_take()))
+    if (!call->alarm && !(call->alarm = alarm_take())) {
+        if (alarms_are_short()) /* a connection that can only be polled for is better off on TCP */
+            stream_give_way(&item->connection->stream, REASON_DESCRIPTOR_LIMIT);
         return;
+    }
+    call->alarm->watch = watch_doorbell;
+    call->alarm->owner = call;
     item->alarm = call->alarm;
     item->watcher.wake = wake;
     watchers_add(&item->connection->stream.watchers, &item->watcher);
@@ -88,17 +104,14 @@ static void examine(struct poll_call *call, size_t i, bool sleeping)
         (struct pollfd){listens_twice ? item->connection->family.both_listeners : entry->fd, entry->events, 0};
     entry->revents = 0;
     item->from_kernel = ~0U;
-    item->doorbell = 0;
     if (!is_left_to_kernel(item, events, sleeping)) {
         struct readiness readiness;
         if (sleeping)
             watch(call, item);
-        readiness_of(&item->connection->stream, events, sleeping ? READINESS_ARM : 0, &readiness);
+        readiness_of(&item->connection->stream, events, sleeping ? READINESS_ARM : 0, call->alarm, &readiness);
         entry->revents = (short)readiness.ready;
         item->from_kernel = readiness.kernel;
         call->kernel[i] = (struct pollfd){readiness.kernel ? readiness.fd : -1, (short)readiness.kernel, 0};
-        if (sleeping && readiness.doorbell >= 0)
-            call->kernel[item->doorbell = call->kernel_count++] = (struct pollfd){readiness.doorbell, POLLIN, 0};
         call->has_ours = true;
         call->on_ring |= readiness.on_ring;
         call->ready += !!readiness.ready;
@@ -156,9 +169,9 @@ static long sleep_once(struct poll_call *call, struct wait *wait)
     if (result < 0)
         return result;
     merge_kernel_answers(call);
-    for (struct item *item = call->items; item < call->items + call->count; item++)
-        if (item->doorbell && call->kernel[item->doorbell].revents)
-            readiness_answer(&item->connection->stream);
+    for (size_t i = call->count + 1; i < call->kernel_count; i++)
+        if (call->kernel[i].revents)
+            doorbell_answer(call->items[i - call->count - 1].doorbell);
     return 0;
 }
 

@@ -22,16 +22,23 @@ static void describe_socket(const struct stream *s, struct readiness *r)
 {
     const struct channel *channel = s->channel;
     r->fd = s->fd;
-    r->doorbell = channel && channel->doorbell && !s->machine.fenced ? *channel->doorbell : -1;
+    r->has_doorbells = channel && channel->path->lease_doorbell;
     /* Under `sdp` the service thread wakes us at the end: in the midst of our own reset, poll would miss its error. */
     if ((!channel && !s->move_required) || s->tcp_ended)
         r->kernel |= ALWAYS_REPORTED;
 }
 
+static unsigned lease_doorbell(struct channel *channel, struct alarm *alarm, struct readiness *r)
+{
+    if (!channel->path->lease_doorbell)
+        return 0;
+    unsigned doorbell = channel->path->lease_doorbell(channel, alarm);
+    r->is_relayed |= !doorbell;
+    return doorbell;
+}
+
 static inline void check_ring(struct channel *channel, unsigned flags, struct readiness *r)
 {
-    if (flags & READINESS_ARM)
-        channel->path->arm_reader(channel);
     size_t count = channel->path->readable(channel);
     if (flags & READINESS_READ_STAMP && count)
         r->stamp = channel->path->stamp(channel);
@@ -42,7 +49,7 @@ static inline void check_ring(struct channel *channel, unsigned flags, struct re
     r->on_ring = true;
 }
 
-static void check_incoming(struct stream *s, unsigned flags, struct readiness *r)
+static void check_incoming(struct stream *s, unsigned flags, struct alarm *alarm, struct readiness *r)
 {
     struct channel *channel = s->channel;
     uint64_t limit;
@@ -50,6 +57,8 @@ static void check_incoming(struct stream *s, unsigned flags, struct readiness *r
     if (!atomic_load_explicit(&s->in.fast, memory_order_relaxed))
         route = stream_receive_route(s, &limit);
     if (route == ROUTE_RING) {
+        if (flags & READINESS_ARM)
+            channel->path->arm_reader(channel, lease_doorbell(channel, alarm, r));
         check_ring(channel, flags, r);
         r->kernel |= s->tcp_broken ? POLLRDHUP : 0U;
     } else if (route == ROUTE_FROZEN_RING) {
@@ -63,7 +72,7 @@ static void check_incoming(struct stream *s, unsigned flags, struct readiness *r
         r->ready |= READABLE | POLLRDHUP | (s->writing_is_shut ? POLLHUP : 0U);
 }
 
-static void check_outgoing(struct stream *s, bool arm, struct readiness *r)
+static void check_outgoing(struct stream *s, bool arm, struct alarm *alarm, struct readiness *r)
 {
     struct channel *channel = s->channel;
     enum route route = stream_send_route(s);
@@ -76,7 +85,8 @@ static void check_outgoing(struct stream *s, bool arm, struct readiness *r)
     } else if (route != ROUTE_WAIT && channel) {
         if (route == ROUTE_RING && stream_room(s) < enough) {
             if (arm)
-                channel->path->arm_writer(channel, channel->out.end + enough - channel->window);
+                channel->path->arm_writer(channel, channel->out.end + enough - channel->window,
+                                          lease_doorbell(channel, alarm, r));
             channel->path->collect_credit(channel);
             r->on_ring = true;
             if (!s->writer_is_blocked && stream_room(s) < enough)
@@ -95,24 +105,22 @@ static bool hides_reset(const struct stream *s)
            !m->peer_left_unread;
 }
 
-void readiness_of(struct stream *s, unsigned wanted, unsigned flags, struct readiness *r)
+void readiness_of(struct stream *s, unsigned wanted, unsigned flags, struct alarm *alarm, struct readiness *r)
 {
     *r = (struct readiness){0};
     bool hides = false;
-    if (UNLIKELY(s->dialling || s->holders.awaits_owner)) {
-        r->doorbell = -1;
+    if (UNLIKELY(s->dialling || s->holders.awaits_owner))
         return;
-    }
     if (wanted & WRITE_EVENTS) {
         lock_up_to_date(s, &s->out.lock);
-        check_outgoing(s, flags & READINESS_ARM, r);
+        check_outgoing(s, flags & READINESS_ARM, alarm, r);
         describe_socket(s, r);
         hides = hides_reset(s);
         lock_drop(&s->out.lock);
     }
     if (wanted & READ_EVENTS || !(wanted & WRITE_EVENTS)) {
         lock_up_to_date(s, &s->in.lock);
-        check_incoming(s, wanted & READABLE ? flags : 0, r);
+        check_incoming(s, wanted & READABLE ? flags : 0, alarm, r);
         s->input_was_seen |= !!(wanted & r->ready & READABLE);
         describe_socket(s, r);
         hides = hides_reset(s);
@@ -135,13 +143,4 @@ void readiness_of_ring(struct stream *s, unsigned flags, struct readiness *r)
     if (atomic_load_explicit(&s->in.fast, memory_order_relaxed))
         check_ring(s->channel, flags, r);
     lock_drop(&s->in.lock);
-}
-
-void readiness_answer(struct stream *s)
-{
-    lock_take(&s->in.lock);
-    if (s->channel && s->channel->doorbell)
-        s->channel->path->answer(s->channel);
-    lock_drop(&s->in.lock);
-    watchers_wake(&s->watchers);
 }

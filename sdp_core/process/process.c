@@ -55,17 +55,10 @@ void process_in_parent(void)
     control_unlock();
 }
 
-static void tell_paths(bool forked)
-{
-    for (enum transport transport = 0; transport < TRANSPORT_COUNT; transport++) {
-        const struct path *path = path_of(transport);
-        void (*tell)(void) = NULL;
-        if (path)
-            tell = forked ? path->forked : path->retire;
-        if (tell)
-            tell();
-    }
-}
+#define TELL_PATHS(news)                                                         \
+    for (enum transport transport = 0; transport < TRANSPORT_COUNT; transport++) \
+        if (path_of(transport) && path_of(transport)->news)                      \
+    path_of(transport)->news()
 
 void process_in_child(void)
 {
@@ -79,7 +72,7 @@ void process_in_child(void)
     status_forked();
     fatal_forked();
     signal_order_forked();
-    tell_paths(true);
+    TELL_PATHS(forked);
     alarms_forked();
     cq_waiter_forked();
     epoll_sets_forked();
@@ -131,7 +124,7 @@ enum reason process_suspend(enum reason reason)
     return_begin_all(reason);
     return_finish_all();
     if (service_running()) {
-        tell_paths(false);
+        TELL_PATHS(retire);
         share_retire();
         status_retire();
         service_stop();
@@ -175,6 +168,17 @@ void process_follow_caller(void)
     control_unlock();
 }
 
+void process_forget_peers(void)
+{
+    if (!process_can_start_over())
+        return;
+    int saved = errno;
+    control_lock();
+    TELL_PATHS(forget_peers);
+    control_unlock();
+    errno = saved;
+}
+
 void process_fit_memory_limits(void)
 {
     if (!process_can_start_over())
@@ -199,15 +203,4 @@ void process_confine(enum reason reason)
 bool process_is_confined(void)
 {
     return confined;
-}
-
-void process_note_descriptor(int fd)
-{
-    static uint64_t not_before;
-    if (!own_fd_crowded_by(fd) || clock_now() < not_before)
-        return;
-    not_before = clock_now() + 100 * MILLISECOND;
-    list_for_each (c, LIST_FIRST(&connections), link.le_next)
-        if (!connection_is_on_tcp(c))
-            return_in_background(c, REASON_RESOURCES, false);
 }

@@ -33,11 +33,11 @@ void process_fit_memory_limits(void);
 /* Gives the service thread, if there is one, the privileges of the calling thread; or else ends it. */
 void process_follow_caller(void);
 
+/* After a change of privileges: the processes that have met us must do so anew. Open channels stay. */
+void process_forget_peers(void);
+
 /* As process_suspend, but for good, after which the library makes no system call of its own. */
 void process_confine(enum reason reason);
 bool process_is_confined(void);
-
-/* The program was given `fd`. If it is running short, we give our descriptors up. Under the control lock. */
-void process_note_descriptor(int fd);
 
 #endif

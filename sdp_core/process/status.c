@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/random.h>
 #include <sys/un.h>
 
@@ -30,6 +31,14 @@ static void listen_again(struct timer *timer);
 static struct watch listener = {.fd = -1, .ready = admit};
 static struct timer pause_over = {.due = listen_again};
 static struct asker askers[ASKERS];
+/* Holds a number for an asker, in case the program takes all the others. */
+static int spare = -1;
+
+static void keep_spare(void)
+{
+    if (spare < 0 && listener.fd >= 0)
+        own_fd_adopt(&spare, SYS(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
+}
 
 static void listen_again(struct timer *timer)
 {
@@ -51,6 +60,8 @@ static void dismiss(struct asker *asker)
     timer_set(&asker->deadline, NEVER);
     forget(asker);
     listen_again(NULL);
+    if (spare < 0 && service_may_open(true))
+        keep_spare();
 }
 
 static void time_is_up(struct timer *timer)
@@ -133,6 +144,15 @@ static bool is_owner_or_root(long link)
     return !peer.uid || (peer.uid == real && peer.uid == effective && peer.uid == saved && !is_ambiguous(peer.uid));
 }
 
+static long accept_asker(void)
+{
+    long link = SYS(accept4, listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (link != -EMFILE || spare < 0)
+        return link;
+    own_fd_close(&spare);
+    return SYS(accept4, listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+}
+
 static void admit(struct watch *watch, uint32_t events)
 {
     (void)events;
@@ -140,7 +160,7 @@ static void admit(struct watch *watch, uint32_t events)
     struct asker *asker = askers;
     while (asker < askers + ASKERS && asker->link.events)
         asker++;
-    long link = asker < askers + ASKERS ? SYS(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -EMFILE;
+    long link = asker < askers + ASKERS ? accept_asker() : -EMFILE;
     if (link == -EAGAIN)
         return;
     if (link < 0) { /* the backlog keeps them meanwhile */
@@ -148,6 +168,7 @@ static void admit(struct watch *watch, uint32_t events)
         timer_set(&pause_over, clock_now() + ASKER_TIME);
     } else if (!is_owner_or_root(link)) {
         peer_socket_close((int)link);
+        keep_spare();
     } else {
         *asker = (struct asker){.link.ready = serve, .deadline.due = time_is_up};
         timer_set(&asker->deadline, clock_now() + ASKER_TIME);
@@ -169,11 +190,13 @@ void status_open(void)
         SYS(bind, listener.fd, &name, offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length) ||
         SYS(listen, listener.fd, BACKLOG) || !watch_set(&listener, EPOLLIN))
         watch_close(&listener);
+    keep_spare();
 }
 
 void status_retire(void)
 {
     peer_socket_close_listener(&listener);
+    own_fd_close(&spare);
     timer_set(&pause_over, NEVER);
     for (struct asker *asker = askers; asker < askers + ASKERS; asker++)
         if (asker->link.events)
@@ -183,6 +206,7 @@ void status_retire(void)
 void status_forked(void)
 {
     listener = (struct watch){.fd = -1, .ready = admit};
+    spare = -1;
     for (struct asker *asker = askers; asker < askers + ASKERS; asker++)
         forget(asker);
     stats_forked();

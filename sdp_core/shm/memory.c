@@ -8,28 +8,22 @@
 
 #include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/sys.h"
-#include "sdp_core/shm/layout.h"
 
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 
 static size_t not_inherited; /* our part of memory_in_rings that a child does not get */
 
-static size_t size_for(size_t ring_size)
+bool shm_memory_has_room(size_t size)
 {
-    return SHM_HEADER_SIZE + 2 * ring_size;
+    return memory_limits_allow(size);
 }
 
-bool shm_memory_has_room(size_t ring_size)
-{
-    return memory_limits_allow(size_for(ring_size));
-}
-
-long shm_memory_create(size_t ring_size)
+long shm_memory_create(size_t size)
 {
     long fd = SYS(memfd_create, "libsdp", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         return fd;
-    long result = SYS(ftruncate, fd, size_for(ring_size));
+    long result = SYS(ftruncate, fd, size);
     if (!result)
         result = SYS(fcntl, fd, F_ADD_SEALS, SEALS);
     if (result < 0)
@@ -37,23 +31,23 @@ long shm_memory_create(size_t ring_size)
     return result < 0 ? result : fd;
 }
 
-void *shm_memory_map(int fd, size_t ring_size)
+void *shm_memory_map(int fd, size_t size)
 {
     struct stat status = {0};
     struct statfs system = {0};
     long seals = SYS(fcntl, fd, F_GET_SEALS);
-    if (seals < 0 || (seals & SEALS) != SEALS || !shm_memory_has_room(ring_size))
+    if (seals < 0 || (seals & SEALS) != SEALS || !shm_memory_has_room(size))
         return NULL;
     SYS(fstat, fd, &status);
     SYS(fstatfs, fd, &system); /* huge pages can run out at a fault */
-    if (system.f_type != TMPFS_MAGIC || (size_t)status.st_size != size_for(ring_size))
+    if (system.f_type != TMPFS_MAGIC || (size_t)status.st_size != size)
         return NULL;
-    void *memory = mmap(NULL, size_for(ring_size), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return NULL;
-    SYS(madvise, memory, size_for(ring_size), MADV_DONTFORK);
-    memory_in_rings += size_for(ring_size);
-    not_inherited += size_for(ring_size);
+    SYS(madvise, memory, size, MADV_DONTFORK);
+    memory_in_rings += size;
+    not_inherited += size;
     return memory;
 }
 

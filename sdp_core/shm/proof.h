@@ -4,20 +4,50 @@
 #ifndef SDP_SHM_PROOF_H
 #define SDP_SHM_PROOF_H
 
+#include <sys/types.h>
+
 #include "sdp_core/path/path.h"
 
-/* 0 if the TCP peer's socket is in this network namespace; else a negative errno, -ESRCH if it simply is not. */
-long proof_find_peer(const struct rendezvous *rendezvous);
+/* The other end of a TCP connection. The inode is 0 before it is accepted, and after it is closed. */
+struct tcp_peer {
+    uint32_t inode;
+    uid_t user;
+};
+
+/* The two ends of a Unix socket. */
+struct link_ends {
+    uint64_t device;
+    uint32_t inode, peer_inode;
+    pid_t peer_process; /* 0 if it is outside our namespace */
+    uid_t peer_user;
+};
 
 /* For a local peer whose FIN has come: no process holds its socket any more. */
 bool proof_peer_has_closed(const struct rendezvous *rendezvous);
 
-/* Whether the Unix peer runs as the TCP peer's owner. Nothing is sent to, or taken from, one that does not. */
-bool proof_is_peers_user(const struct rendezvous *rendezvous, int link);
+/* The rest need the control lock. */
+
+/* Between these two, one socket serves all questions to the kernel. */
+void proof_prepare(void);
+void proof_retire(void);
+void proof_forked(void);
+
+/* 0 if the TCP peer's socket is in this network namespace; else a negative errno, -ESRCH if it simply is not. */
+long proof_find_peer(const struct rendezvous *rendezvous, struct tcp_peer *peer);
+
+/* All but `peer_inode`. */
+struct link_ends proof_identify(int link);
+/* That too, once the peer has spoken. The kernel walks every Unix socket for it. */
+void proof_find_link_peer(struct link_ends *ends);
+
+/* Whether the Unix peer runs as the TCP peer's owner. Nothing is sent to, or taken from, one that does not. It looks
+ * the TCP peer up, unless *peer is known. */
+bool proof_is_peers_user(const struct rendezvous *rendezvous, struct tcp_peer *peer, const struct link_ends *ends);
 
 /* A descriptor, or a negative errno. */
-long proof_make(const struct rendezvous *rendezvous, int link);
+long proof_make(int socket, const struct link_ends *ends);
 
-enum reason proof_check(const struct rendezvous *rendezvous, int link, int proof);
+/* `proof` is -1 or an epoll descriptor: another kind's fdinfo may hold text of its maker's choosing. */
+enum reason proof_check(const struct tcp_peer *peer, const struct link_ends *ends, int proof);
 
 #endif

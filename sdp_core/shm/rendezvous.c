@@ -1,212 +1,199 @@
-/* Finding the peer on this host. The rendezvous point is an abstract Unix socket named after the connection: whoever is
- * first listens there, and the other dials. The dialler proves itself, the listener answers with its own proof and the
- * memory, and the dialler's first ring of the doorbell says that it has mapped it. */
+/* The rendezvous point is an abstract Unix socket named after the connection: whoever is first listens there, and the
+ * other dials. The dialler proves itself, and the listener answers with its own proof and a board. They are then peers,
+ * and open the channel as they would any other. */
+#include "sdp_core/shm/rendezvous.h"
+
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/un.h>
 
-#include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/peer_socket.h"
-#include "sdp_core/base/pool.h"
-#include "sdp_core/base/seccomp.h"
-#include "sdp_core/shm/hello.h"
+#include "sdp_core/shm/claim.h"
+#include "sdp_core/shm/link.h"
 #include "sdp_core/shm/memory.h"
-#include "sdp_core/shm/proof.h"
-#include "sdp_core/shm/shm.h"
 
-/* Each is a mapping, and the program has only 65,530. */
-enum { MOST_CHANNELS = 20000, BACKLOG = 8 };
+/* A claim that has no answer by then may have gone to the wrong peer. */
+#define CLAIM_TIME (100 * MILLISECOND)
+/* After this a listener gives way to a newer attempt, which is likelier to be met. */
+#define LISTENING_TIME (100 * MILLISECOND)
+enum { MOST_LISTENERS = 4, BACKLOG = 8, TRIES_BEFORE_LISTENING = 2, TRIES_WITHOUT_ROOM = 4 };
 
-static struct pool pool = {.size = sizeof(struct shm_channel)};
-static unsigned channel_count;
+static TAILQ_HEAD(, shm_channel) listeners = TAILQ_HEAD_INITIALIZER(listeners); /* oldest first */
+static unsigned listener_count;
 
-static void unmap(struct shm_channel *shm)
+static void retry_after(struct shm_channel *shm, uint64_t span)
 {
-    if (shm->header)
-        shm_memory_unmap(shm->header, shm->mapped_size, shm->is_inheritable);
-    shm->header = NULL;
-}
-
-static void hang_up(struct shm_channel *shm)
-{
-    peer_socket_close_link(&shm->link); /* with a shutdown: a sleeper or a fresh child may hold the socket open */
-    unmap(shm);
-}
-
-void shm_close(struct channel *channel)
-{
-    struct shm_channel *shm = CONTAINER_OF(channel, struct shm_channel, channel);
-    if (shm->is_taken_over) /* for its former owner, with whom we share the word */
-        *channel->signals |= SIGNAL_PEER_CHANGED;
-    hang_up(shm);
-    peer_socket_close_listener(&shm->listener);
-    timer_set(&shm->retry, NEVER);
-    pool_give(&pool, shm);
-    channel_count -= !shm->is_taken_over;
-}
-
-void shm_forked(void)
-{
-    channel_count = 0;
-    shm_memory_forked();
-}
-
-void shm_share_with_children(struct channel *channel)
-{
-    struct shm_channel *shm = shm_of(channel);
-    if (shm->is_inheritable)
-        return;
-    shm->is_inheritable = true;
-    own_fd_keep_in_children(shm->link.fd);
-    shm_memory_keep_in_children(shm->header, shm->mapped_size);
-}
-
-void shm_disown(struct channel *channel)
-{
-    struct shm_channel *shm = shm_of(channel);
-    if (shm->is_inheritable) {
-        own_fd_close(&shm->link.fd);
-        unmap(shm);
-    }
-    pool_give(&pool, shm);
-}
-
-bool shm_peer_has_closed(const struct rendezvous *rendezvous)
-{
-    return (address_is_loopback(&rendezvous->peer) || address_same_host(&rendezvous->local, &rendezvous->peer)) &&
-           proof_peer_has_closed(rendezvous);
-}
-
-static void link_changed(struct watch *watch, uint32_t events)
-{
-    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, link);
-    (void)events; /* they may be those of the number's last user */
-    unsigned now = sys_poll_now(watch->fd, POLLIN | POLLRDHUP);
-    if (now & ~(unsigned)POLLIN) {
-        shm->hung_up = true;
-        watch_set(watch, 0);
-    } else if (shm->out->cursor & LANE_READY) {
-        watch_set(watch, EPOLLRDHUP); /* the doorbell was wanted for READY, or for one arrival */
-    }
-    shm->reports_arrival = false;
-    channel_peer_changed(&shm->channel);
-}
-
-static void open_channel(struct shm_channel *shm)
-{
-    peer_socket_close_listener(&shm->listener);
-    shm->refuses_descriptors = peer_socket_refuse_descriptors(shm->link.fd);
-    shm->link.ready = link_changed;
-    /* Edge-triggered, as the doorbell is left for the program's sleepers to empty. */
-    watch_set(&shm->link, EPOLLIN | EPOLLRDHUP | EPOLLET);
-    path_events.opened(&shm->channel);
+    timer_set(&shm->attempt.retry, clock_now() + span);
 }
 
 static void retry_later(struct shm_channel *shm)
 {
-    timer_set(&shm->retry, clock_now() + (MILLISECOND << least(shm->retries++, 8)));
+    retry_after(shm, shm->peer ? CLAIM_TIME << least(shm->attempt.retries++, 3)
+                               : MILLISECOND << least(2 * (size_t)shm->attempt.retries++, 10));
+}
+
+void rendezvous_retry_soon(struct shm_channel *shm)
+{
+    retry_after(shm, 0);
+}
+
+static void stop_listening(struct shm_channel *shm)
+{
+    if (shm->attempt.listener.fd < 0)
+        return;
+    peer_socket_close_listener(&shm->attempt.listener);
+    TAILQ_REMOVE(&listeners, shm, attempt.of_listeners);
+    listener_count--;
+}
+
+void rendezvous_end(struct shm_channel *shm)
+{
+    stop_listening(shm);
+    peer_socket_close_link(&shm->attempt.link);
+    timer_set(&shm->attempt.retry, NEVER);
 }
 
 /* A listener waits on for the real peer. A dialler has met a stranger, or a peer that has left. */
 static void drop_link(struct shm_channel *shm, enum reason reason)
 {
-    if (reason == REASON_UNPROVEN && sys_poll_now(shm->link.fd, 0) & POLLHUP) /* it left before we could check */
+    struct attempt *attempt = &shm->attempt;
+    if (reason == REASON_UNPROVEN && sys_poll_now(attempt->link.fd, 0) & POLLHUP) /* it left before we could check */
         reason = REASON_NO_PEER;
-    hang_up(shm);
-    if (reason != REASON_NO_PEER && (shm->is_dialler || reason != REASON_UNPROVEN))
+    peer_socket_close_link(&attempt->link);
+    if (reason != REASON_NO_PEER && (attempt->is_dialler || reason != REASON_UNPROVEN))
         path_events.failed(&shm->channel, reason);
-    else if (shm->is_dialler)
+    else if (attempt->listener.fd < 0)
         retry_later(shm);
 }
 
-static enum reason greet(struct shm_channel *shm, size_t ring_size, long memory)
+/* Closes `board`, which may be -1. */
+static enum reason greet(struct shm_channel *shm, size_t ring_size, long board)
 {
-    long proof = proof_make(shm->rendezvous, shm->link.fd);
-    struct hello hello = {ring_size, proof < 0 ? -1 : (int)proof, (int)memory};
-    enum reason failure = proof < 0 ? reason_of_error(proof) : hello_send(shm->link.fd, &hello);
-    hello_close(&hello);
-    return failure;
+    long proof = proof_make(*shm->rendezvous->socket, &shm->attempt.ends);
+    struct passed passed = {proof < 0 ? -1 : (int)proof, (int)board, -1};
+    struct hello hello = hello_make(ring_size);
+    long result = proof < 0 ? proof : message_send(shm->attempt.link.fd, &hello, passed);
+    passed_close(&passed);
+    if (result == -EPIPE)
+        return REASON_NO_PEER;
+    return result ? reason_of_error(result) : REASON_NONE;
 }
 
-static bool map(struct shm_channel *shm, int fd, size_t ring_size)
+static enum reason offer_board(struct shm_channel *shm, size_t ring_size, struct board **board)
 {
-    void *memory = shm_memory_map(fd, ring_size);
-    if (memory)
-        shm_attach(shm, memory, ring_size);
-    return memory;
-}
-
-static enum reason offer_memory(struct shm_channel *shm, size_t ring_size)
-{
-    long memory = shm_memory_create(ring_size);
+    if (!peers_make_room(&shm->attempt.ends, 1 + (shm->attempt.listener.fd >= 0)))
+        return REASON_DESCRIPTOR_LIMIT;
+    long memory = shm_memory_create(sizeof **board);
     if (memory < 0)
         return reason_of_error(memory);
-    if (map(shm, (int)memory, ring_size))
+    if ((*board = shm_memory_map((int)memory, sizeof **board)))
         return greet(shm, ring_size, memory);
     SYS(close, memory);
     return REASON_RESOURCES;
 }
 
-static enum reason accept_memory(struct shm_channel *shm, const struct hello *hello)
+static enum reason become_peers(struct shm_channel *shm, size_t ring_size, int offered, struct peer **peer)
 {
-    if (!map(shm, hello->memory, hello->ring_size))
-        return REASON_RESOURCES;
-    return SYS(sendto, shm->link.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1 ? REASON_NONE : REASON_NO_PEER;
+    struct attempt *attempt = &shm->attempt;
+    struct board *board = attempt->is_dialler ? shm_memory_map(offered, sizeof *board) : NULL;
+    enum reason failure = attempt->is_dialler ? REASON_NONE : offer_board(shm, ring_size, &board);
+    if (!failure && board) {
+        watch_set(&attempt->link, 0);
+        *peer = peer_create(&attempt->link.fd, &attempt->ends, board, attempt->is_dialler, ring_size);
+    }
+    if (*peer)
+        return link_begin(*peer) ? REASON_NONE : REASON_NO_PEER;
+    if (board)
+        shm_memory_unmap(board, sizeof *board, false);
+    return failure ? failure : REASON_RESOURCES;
 }
 
-/* Answers, so that the other release can name the cause. Only the true peer's answer ends our wait. */
-static enum reason refuse_version(struct shm_channel *shm, const struct hello *hello)
+static enum reason check_proof(struct attempt *attempt, int proof)
 {
-    greet(shm, conf_settings()->ring_size, -1);
-    return proof_check(shm->rendezvous, shm->link.fd, hello->proof) ? REASON_UNPROVEN : REASON_VERSION;
+    proof_find_link_peer(&attempt->ends);
+    return proof_check(&attempt->tcp_peer, &attempt->ends, proof);
 }
 
-static void handshake_went_on(struct watch *watch, uint32_t events)
+/* With *peer, and no reason, once the process at the other end is one. */
+static enum reason take_hello(struct shm_channel *shm, const struct hello *hello, const struct passed *passed,
+                              struct peer **peer)
+{
+    struct attempt *attempt = &shm->attempt;
+    size_t ring_size = conf_settings()->ring_size;
+    enum reason failure = hello_check(hello);
+    if (failure == REASON_VERSION && !attempt->is_dialler) {
+        /* Answers, so that the other release can name the cause. Only the true peer ends our wait. */
+        greet(shm, ring_size, -1);
+        return check_proof(attempt, passed->proof) ? REASON_UNPROVEN : REASON_VERSION;
+    }
+    if (failure || (failure = check_proof(attempt, passed->proof)))
+        return failure;
+    return become_peers(shm, least(hello->ring_size, ring_size), passed->memory, peer);
+}
+
+/* It has dialled for several connections before the first had made us peers. */
+static bool claim_from_known_caller(struct shm_channel *shm)
+{
+    struct peer *known = shm->attempt.is_dialler ? NULL : peer_find(&shm->attempt.ends);
+    if (!known)
+        return false;
+    enum reason failure = claim_from(shm, known);
+    drop_link(shm, failure ? failure : REASON_NO_PEER);
+    return true;
+}
+
+static enum reason reason_of_receiving(long error)
+{
+    if (error == -EPIPE)
+        return REASON_NO_PEER;
+    return error == -EPROTO ? REASON_UNPROVEN : reason_of_error(error);
+}
+
+static void hello_came(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, link);
+    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, attempt.link);
+    struct hello hello;
+    struct passed passed;
+    struct peer *peer = NULL;
     if (!service_may_open(shm->rendezvous->is_urgent)) {
         watch_postpone(watch);
         return;
     }
-    if (shm->header) {
-        long count = peer_socket_receive(watch->fd, &(char){0}, 1);
-        if (count == 1)
-            open_channel(shm);
-        else if (count != -EAGAIN)
-            drop_link(shm, REASON_NO_PEER);
+    long result = message_receive(watch->fd, &hello, &passed);
+    if (result == -EAGAIN || (!result && !hello_check(&hello) && claim_from_known_caller(shm))) {
+        passed_close(&passed);
         return;
     }
-    struct hello hello;
-    enum reason failure = hello_receive(watch->fd, &hello);
-    if (failure == REASON_NOT_BUSY)
-        return;
-    if (!failure)
-        failure = proof_check(shm->rendezvous, watch->fd, hello.proof);
-    if (!failure)
-        failure = shm->is_dialler ? accept_memory(shm, &hello)
-                                  : offer_memory(shm, least(hello.ring_size, conf_settings()->ring_size));
-    else if (failure == REASON_VERSION && !shm->is_dialler)
-        failure = refuse_version(shm, &hello);
-    hello_close(&hello);
-    if (failure)
+    enum reason failure = result ? reason_of_receiving(result) : take_hello(shm, &hello, &passed, &peer);
+    passed_close(&passed);
+    if (failure) {
         drop_link(shm, failure);
-    else if (shm->is_dialler)
-        open_channel(shm);
+        return;
+    }
+    claim_release(shm);
+    stop_listening(shm);
+    retry_after(shm, CLAIM_TIME);
+    shm->attempt.declines = 0;
+    claim_post_all(peer);
 }
 
-static bool adopt_link(struct shm_channel *shm, long fd)
+static bool adopt_link(struct attempt *attempt, long fd)
 {
-    shm->link.ready = handshake_went_on;
-    return peer_socket_adopt(&shm->link, fd);
+    attempt->link.ready = hello_came;
+    if (peer_socket_adopt(&attempt->link, fd) && own_fd_charge(attempt->link.fd))
+        return true;
+    peer_socket_close_link(&attempt->link);
+    return false;
 }
 
 /* The newest caller wins, so that a silent one blocks nobody; a peer that loses its place dials again. */
 static void someone_dialled(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, listener);
+    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, attempt.listener);
+    struct attempt *attempt = &shm->attempt;
     if (!service_may_open(shm->rendezvous->is_urgent)) {
         watch_postpone(watch);
         return;
@@ -214,15 +201,21 @@ static void someone_dialled(struct watch *watch, uint32_t events)
     long fd = SYS(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd == -EAGAIN)
         return;
-    if (fd >= 0 && (shm->header || !proof_is_peers_user(shm->rendezvous, (int)fd))) {
+    if (fd < 0) {
+        path_events.failed(&shm->channel, reason_of_error(fd));
+        return;
+    }
+    struct link_ends ends = proof_identify((int)fd);
+    if (!proof_is_peers_user(shm->rendezvous, &attempt->tcp_peer, &ends)) {
         peer_socket_close((int)fd);
         return;
     }
-    hang_up(shm);
-    if (adopt_link(shm, fd))
-        handshake_went_on(&shm->link, 0);
+    peer_socket_close_link(&attempt->link);
+    attempt->ends = ends;
+    if (adopt_link(attempt, fd))
+        hello_came(&attempt->link, 0);
     else
-        path_events.failed(&shm->channel, REASON_RESOURCES);
+        path_events.failed(&shm->channel, REASON_DESCRIPTOR_LIMIT);
 }
 
 static socklen_t name_rendezvous_point(const struct rendezvous *rendezvous, struct sockaddr_un *name)
@@ -236,6 +229,51 @@ static socklen_t name_rendezvous_point(const struct rendezvous *rendezvous, stru
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
+/* A peer that we have is likely to claim the connection soon, and dialling is cheaper than listening. */
+static bool may_listen(const struct shm_channel *shm)
+{
+    if (!TAILQ_EMPTY(&peers) && !shm->rendezvous->is_required && shm->attempt.retries < TRIES_BEFORE_LISTENING)
+        return false;
+    return listener_count < MOST_LISTENERS ||
+           clock_now() >= TAILQ_FIRST(&listeners)->attempt.listening_since + LISTENING_TIME;
+}
+
+static enum reason listen_on(struct shm_channel *shm, long fd)
+{
+    struct attempt *attempt = &shm->attempt;
+    if (listener_count == MOST_LISTENERS) {
+        struct shm_channel *oldest = TAILQ_FIRST(&listeners);
+        stop_listening(oldest);
+        retry_after(oldest, SECOND / 2);
+    }
+    SYS(listen, fd, BACKLOG);
+    if (!own_fd_adopt(&attempt->listener.fd, fd))
+        return REASON_DESCRIPTOR_LIMIT;
+    attempt->is_dialler = false;
+    attempt->listening_since = clock_now();
+    TAILQ_INSERT_TAIL(&listeners, shm, attempt.of_listeners);
+    listener_count++;
+    return watch_set(&attempt->listener, EPOLLIN) ? REASON_NONE : REASON_RESOURCES;
+}
+
+/* Takes `fd`, which has just connected. REASON_NO_PEER asks for another try. */
+static enum reason call(struct shm_channel *shm, int fd)
+{
+    struct attempt *attempt = &shm->attempt;
+    attempt->is_dialler = true;
+    attempt->ends = proof_identify(fd);
+    bool is_right_user = proof_is_peers_user(shm->rendezvous, &attempt->tcp_peer, &attempt->ends);
+    struct peer *known = peer_find(&attempt->ends);
+    if (is_right_user && !known && peers_make_room(&attempt->ends, 0))
+        return adopt_link(attempt, fd) ? greet(shm, conf_settings()->ring_size, -1) : REASON_DESCRIPTOR_LIMIT;
+    peer_socket_prepare(fd);
+    peer_socket_close(fd);
+    if (!is_right_user || !known)
+        return is_right_user ? REASON_DESCRIPTOR_LIMIT : REASON_UNPROVEN;
+    enum reason failure = claim_from(shm, known);
+    return failure ? failure : REASON_NO_PEER;
+}
+
 static enum reason dial_or_listen(struct shm_channel *shm)
 {
     struct sockaddr_un name;
@@ -243,70 +281,54 @@ static enum reason dial_or_listen(struct shm_channel *shm)
     long fd = SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return reason_of_error(fd);
-    shm->is_dialler = SYS(bind, fd, &name, size) < 0;
-    if (!shm->is_dialler) {
-        SYS(listen, fd, BACKLOG);
-        return own_fd_adopt(&shm->listener.fd, fd) && watch_set(&shm->listener, EPOLLIN) ? REASON_NONE
-                                                                                         : REASON_RESOURCES;
-    }
-    enum reason failure = SYS(connect, fd, &name, size) < 0 ? REASON_NO_PEER : REASON_NONE;
-    if (!adopt_link(shm, fd))
-        return REASON_RESOURCES;
-    if (!failure)
-        failure = proof_is_peers_user(shm->rendezvous, shm->link.fd) ? greet(shm, conf_settings()->ring_size, -1)
-                                                                     : REASON_UNPROVEN;
+    bool listens = may_listen(shm), has_room = !listens || peers_make_room(NULL, 0);
+    if (listens && has_room && !SYS(bind, fd, &name, size))
+        return listen_on(shm, fd);
+    enum reason failure = REASON_NO_PEER;
+    if (SYS(connect, fd, &name, size))
+        SYS(close, fd);
+    else
+        failure = call(shm, (int)fd);
     if (failure != REASON_NO_PEER)
         return failure;
+    /* A peer that we have needs no more descriptors, so it gets a while to claim the connection. */
+    if (!has_room && !shm->peer && (TAILQ_EMPTY(&peers) || shm->attempt.retries >= TRIES_WITHOUT_ROOM))
+        return REASON_DESCRIPTOR_LIMIT;
     drop_link(shm, failure);
     return REASON_NONE;
 }
 
 static void retry_due(struct timer *timer)
 {
-    struct shm_channel *shm = CONTAINER_OF(timer, struct shm_channel, retry);
+    struct shm_channel *shm = CONTAINER_OF(timer, struct shm_channel, attempt.retry);
     if (!service_may_open(shm->rendezvous->is_urgent)) {
         timer_postpone(timer);
         return;
     }
-    enum reason failure = dial_or_listen(shm);
+    bool was_claiming = shm->peer;
+    enum reason failure = claim_post(shm);
+    if (!failure && shm->peer && !was_claiming)
+        retry_after(shm, CLAIM_TIME);
+    else if (!failure && shm->attempt.listener.fd < 0 && shm->attempt.link.fd < 0)
+        failure = dial_or_listen(shm);
     if (failure)
         path_events.failed(&shm->channel, failure);
 }
 
-static enum reason obstacle(const struct rendezvous *rendezvous)
+enum reason rendezvous_begin(struct shm_channel *shm)
 {
-    long found = seccomp_forbids(CALLS_OF_SHM) ? -EPERM : proof_find_peer(rendezvous);
-    if (found < 0 && !address_is_loopback(&rendezvous->peer) &&
-        !address_same_host(&rendezvous->local, &rendezvous->peer))
-        return REASON_NO_PATH;
-    if (found < 0 && found != -ESRCH)
-        return reason_of_error(found);
-    return channel_count < MOST_CHANNELS && shm_memory_has_room(conf_settings()->ring_size) ? REASON_NONE
-                                                                                            : REASON_RESOURCES;
+    shm->attempt.link.fd = -1;
+    shm->attempt.listener = (struct watch){.fd = -1, .ready = someone_dialled};
+    shm->attempt.retry.due = retry_due;
+    enum reason failure = claim_post(shm);
+    if (failure || TAILQ_EMPTY(&peers))
+        return failure ? failure : dial_or_listen(shm);
+    retry_after(shm, shm->peer ? CLAIM_TIME : MILLISECOND);
+    return REASON_NONE;
 }
 
-struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reason *why_not)
+void rendezvous_forked(void)
 {
-    if ((*why_not = obstacle(rendezvous)))
-        return NULL;
-    struct shm_channel *shm = pool_take(&pool);
-    if (!shm) {
-        *why_not = REASON_RESOURCES;
-        return NULL;
-    }
-    *shm = (struct shm_channel){.channel.path = &shm_path,
-                                .link.fd = -1,
-                                .rendezvous = rendezvous,
-                                .listener = {.fd = -1, .ready = someone_dialled},
-                                .retry.due = retry_due};
-    /* No marker is ever sent on this path, but the zeros of a raw write must not look like one. */
-    memcpy(shm->channel.secret,
-           "\xf5\xc1"
-           "no marker here",
-           SECRET_SIZE);
-    channel_count++;
-    if (!(*why_not = dial_or_listen(shm)))
-        return &shm->channel;
-    shm_close(&shm->channel);
-    return NULL;
+    TAILQ_INIT(&listeners);
+    listener_count = 0;
 }

@@ -1,44 +1,15 @@
 /* An open shm channel: the rings, the cursors and the control messages of the state machine. */
-#include <sys/epoll.h>
 #include <sys/mman.h>
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/lock.h"
-#include "sdp_core/base/peer_socket.h"
+#include "sdp_core/shm/doorbells.h"
 #include "sdp_core/shm/shm.h"
-#include "sdp_core/sleep/wait.h"
 
 /* A reader that looks after every message of a one-way stream keeps taking the writer's line away, and both crawl. So
  * after a few such reads it leaves this long between looks. */
 #define BATCH_TIME (2 * MICROSECOND)
 enum { SMALL_BATCH = 8192, PIECE = 32 << 10 };
-
-void shm_attach(struct shm_channel *shm, void *memory, size_t ring_size)
-{
-    size_t own = shm->rendezvous->role == ROLE_SERVER;
-    char *rings = (char *)memory + SHM_HEADER_SIZE;
-    shm->header = memory;
-    shm->mapped_size = SHM_HEADER_SIZE + 2 * ring_size;
-    shm->out = &shm->header->lanes[own];
-    shm->in = &shm->header->lanes[!own];
-    shm->channel.out_ring = (struct ring){rings + own * ring_size, ring_size};
-    shm->channel.in_ring = (struct ring){rings + !own * ring_size, ring_size};
-    shm->channel.signals = &shm->out->signals;
-    shm->channel.doorbell = &shm->link.fd;
-}
-
-static void ring_doorbell(const struct shm_channel *shm)
-{
-    SYS(sendto, shm->link.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-void shm_ring_if_armed(const struct shm_channel *shm, uint32_t arm)
-{
-    if (atomic_fetch_and(&shm->out->signals, ~arm) & arm) {
-        ring_doorbell(shm);
-        wait_note_doorbell();
-    }
-}
 
 static __attribute__((noinline)) size_t condemn(struct shm_channel *shm)
 {
@@ -56,7 +27,7 @@ static inline void publish_unstamped(struct channel *channel)
     shm->tiny_base = (uintptr_t)ring->bytes - lap;
     shm->tiny_limit = least(channel->out.acked + channel->window, lap + ring->size) - SHM_INLINE_SIZE;
     if (UNLIKELY(shm_announce(shm->out, ring->bytes + ring_index(ring, end), end)))
-        shm_ring_if_armed(shm, RING_ON_BYTES);
+        shm_ring_sleepers(shm, &shm->out->await_bytes);
 }
 
 /* Out of line, so that `publish` saves no registers. */
@@ -84,21 +55,30 @@ static void collect_credit(struct channel *channel)
         channel->out.acked = consumed;
 }
 
-static void arm(const struct shm_channel *shm, uint32_t events)
+static unsigned lease_doorbell(struct channel *channel, struct alarm *alarm)
 {
-    if (!(shm->in->signals & events))
-        shm->in->signals |= events;
+    struct shm_channel *shm = shm_of(channel);
+    unsigned number = shm->peer && alarm ? doorbells_lease(shm->peer, alarm) : 0;
+    if (!number)
+        shm->is_relayed = true;
+    return number;
 }
 
-static void arm_writer(struct channel *channel, uint64_t acked)
+static void arm(_Atomic uint64_t *sleepers, unsigned doorbell)
+{
+    if (!(*sleepers >> doorbell & 1))
+        *sleepers |= UINT64_C(1) << doorbell;
+}
+
+static void arm_writer(struct channel *channel, uint64_t acked, unsigned doorbell)
 {
     shm_of(channel)->out->wake_at = acked;
-    arm(shm_of(channel), RING_ON_ROOM);
+    arm(&shm_of(channel)->in->await_room, doorbell);
 }
 
-static void arm_reader(struct channel *channel)
+static void arm_reader(struct channel *channel, unsigned doorbell)
 {
-    arm(shm_of(channel), RING_ON_BYTES);
+    arm(&shm_of(channel)->in->await_bytes, doorbell);
 }
 
 static void request_stamp(struct channel *channel, size_t unread)
@@ -115,35 +95,19 @@ static uint64_t stamp(struct channel *channel)
     return atomic_load_explicit(&shm_of(channel)->in->stamp, memory_order_relaxed);
 }
 
-static void answer(struct channel *channel)
-{
-    char rings[512]; /* more than the socket's buffer holds, at a byte a packet */
-    int link = shm_of(channel)->link.fd;
-    if (shm_of(channel)->refuses_descriptors)
-        SYS(recvfrom, link, rings, sizeof rings, MSG_DONTWAIT);
-    else if (peer_socket_receive(link, rings, sizeof rings) == -EPROTO)
-        SYS(shutdown, link, SHUT_RDWR);
-    if (UNLIKELY(shm_of(channel)->reports_arrival)) /* the service thread may find the doorbell empty */
-        path_events.bytes_arrived(channel);
-    shm_of(channel)->reports_arrival = false;
-}
-
 static void report_next_arrival(struct channel *channel)
 {
-    struct shm_channel *shm = shm_of(channel);
-    if (shm->reports_arrival || shm->hung_up)
-        return;
-    answer(channel);
-    path_events.wake(channel);
-    shm->reports_arrival = true;
-    watch_set(&shm->link, EPOLLIN | EPOLLRDHUP | EPOLLET);
-    arm_reader(channel);
+    shm_of(channel)->reports_arrival = true;
+    arm_reader(channel, 0);
 }
 
 /* Unread bytes survive us in the ring, but only a reset tells a reader that has left the ring of them. */
 static bool confirm_delivery(struct channel *channel)
 {
     collect_credit(channel);
+    /* A child that takes the other end over cannot ring. Its parent does that, unless it is stopped. */
+    if (*channel->signals & SIGNAL_PEER_CHANGED && shm_of(channel)->in->state != END_OPEN)
+        path_events.peer_changed(channel);
     return channel->out.acked == channel->out.end;
 }
 
@@ -159,17 +123,15 @@ static void take_over(struct channel *channel)
     channel->out.acked = most(channel->out.start, channel->out.end - least(channel->out.end, channel->out_ring.size));
     shm->started = shm->is_taken_over = true;
     shm->corrupt = false;
-    shm->reports_arrival = false;
     shm->peer_lives = false;
-    /* The hang-up tells the peer and the former owner. Nothing more will come on the link. */
-    SYS(shutdown, shm->link.fd, SHUT_RDWR);
-    shm->link.events = 0;
-    shm->hung_up = true;
+    shm_hang_up(shm, END_FENCED);
 }
 
+/* A byte that the reader has consumed is neither read nor resent again. */
 static void trim(struct channel *channel)
 {
-    SYS(madvise, channel->out_ring.bytes, channel->out_ring.size, MADV_REMOVE);
+    if (channel->out.acked == channel->out.end && channel->out.end > channel->out.start)
+        SYS(madvise, channel->out_ring.bytes, channel->out_ring.size, MADV_REMOVE);
 }
 
 static inline size_t count_arrived(struct shm_channel *shm)
@@ -254,7 +216,7 @@ static inline size_t consume(struct shm_channel *shm, void *bytes, size_t count)
     if (UNLIKELY(!shm_advance(shm, shm->channel.in.consumed + count)))
         return lose_to_freeze(shm);
     if (shm_writer_awaits_us(shm))
-        shm_ring_if_armed(shm, RING_ON_ROOM);
+        shm_ring_sleepers(shm, &shm->out->await_room);
     return count;
 }
 
@@ -336,18 +298,19 @@ static void send_control(struct channel *channel, enum control_message message, 
     case CONTROL_DONE:
         return;
     }
-    shm->in->signals |= SIGNAL_PEER_CHANGED;
-    ring_doorbell(shm);
-    /* Only a hang-up wakes the peer's service thread; the doorbell is for its sleepers. */
-    if (needs_resend)
-        SYS(shutdown, shm->link.fd, SHUT_RDWR);
+    if (needs_resend) {
+        freeze(shm->out);
+        shm_hang_up(shm, END_FENCED);
+    } else {
+        shm_tell(shm);
+    }
 }
 
 static void read_peer_state(struct channel *channel, struct peer_state *peer)
 {
     struct shm_channel *shm = shm_of(channel);
     shm->out->signals &= ~(uint32_t)SIGNAL_PEER_CHANGED;
-    peer->broken = shm->hung_up;
+    peer->broken = shm->hung_up || shm->in->state != END_OPEN || (shm->peer && shm->peer->hung_up);
     uint64_t out = shm->out->cursor, in = shm->in->cursor;
     peer->controls |= CONTROL_DONE | (out & LANE_READY ? CONTROL_READY : 0U) | (shm->started ? CONTROL_GO : 0U);
     if (out & LANE_FROZEN && !(peer->controls & CONTROL_AT)) {
@@ -376,9 +339,10 @@ static void fence(struct channel *channel)
     struct shm_channel *shm = shm_of(channel);
     freeze(shm->out);
     /* A dying process's descriptors close from the highest down, so its link goes before its TCP socket. */
-    shm->peer_lives = !sys_poll_now(shm->link.fd, POLLRDHUP);
+    shm->peer_lives =
+        !shm->hung_up && shm->in->state == END_OPEN && shm->peer && !sys_poll_now(shm->peer->link.fd, POLLRDHUP);
     /* A peer that is still there must not count on us either. */
-    SYS(shutdown, shm->link.fd, SHUT_RDWR);
+    shm_hang_up(shm, END_FENCED);
 }
 
 static void resent(struct channel *channel)
@@ -393,6 +357,8 @@ const struct path shm_path = {
     .receive_tiny = shm_receive_tiny,
     .open = shm_open_channel,
     .close = shm_close,
+    .forget_peers = shm_forget_peers,
+    .retire = shm_forget_peers,
     .forked = shm_forked,
     .share_with_children = shm_share_with_children,
     .take_over = take_over,
@@ -404,6 +370,7 @@ const struct path shm_path = {
     .resent = resent,
     .report_next_arrival = report_next_arrival,
     .confirm_delivery = confirm_delivery,
+    .lease_doorbell = lease_doorbell,
     .publish = publish,
     .collect_credit = collect_credit,
     .trim = trim,
@@ -414,5 +381,4 @@ const struct path shm_path = {
     .arm_reader = arm_reader,
     .request_stamp = request_stamp,
     .stamp = stamp,
-    .answer = answer,
 };

@@ -1,13 +1,37 @@
-/* The path between two processes of one host: a ring each way in a sealed memfd, and a Unix socket as the doorbell. */
+/* The path between two processes of one host: a ring each way in a sealed memfd. See peer.h for the rest. */
 #ifndef SDP_SHM_SHM_H
 #define SDP_SHM_SHM_H
 
 #include "sdp_core/base/clock.h"
+#include "sdp_core/base/lock.h"
 #include "sdp_core/base/service.h"
 #include "sdp_core/path/path.h"
 #include "sdp_core/shm/layout.h"
+#include "sdp_core/shm/proof.h"
 
 enum { ONE_WAY_READS = 4, PREFETCH_AHEAD = 256 };
+
+/* A channel until it is open. Under the control lock. */
+struct attempt {
+    struct tcp_peer tcp_peer;
+
+    /* claim.c's. A channel that has a peer is being claimed, and once it has memory the claim has been sent. */
+    uint64_t key;
+    uint32_t serial;
+    unsigned declines;
+    bool is_urgent;
+    LIST_ENTRY(shm_channel) of_key;
+    TAILQ_ENTRY(shm_channel) of_unsent;
+
+    /* rendezvous.c's. */
+    struct watch listener, link;
+    struct link_ends ends;
+    struct timer retry;
+    unsigned retries;
+    bool is_dialler;
+    uint64_t listening_since;
+    TAILQ_ENTRY(shm_channel) of_listeners;
+};
 
 struct shm_channel {
     struct channel channel;
@@ -26,25 +50,28 @@ struct shm_channel {
 
     struct shm_header *header;
     size_t mapped_size;
-    struct watch link; /* the Unix socket */
-    atomic_bool hung_up, corrupt;
-    bool started, is_inheritable, is_taken_over;
-    bool refuses_descriptors; /* the link: see peer_socket.h */
-    atomic_bool reports_arrival;
+    struct peer *peer; /* NULL in a forked child */
+    LIST_ENTRY(shm_channel) of_peer;
+    unsigned their_id;
+    atomic_bool corrupt;
+    atomic_bool is_relayed, reports_arrival; /* why doorbell 0 is armed */
+    bool is_open, started, hung_up, is_inheritable, is_taken_over;
     bool peer_lives; /* it outlasted our fence, so its ring may yet grow */
 
-    /* Until it is open. */
     const struct rendezvous *rendezvous;
-    struct watch listener;
-    struct timer retry;
-    unsigned retries;
-    bool is_dialler;
+    struct attempt attempt;
+
+    /* doorbells.c's. Any peer can name any id, so these outlast the channel. */
+    struct lock waking;
+    const struct peer *woken_by;
+    unsigned id;
 };
 
 extern const struct path shm_path __attribute__((visibility("hidden")));
 
 struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reason *why_not);
 void shm_close(struct channel *channel);
+void shm_forget_peers(void);
 void shm_forked(void);
 void shm_share_with_children(struct channel *channel);
 void shm_disown(struct channel *channel);
@@ -55,7 +82,11 @@ void shm_attach(struct shm_channel *shm, void *memory, size_t ring_size);
 
 quick_call shm_send_tiny, shm_receive_tiny;
 
-void shm_ring_if_armed(const struct shm_channel *shm, uint32_t arm);
+/* `sleepers` is await_bytes or await_room. */
+void shm_ring_sleepers(const struct shm_channel *shm, _Atomic uint64_t *sleepers);
+/* Has the other end read our state: wakes its service thread, and its sleepers. */
+void shm_tell(const struct shm_channel *shm);
+void shm_hang_up(struct shm_channel *shm, enum end_state state);
 
 static inline struct shm_channel *shm_of(struct channel *channel)
 {
@@ -81,9 +112,9 @@ static inline bool shm_announce(struct lane *lane, const char *at, uint64_t end)
 #else
     __builtin_prefetch(at + PREFETCH_AHEAD, 1);
 #endif
-    /* Store, then look for a sleeper; the sleeper sets its RING_ON_ bit, then looks at `end`. */
+    /* Store, then look for a sleeper; the sleeper sets its bit, then looks at `end`. */
     lane->end = end;
-    return lane->signals & RING_ON_BYTES;
+    return lane->await_bytes;
 }
 
 /* A copy counts only if the cursor advances: otherwise the lane has frozen, and the bytes come again by TCP. */
@@ -100,7 +131,7 @@ static inline bool shm_advance(struct shm_channel *shm, uint64_t consumed)
 
 static inline bool shm_writer_awaits_us(const struct shm_channel *shm)
 {
-    return UNLIKELY(*shm->channel.signals & RING_ON_ROOM) && shm->channel.in.consumed >= shm->in->wake_at;
+    return UNLIKELY(shm->out->await_room) && shm->channel.in.consumed >= shm->in->wake_at;
 }
 
 #endif

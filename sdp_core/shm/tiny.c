@@ -33,9 +33,9 @@ static inline __attribute__((always_inline)) void copy(char *first, const char *
 }
 
 static __attribute__((noinline)) ssize_t ring_and_leave(struct shm_channel *shm, struct direction *direction,
-                                                        size_t count, uint32_t arm)
+                                                        size_t count, bool has_sent)
 {
-    shm_ring_if_armed(shm, arm);
+    shm_ring_sleepers(shm, has_sent ? &shm->out->await_bytes : &shm->out->await_room);
     return quick_leave(direction, count);
 }
 
@@ -50,7 +50,7 @@ static inline __attribute__((always_inline)) ssize_t send_unstamped(struct shm_c
     copy(at, bytes, count, true, lane->inline_data);
     shm->channel.out.end = from + count;
     if (UNLIKELY(shm_announce(lane, at, from + count)))
-        return ring_and_leave(shm, direction, count, RING_ON_BYTES);
+        return ring_and_leave(shm, direction, count, true);
     return quick_leave(direction, count);
 }
 
@@ -80,7 +80,7 @@ ssize_t shm_send_tiny(int fd, void *bytes, size_t count, int flags, struct direc
 static inline ssize_t leave_having_taken(struct shm_channel *shm, struct direction *direction, size_t count)
 {
     if (UNLIKELY(shm_writer_awaits_us(shm)))
-        return ring_and_leave(shm, direction, count, RING_ON_ROOM);
+        return ring_and_leave(shm, direction, count, false);
     return quick_leave(direction, count);
 }
 

@@ -2,29 +2,49 @@
 
 #include <sys/eventfd.h>
 
+#include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/lock.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/sys.h"
 
+#define SHORTAGE_TIME (5 * SECOND)
+
+static struct pool pool = {.size = sizeof(struct alarm)};
+static _Atomic uint64_t short_until;
 static struct lock spare_lock;
 static struct alarm *spare_alarms;
 
 bool alarm_open(struct alarm *alarm)
 {
     alarm->rung = false;
-    return own_fd_adopt(&alarm->fd, SYS(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (own_fd_adopt(&alarm->fd, SYS(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)))
+        return true;
+    if (!own_fd_room())
+        short_until = clock_now() + SHORTAGE_TIME;
+    return false;
 }
 
-struct alarm *alarm_take(void)
+void alarm_close(struct alarm *alarm)
 {
-    static struct pool pool = {.size = sizeof(struct alarm)};
+    alarm->lease++;
+    own_fd_close(&alarm->fd);
+}
+
+static struct alarm *take_spare(void)
+{
     lock_take(&spare_lock);
     struct alarm *alarm = spare_alarms;
     if (alarm)
         spare_alarms = alarm->next;
     lock_drop(&spare_lock);
+    return alarm;
+}
+
+struct alarm *alarm_take(void)
+{
+    struct alarm *alarm = take_spare();
     if (alarm)
         return alarm;
     control_lock();
@@ -52,6 +72,7 @@ void alarm_silence(struct alarm *alarm)
 
 void alarm_give(struct alarm *alarm)
 {
+    alarm->lease++;
     alarm_silence(alarm);
     lock_take(&spare_lock);
     alarm->next = spare_alarms;
@@ -59,8 +80,22 @@ void alarm_give(struct alarm *alarm)
     lock_drop(&spare_lock);
 }
 
+bool alarms_are_short(void)
+{
+    return short_until && clock_now() < short_until;
+}
+
+void alarms_close_spares(void)
+{
+    for (struct alarm *alarm; (alarm = take_spare());) {
+        alarm_close(alarm);
+        pool_give(&pool, alarm);
+    }
+}
+
 void alarms_forked(void)
 {
+    short_until = 0;
     spare_alarms = NULL;
     lock_drop(&spare_lock);
 }

@@ -1,22 +1,37 @@
-/* A descriptor that ends one thread's sleep. They are kept for reuse. */
+/* A descriptor that ends one thread's sleep. They are kept for reuse, and their memory is never unmapped. */
 #ifndef SDP_SLEEP_ALARM_H
 #define SDP_SLEEP_ALARM_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
+
+struct doorbell;
 
 struct alarm {
     int fd;
     atomic_bool rung;
     struct alarm *next;
+
+    /* See doorbell.h. The owner sleeps on each doorbell that `watch` accepts, until `lease` changes. */
+    bool (*watch)(void *owner, struct doorbell *doorbell);
+    void *owner;
+    _Atomic uint64_t lease;
 };
 
 struct alarm *alarm_take(void); /* NULL if descriptors are short */
 void alarm_ring(struct alarm *alarm);
 void alarm_silence(struct alarm *alarm);
 void alarm_give(struct alarm *alarm);
-bool alarm_open(struct alarm *alarm); /* for one that is part of something else; under the control lock */
 
+/* A sleeper has lately gone without one, as the budget of descriptors was spent. */
+bool alarms_are_short(void);
+
+/* The rest need the control lock. These two are for an alarm that is part of something else. */
+bool alarm_open(struct alarm *alarm);
+void alarm_close(struct alarm *alarm);
+
+void alarms_close_spares(void);
 void alarms_forked(void);
 
 #endif

@@ -92,6 +92,15 @@ static inline void stream_note_end(struct stream *stream)
         stream->ended_at = clock_now();
 }
 
+/* From any thread: asks for a return, unless one is under way or a required move has yet to come. */
+static inline void stream_give_way(struct stream *stream, enum reason reason)
+{
+    if (!stream->returning && !stream->move_required) {
+        stream->returning = reason;
+        work_schedule(&stream->work);
+    }
+}
+
 static inline void stream_lock(struct stream *stream)
 {
     lock_take(&stream->in.lock);

@@ -259,8 +259,9 @@ static void fence(struct channel *channel)
 }
 
 /* A receive answers an offer before it sleeps. One that is left has met poll or epoll, which need bytes in the ring. */
-static void arm_reader(struct channel *channel)
+static void arm_reader(struct channel *channel, unsigned doorbell)
 {
+    (void)doorbell;
     zcopy_receive(channel, NULL, 0);
     completions_await(&verbs_of(channel)->receiver, FOR_READER, 0);
 }
@@ -276,8 +277,9 @@ static uint64_t stamp(struct channel *channel)
     return RELAXED(verbs_of(channel)->receiver.stamp);
 }
 
-static void arm_writer(struct channel *channel, uint64_t acked)
+static void arm_writer(struct channel *channel, uint64_t acked, unsigned doorbell)
 {
+    (void)doorbell;
     completions_await(&verbs_of(channel)->receiver, FOR_WRITER, (int64_t)(acked - channel->out.start));
 }
 

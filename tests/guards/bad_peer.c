@@ -1,11 +1,11 @@
 /* The true TCP peer, played by a mock that breaks the protocol. */
-#include <sys/mman.h>
-
 #include "tests/guards/mock.h"
 
 enum { NEWS = 1, EXCHANGED = 100 };
 
 static int tcp, link_fd, memory;
+static struct mock_peer peer;
+static unsigned channel_id;
 static struct shm_header *header;
 static struct lane *ours, *theirs; /* by their writers: the mock, and the library */
 static char *our_ring, *their_ring;
@@ -41,7 +41,7 @@ static void answer_and_greet(int fd, uint32_t version, int offered)
 
 static void ring_doorbell(void)
 {
-    RAW(SYS_sendto, link_fd, (long)"", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    ring_channel(&peer, channel_id);
 }
 
 static void tell(void)
@@ -50,16 +50,24 @@ static void tell(void)
     ring_doorbell();
 }
 
-static void map_memory(void)
+static struct message offer(int fd, int offered)
 {
-    memory = await_greeting(link_fd).memory;
-    header = mmap(NULL, MEMORY_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-    EXPECT_TRUE(header != MAP_FAILED);
+    if (!peer.board)
+        peer = meet(fd, tcp);
+    return claim(&peer, fd, make_proof(tcp, peer.link), offered);
+}
+
+static void open_channel(int fd)
+{
+    memory = make_memory(MEMORY_SIZE, ALL_SEALS);
+    struct message answer = offer(fd, memory);
+    EXPECT(answer.type, MESSAGE_ACCEPT);
+    channel_id = answer.id;
+    header = map_shared(memory, MEMORY_SIZE);
     ours = &header->lanes[job.near_is_client];
     theirs = &header->lanes[!job.near_is_client];
     our_ring = (char *)header + SHM_HEADER_SIZE + job.near_is_client * RING_SIZE;
     their_ring = (char *)header + SHM_HEADER_SIZE + !job.near_is_client * RING_SIZE;
-    ring_doorbell();
     AWAIT(ours->cursor & LANE_READY);
 }
 
@@ -87,8 +95,7 @@ static int open_moved(void)
 {
     int fd = open_cold();
     make_busy(fd);
-    dial_and_greet(fd, SHM_VERSION, RING_SIZE);
-    map_memory();
+    open_channel(fd);
     ours->complete = true;
     ours->cursor |= LANE_STARTED;
     theirs->cursor |= LANE_READY;
@@ -239,13 +246,24 @@ CASE(endless_news_holds_no_call_up, UNCONNECTED)
     finish_task(&task);
 }
 
+static void expect_sealed(int sealed, long size)
+{
+    EXPECT_ERROR(ftruncate(sealed, 0), EPERM);
+    EXPECT_ERROR(ftruncate(sealed, 2 * size), EPERM);
+    EXPECT_ERROR(fcntl(sealed, F_ADD_SEALS, F_SEAL_WRITE), EPERM);
+}
+
 CASE(memory_cannot_be_resized, UNCONNECTED)
 {
-    fd = open_moved();
-    EXPECT_ERROR(ftruncate(memory, 0), EPERM);
-    EXPECT_ERROR(ftruncate(memory, 2 * MEMORY_SIZE), EPERM);
-    EXPECT_ERROR(fcntl(memory, F_ADD_SEALS, F_SEAL_WRITE), EPERM);
-    exchange(fd);
+    int passed[2], first = open_moved();
+    expect_sealed(peer.board_fd, sizeof *peer.board);
+    fd = open_cold();
+    *board_post(peer.board, key_of(fd)) |= board_post_bit(key_of(fd), 1, !job.near_is_client);
+    make_busy(fd);
+    EXPECT(await_message(peer.link, passed).type, MESSAGE_CLAIM);
+    expect_sealed(passed[1], MEMORY_SIZE);
+    use_connection(0);
+    exchange(first);
 }
 
 static void expect_tcp(int fd, const char *logged)
@@ -258,19 +276,46 @@ static void expect_tcp(int fd, const char *logged)
 
 CASE(sound_memory_is_taken, UNCONNECTED)
 {
-    answer_and_greet(open_cold(), SHM_VERSION, make_memory(MEMORY_SIZE, ALL_SEALS));
+    fd = open_cold();
+    answer_and_greet(fd, SHM_VERSION, peer.board_fd = make_memory(sizeof *peer.board, ALL_SEALS));
+    peer = (struct mock_peer){.link = link_fd, .board = map_shared(peer.board_fd, sizeof *peer.board)};
+    exchange_doorbells(&peer);
+    open_channel(fd);
     AWAIT(count_logged("moved to shm"));
+}
+
+enum { UNSOUND_KINDS = 5 };
+
+static int unsound_memory(int kind, long size)
+{
+    int offers[UNSOUND_KINDS] = {make_memory(size, ALL_SEALS & ~F_SEAL_SHRINK), make_memory(size / 2, ALL_SEALS),
+                                 make_memory(size, ALL_SEALS | F_SEAL_WRITE), -1, OK(open("/dev/zero", O_RDWR))};
+    return offers[kind];
+}
+
+CASE(board_that_could_fault_is_refused, UNCONNECTED)
+{
+    for (int kind = 0; kind < UNSOUND_KINDS; kind++) {
+        fd = open_cold();
+        answer_and_greet(fd, SHM_VERSION, unsound_memory(kind, sizeof(struct board)));
+        expect_tcp(fd, "stays on TCP");
+    }
 }
 
 CASE(memory_that_could_fault_is_refused, UNCONNECTED)
 {
-    int offers[] = {make_memory(MEMORY_SIZE, ALL_SEALS & ~F_SEAL_SHRINK), make_memory(MEMORY_SIZE / 2, ALL_SEALS),
-                    make_memory(MEMORY_SIZE, ALL_SEALS | F_SEAL_WRITE), OK(open("/dev/zero", O_RDWR)), -1};
-    for (size_t i = 0; i < COUNT_OF(offers); i++) {
+    for (int kind = 0; kind < UNSOUND_KINDS - 1; kind++) {
         fd = open_cold();
-        answer_and_greet(fd, SHM_VERSION, offers[i]);
-        expect_tcp(fd, "stays on TCP");
+        make_busy(fd);
+        EXPECT(offer(fd, unsound_memory(kind, MEMORY_SIZE)).type, MESSAGE_DECLINE);
+        AWAIT(count_logged("stays on TCP"));
     }
+    /* What is no memfd at all ends the peer. */
+    send_passing(peer.link, &(struct message){.type = MESSAGE_CLAIM}, make_proof(tcp, peer.link),
+                 unsound_memory(UNSOUND_KINDS - 1, MEMORY_SIZE));
+    expect_hang_up(peer.link);
+    make_busy(fd);
+    EXPECT(count_logged("moved"), 0);
 }
 
 CASE(odd_ring_sizes_are_refused, UNCONNECTED)
@@ -288,7 +333,7 @@ CASE(odd_ring_sizes_are_refused, UNCONNECTED)
 CASE(listener_of_another_version, UNCONNECTED)
 {
     fd = open_cold();
-    answer_and_greet(fd, SHM_VERSION + 1, make_memory(MEMORY_SIZE, ALL_SEALS));
+    answer_and_greet(fd, SHM_VERSION + 1, make_memory(sizeof(struct board), ALL_SEALS));
     expect_tcp(fd, "stays on TCP (version)");
 }
 
@@ -309,8 +354,7 @@ CASE(insisting_writer_starts_with_its_early_bytes, UNCONNECTED)
     for (int round = 0; round < 50; round++) {
         fd = open_cold();
         GIVE(fd, EXCHANGED);
-        dial_and_greet(fd, SHM_VERSION, RING_SIZE);
-        map_memory();
+        open_channel(fd);
         theirs->cursor |= LANE_READY;
         tell();
         while (!(theirs->cursor & LANE_STARTED))

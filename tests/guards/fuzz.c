@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "sdp_core/path/direction.h"
-#include "sdp_core/shm/hello.h"
+#include "sdp_core/shm/message.h"
 #include "sdp_core/shm/shm.h"
 
 enum { RING_SIZE = SHM_SMALLEST_RING };
@@ -123,7 +123,8 @@ static void peer_writes(void)
 {
     uint64_t choice = next(1);
     struct lane *lane = &shm.header->lanes[choice & 1];
-    _Atomic uint64_t *words[] = {&lane->end, &lane->inline_from, &lane->cursor, &lane->start, &lane->wake_at};
+    _Atomic uint64_t *words[] = {&lane->end,     &lane->inline_from, &lane->cursor,    &lane->start,
+                                 &lane->wake_at, &lane->await_bytes, &lane->await_room};
     _Atomic uint64_t *message = words[(choice >> 3) % COUNT_OF(words)];
     if (choice & 2)
         *message += next_count();
@@ -189,7 +190,7 @@ static void run_script(void)
         else if (action < 15)
             machine_step(&machine, now);
         else if (next(1) & 1)
-            shm.hung_up = true;
+            shm.in->state = (uint32_t)next(1);
         else
             machine.return_in = machine.return_out = true;
     }
@@ -199,16 +200,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct shm_header header;
     static char *rings[2];
-    size_t ring_size = 0;
-    if (!hello_decode(data, size, &ring_size))
-        require(ring_size >= SHM_SMALLEST_RING && ring_size <= SHM_LARGEST_RING && __builtin_popcountl(ring_size) == 1);
+    struct hello hello = {0};
+    memcpy(&hello, data, least(size, sizeof hello));
+    if (!hello_check(&hello))
+        require(hello.ring_size >= SHM_SMALLEST_RING && hello.ring_size <= SHM_LARGEST_RING &&
+                __builtin_popcount(hello.ring_size) == 1);
 
     path_events = (struct path_events){.peer_changed = ignore_event};
     script = data;
     script_end = data + size;
     memset(&header, 0, sizeof header);
-    shm = (struct shm_channel){
-        .channel = {.path = &shm_path, .window = RING_SIZE}, .rendezvous = &rendezvous, .link.fd = -1};
+    shm = (struct shm_channel){.channel = {.path = &shm_path, .window = RING_SIZE}, .rendezvous = &rendezvous};
     shm_attach(&shm, &header, RING_SIZE);
     for (size_t i = 0; i < COUNT_OF(rings) && !rings[i]; i++)
         rings[i] = calloc(1, RING_SIZE);

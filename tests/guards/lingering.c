@@ -4,7 +4,6 @@
 #include <stddef.h>
 #include <sys/prctl.h>
 
-#include "sdp_core/shm/hello.h"
 #include "tests/guards/mock.h"
 
 enum { LINGER_SECONDS = 1000, OPTION_PASS_RIGHTS = 83, MOST_PASSED = 3 };
@@ -30,7 +29,7 @@ static int make_lingering_socket(void)
 /* A hello, with the socket behind `harmless` other descriptors. */
 static void pass(int harmless)
 {
-    struct hello_bytes bytes = {"libsdp", SHM_VERSION, RING_SIZE};
+    struct hello bytes = {"libsdp", SHM_VERSION, RING_SIZE};
     int fds[MOST_PASSED] = {make_proof(raw_end, link_fd), make_memory(0, 0)};
     size_t size = (size_t)(harmless + 1) * sizeof *fds;
     fds[harmless] = make_lingering_socket();
@@ -135,22 +134,43 @@ static void let_every_socket_take_descriptors(void)
     OK(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, (long)&(struct sock_fprog){COUNT_OF(filter), filter}));
 }
 
-/* In place of the ring that ends the handshake, or of a later one. */
-BODY(pass_by_the_doorbell)
+/* To a peer: on its link, or in place of a ring of the doorbell. */
+BODY(pass_to_a_peer)
 {
     let_every_socket_take_descriptors();
     fd = open_busy_connection();
-    link_fd = dial(&point);
-    greet(link_fd, (struct greeting){SHM_VERSION, RING_SIZE, make_proof(raw_end, link_fd), -1});
-    await_greeting(link_fd);
-    if (variant)
-        EXPECT(RAW(SYS_write, link_fd, (long)"", 1), 1);
+    struct mock_peer peer = meet(fd, raw_end);
+    int memory = make_memory(MEMORY_SIZE, ALL_SEALS);
+    struct lane *lanes = map_shared(memory, MEMORY_SIZE);
+    EXPECT(claim(&peer, fd, make_proof(raw_end, peer.link), memory).type, MESSAGE_ACCEPT);
+    /* So that the library's sleeper waits for the ring. */
+    AWAIT(lanes[job.near_is_client].cursor & LANE_READY);
+    lanes[job.near_is_client].cursor |= LANE_STARTED;
+    lanes[!job.near_is_client].signals = 1;
+    link_fd = variant ? peer.doorbell : peer.link;
     pass_from_another_process(0);
-    AWAIT((poll(&(struct pollfd){fd, POLLIN, 0}, 1, 1), events_now(link_fd, POLLRDHUP)));
+    AWAIT((poll(&(struct pollfd){fd, POLLIN, 0}, 1, 1), events_now(peer.link, POLLRDHUP)));
     open_connection((struct opening){0});
 }
-ROW(as_the_first_ring, UNCONNECTED | FAST, pass_by_the_doorbell, false)
-ROW(as_a_later_ring, UNCONNECTED | FAST, pass_by_the_doorbell, true)
+ROW(on_the_link, UNCONNECTED | FAST, pass_to_a_peer, false)
+ROW(by_the_doorbell, UNCONNECTED | FAST, pass_to_a_peer, true)
+
+/* The socket lies unread in the one that the library gets as a doorbell, and closes last. */
+CASE(inside_a_doorbell, UNCONNECTED | FAST)
+{
+    int ends[2];
+    fd = open_busy_connection();
+    struct mock_peer peer = meet(fd, raw_end);
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    link_fd = ends[0];
+    pass_from_another_process(0);
+    EXPECT(send_passing(peer.link, &(struct message){.type = MESSAGE_DOORBELL, .id = 2}, ends[1], -1), MESSAGE_SIZE);
+    AWAIT(peer.board->sides[0].doorbells_held == 3);
+    OK(close(ends[1]));
+    OK(close(peer.link));
+    EXPECT_TRUE(events_soon(ends[0], POLLRDHUP));
+    open_connection((struct opening){0});
+}
 
 /* Any other kind of file goes to a thread of its own, which must close it. */
 CASE(a_pipe_is_closed, UNCONNECTED | FAST)

@@ -71,7 +71,7 @@ static void squat(bool is_other_user)
         int link = answer(listener);
         if (!is_other_user)
             overhear(link);
-        greet(link, forgery(link, make_memory(MEMORY_SIZE, ALL_SEALS)));
+        greet(link, forgery(link, make_memory(sizeof(struct board), ALL_SEALS)));
         expect_hang_up(link);
     }
     give_cue();
@@ -86,7 +86,7 @@ static void relay(bool is_other_user)
     int links[] = {answer(listener), answer(listener)};
     for (int i = 0; i < 2 && !is_other_user; i++) {
         struct greeting heard = overhear(links[i]);
-        heard.memory = make_memory(SHM_HEADER_SIZE + 2L * heard.ring_size, ALL_SEALS);
+        heard.memory = make_memory(sizeof(struct board), ALL_SEALS);
         greet(links[!i], heard);
     }
     expect_hang_up(links[0]);
