@@ -6,6 +6,9 @@
 #include "sdp_core/stream/holders.h"
 
 #define DORMANT_TIME (20 * SECOND)
+/* Sooner, for a ring that has more than a few pages to give back. */
+#define TRIM_TIME (3 * SECOND)
+enum { WORTH_TRIMMING = 16 << 10 };
 /* A peer that has shut its direction down cannot ask for a return over TCP, and an idle writer would not notice that
  * the link has failed. So between hosts such a connection does not stay moved for long. */
 #define HALF_CLOSED_TIME (3 * SECOND)
@@ -62,8 +65,10 @@ static uint64_t handle_idle_writer(struct stream *s, uint64_t now)
     }
     if (s->flow.dormant)
         return NEVER;
-    if (now - s->flow.clock.sent_at < DORMANT_TIME)
-        return s->flow.clock.sent_at + DORMANT_TIME;
+    bool holds_pages = channel->path->trim && channel->out.end - channel->out.start >= WORTH_TRIMMING;
+    uint64_t dormant_at = s->flow.clock.sent_at + (holds_pages ? TRIM_TIME : DORMANT_TIME);
+    if (now < dormant_at)
+        return dormant_at;
     s->flow.dormant = true;
     overrides_keep_alive(&s->overrides, s->fd, false);
     if (channel->path->trim && s->machine.writer == WRITER_FAST)
