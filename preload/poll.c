@@ -1,11 +1,10 @@
 /* poll and ppoll. */
-#include "sdp_core/poll/poll.h"
-
 #include <sys/resource.h>
 
 #include "preload/libc/fortify.h"
 #include "preload/table/track.h"
 #include "preload/waiting.h"
+#include "sdp_core/poll/poll_cache.h"
 
 /* glibc 2.35 and 2.36 declare the array write-only. */
 #ifndef __clang__
@@ -56,7 +55,7 @@ static OUT_OF_LINE int serve(struct pollfd *fds, nfds_t count, uint64_t span, co
 {
     struct wait wait = {.span = span, .mask = mask};
     cancellation_point();
-    long result = poll_descriptors(fds, count, connection_at, &wait);
+    long result = poll_with_cache(fds, count, connection_at, &wait);
     return UNLIKELY(result == -EINVAL) ? leave_to_kernel(fds, count, &wait) : (int)libc_result(result);
 }
 

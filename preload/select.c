@@ -6,7 +6,7 @@
 #include "preload/waiting.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/scratch.h"
-#include "sdp_core/poll/poll.h"
+#include "sdp_core/poll/poll_cache.h"
 
 enum { KINDS = 3, ON_STACK = 64, BITS = 8 * sizeof(unsigned long) };
 
@@ -112,7 +112,7 @@ static long select_by_poll(const struct selection *s, struct pollfd *fds, size_t
     long result;
     memset(fds, 0, count * sizeof *fds);
     to_poll(s, fds);
-    while ((result = poll_descriptors(fds, count, connection_at, wait)) > 0 && !(result = count_ready(fds, count)))
+    while ((result = poll_with_cache(fds, count, connection_at, wait)) > 0 && !(result = count_ready(fds, count)))
         continue;
     if (result >= 0)
         from_poll(s, fds, count);

@@ -4,6 +4,7 @@
 
 #include "preload/table/io.h"
 #include "sdp_core/poll/epoll_set.h"
+#include "sdp_core/poll/poll_cache.h"
 
 static inline uint64_t span_of_milliseconds(int timeout)
 {
@@ -26,6 +27,8 @@ void poll_forget_limit(void);
 /* Whether a poll or select on the descriptor concerns us. If it is an epoll set, it is made fit for the kernel's. */
 static inline bool prepare_to_poll(int fd)
 {
+    if (poll_cache_state(fd))
+        return true;
     struct connection *c = connection_at(fd);
     if (c)
         return connection_concerns_poll(c);

@@ -15,6 +15,7 @@
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/share.h"
 #include "sdp_core/poll/epoll_set.h"
+#include "sdp_core/poll/poll_cache.h"
 #include "sdp_core/process/fatal.h"
 #include "sdp_core/process/status.h"
 #include "sdp_core/sleep/alarm.h"
@@ -76,6 +77,7 @@ void process_in_child(void)
     alarms_forked();
     cq_waiter_forked();
     epoll_sets_forked();
+    poll_cache_forked();
     connections_forked();
     if (leaving)
         move_halt(halted_before_leaving);
