@@ -41,6 +41,15 @@ NEEDS=()
 	clean on_one_side library behaviour "${NEEDS[@]}" "${NOT_FOR_THREAD[@]}" --slice "$(by_size 13 1)"
 }
 
+# bats test_tags=full
+@test "sanitizers: threads and address, peers" {
+	local kind
+	for kind in thread address; do
+		sanitized "$kind" LIBSDP_MOVE_AFTER=32
+		clean on_one_side library peers 'servers.threads_*' 'polling.each_*' 'polling.ends_*' 'former.cannot_*'
+	done
+}
+
 @test "sanitizers: threads, streams" {
 	sanitized thread
 	clean on_one_side library streams --rounds 8 --slice "$(by_size 5 1)"

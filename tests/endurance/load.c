@@ -12,7 +12,7 @@ static struct slot {
     long first_offset, unread_here, unread_there;
 } slots[SLOTS];
 static int set;
-static long connection_total, byte_total, fork_total, kill_total;
+static long connection_total, byte_total, fork_total, kill_total, stop_total;
 
 /* Each connection of a slot has a payload of its own, so that a stale byte shows. */
 FAR_STEP(begin_at)
@@ -110,6 +110,31 @@ static void share_with_a_child(int fd)
     fork_total++;
 }
 
+/* Bytes wait for the far side meanwhile. */
+static void stop_the_peer(int fd)
+{
+    read_leftovers(fd);
+    FAR(stop, 0);
+    GIVE(fd, slots[side->current].unread_there = random_below(MOST_LEFT_UNREAD));
+    sleep_us(random_size(14));
+    FAR(continue, 0);
+    stop_total++;
+}
+
+/* After any such call a process must meet its peers anew. */
+FAR_STEP(forget_peers)
+{
+    return OK(seteuid(geteuid()));
+}
+
+static void meet_anew(int fd)
+{
+    if (random_below(2))
+        FAR(forget_peers, 0);
+    else
+        far_forget_peers(fd, 0);
+}
+
 static void end_by_close(int fd)
 {
     long size = random_size(16);
@@ -180,7 +205,8 @@ static void act(void)
     static const struct {
         long weight;
         void (*run)(int fd);
-    } actions[] = {{25, leave_bytes_unread}, {25, chat},           {25, copy},      {5, share_with_a_child},
+    } actions[] = {{23, leave_bytes_unread}, {24, chat},           {24, copy},
+                   {5, share_with_a_child},  {2, stop_the_peer},   {2, meet_anew},
                    {9, end_by_close},        {9, end_by_shutdown}, {2, end_by_kill}};
     use_connection((int)random_below(SLOTS));
     if (!slots[side->current].open)
@@ -224,5 +250,6 @@ CASE(mixed, UNCONNECTED | ONE_ROLE | ENDS)
         far_check_holdings(-1, 0);
         FAR_FINISH();
     }
-    printf("%ld bytes, %ld connections, %ld forks, %ld kills\n", byte_total, connection_total, fork_total, kill_total);
+    printf("%ld bytes, %ld connections, %ld forks, %ld kills, %ld stops\n", byte_total, connection_total, fork_total,
+           kill_total, stop_total);
 }

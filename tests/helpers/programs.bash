@@ -81,7 +81,7 @@ redis_replica_agrees() {
 
 # nginx
 
-# start_nginx BYTES   A daemon with two workers, serving /small and a /large of that size.
+# start_nginx BYTES [WORKERS]   A daemon, by default with two workers, serving /small and a /large of that size.
 start_nginx() {
 	local name
 	choose_endpoint
@@ -91,7 +91,7 @@ start_nginx() {
 	{
 		# A new binary gets only the variables that are named here.
 		for name in LD_PRELOAD LIBSDP_{LOG_LEVEL,TRUST,CONFIG_FILE}; do echo "env $name;"; done
-		echo "worker_processes 2; pid nginx.pid; error_log stderr notice; events {} http {"
+		echo "worker_processes ${2:-2}; pid nginx.pid; error_log stderr notice; events {} http {"
 		for name in client_body proxy fastcgi uwsgi scgi; do echo "${name}_temp_path temporary;"; done
 		echo "access_log off; sendfile on; keepalive_requests 1000000000; server { listen $HOST:$PORT; root .; } }"
 	} >"$WORK/nginx.conf"

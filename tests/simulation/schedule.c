@@ -85,6 +85,18 @@ static bool has_link(const struct end *end)
     return world.channel == &verbs_model;
 }
 
+static bool shares_memory(const struct end *end)
+{
+    (void)end;
+    return world.channel == &shm_model;
+}
+
+/* The link serves all the channels of two processes, and can end while both ends of this one live. */
+static void lose_peer(struct end *end)
+{
+    end->message.hung_up = end->peer->message.hung_up = true;
+}
+
 static bool has_timer(const struct end *end)
 {
     (void)end;
@@ -155,6 +167,7 @@ static void ask_for_return(struct end *end)
 static const struct event incidents[] = {
     {"loses its link, outwards", OUTSIDE, has_link, cut_link},
     {"loses its link, both ways", OUTSIDE, has_link, cut_both_ways},
+    {"loses its peer, but not the connection", OUTSIDE, shares_memory, lose_peer},
     {"the next timer fires early", OUTSIDE, has_timer, fire_timer_early},
     {"is stopped", OUTSIDE, is_alive, stop},
     {"is stopped, and its peer hands over", OUTSIDE, is_idle_with_bytes_unread, stop_under_hand_over},

@@ -1,4 +1,5 @@
-/* Shared memory: one word a direction, which both ends see at once, and a Unix socket that can hang up. */
+/* Shared memory: one word a direction, which both ends see at once, and the news that an end has hung up, which may be
+ * late. */
 #include "tests/simulation/world.h"
 
 static void freeze(struct end *writer)
@@ -17,6 +18,12 @@ static void start(struct end *end, uint64_t offset)
         end->message.started = end->peer->step_due = true;
 }
 
+static void fence(struct end *end)
+{
+    freeze(end);
+    end->message.hung_up = end->message.hears_hang_up = true;
+}
+
 static void send_control(struct end *end, enum control_message message, uint64_t offset)
 {
     if (message == CONTROL_READY) {
@@ -29,7 +36,7 @@ static void send_control(struct end *end, enum control_message message, uint64_t
         if (offset > end->in.consumed)
             end->peer->message.cursor = offset;
         freeze(end->peer);
-        end->message.hung_up = true;
+        fence(end);
     }
 }
 
@@ -46,12 +53,6 @@ static void read_peer_state(struct end *end, struct peer_state *peer)
         peer->arrived = in->end;
         peer->complete = in->complete;
     }
-}
-
-static void fence(struct end *end)
-{
-    freeze(end);
-    end->message.hung_up = true;
 }
 
 static void close_channel(struct end *end, bool orderly)
@@ -98,7 +99,7 @@ static bool take(struct end *end, uint64_t cursor)
 
 static bool can_hear_hang_up(const struct end *end)
 {
-    return !end->message.hears_hang_up && (end->message.hung_up || end->peer->message.hung_up);
+    return !end->message.hears_hang_up && end->peer->message.hung_up;
 }
 
 static void hear_hang_up(struct end *end)
@@ -107,7 +108,7 @@ static void hear_hang_up(struct end *end)
 }
 
 static const struct event events[] = {
-    {"sees the Unix socket hung up", NETWORK, can_hear_hang_up, hear_hang_up},
+    {"hears that its peer has hung up", NETWORK, can_hear_hang_up, hear_hang_up},
     {0},
 };
 
