@@ -12,15 +12,21 @@ compile() { "${CC:-cc}" -O2 -std=gnu11 -D_GNU_SOURCE -I"$ROOT" "$@"; }
 
 # caught VIOLATION OLD NEW   With NEW for OLD in a copy of its source, the promise must break in that way.
 caught() {
-	local file source
+	local file source seed=1
 	cd "$BATS_TEST_TMPDIR" || return
 	cp "${RULES[@]}" .
 	file=$(grep -lF -- "$2" machine.c flow_clock.c) || fail "no rule has this any more: $2"
 	source=$(<"$file")
 	echo "${source/"$2"/"$3"}" >"$file"
 	compile machine.c flow_clock.c "$BATS_FILE_TMPDIR"/*.o -o mutant
-	run -1 ./mutant 1 300000
-	[[ ${lines[-1]} =~ ^seed\ [0-9]+:\ .*($1) ]]
+	# Most broken rules break the promise in several ways, and which comes first is chance.
+	for _ in {1..20}; do
+		run -1 ./mutant "$seed" 300000
+		[[ ! ${lines[-1]} =~ ^seed\ [0-9]+:\ .*($1) ]] || return 0
+		[[ ${lines[-1]} =~ ^seed\ ([0-9]+): ]]
+		seed=$((BASH_REMATCH[1] + 1))
+	done
+	fail "it never broke in that way"
 }
 
 @test "random schedules keep the stream exact, and reach every kind of outcome" {
