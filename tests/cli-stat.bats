@@ -32,8 +32,9 @@ has_done() { (($(grep -c '^done' "$WORK/$1.log") == $2)); }
 start_moved_pair() {
 	start_redis
 	start_client client 100
-	wait_for_moves client 1
+	# A handshake goes on only while the program makes socket calls, and a hundred pings may be over too soon.
 	eventually 20 pings_leave_tcp
+	wait_for_moves client 1
 }
 
 pings_leave_tcp() {
