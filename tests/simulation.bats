@@ -20,7 +20,7 @@ caught() {
 	echo "${source/"$2"/"$3"}" >"$file"
 	compile machine.c flow_clock.c "$BATS_FILE_TMPDIR"/*.o -o mutant
 	# Most broken rules break the promise in several ways, and which comes first is chance.
-	for _ in {1..20}; do
+	for _ in {1..200}; do
 		run -1 ./mutant "$seed" 300000
 		[[ ! ${lines[-1]} =~ ^seed\ [0-9]+:\ .*($1) ]] || return 0
 		[[ ${lines[-1]} =~ ^seed\ ([0-9]+): ]]
