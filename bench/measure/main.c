@@ -20,7 +20,7 @@ static const struct {
     {"ping-pong", ping_pong, "one-way latency of SIZE bytes"},
     {"round-trips", round_trips, "the same, untimed, for its CPU"},
     {"stream", stream, "sends of SIZE bytes, one way"},
-    {"connections", connections, "COUNT requests on each new connection"},
+    {"connections", connections, "COUNT requests of SIZE bytes on each new connection"},
     {"ring-ping-pong", ring_ping_pong, "a cache line's crossing"},
     {"ring-stream", ring_stream, "SIZE bytes at a time through a bare ring"},
     {"verbs-serve", verbs_serve, "the other end of the next"},

@@ -11,9 +11,29 @@
 
 static const double WARM_UP_SECONDS = 0.1, MOVE_SECONDS = 60;
 
-/* Both ways. UINT64_MAX if the kernel does not say, as for a Unix socket. */
+/* Of the whole network namespace. 52 bytes are the least that a packet's headers take, so it errs upwards. */
+static uint64_t loopback_payload(void)
+{
+    char line[256], *rest;
+    uint64_t payload = 0;
+    FILE *file = fopen("/proc/self/net/dev", "r");
+    check(file, "/proc/self/net/dev");
+    while (fgets(line, sizeof line, file)) {
+        if (!(rest = strstr(line, " lo:")))
+            continue;
+        uint64_t bytes = strtoull(rest + strlen(" lo:"), &rest, 10);
+        payload = bytes - 52 * strtoull(rest, NULL, 10);
+    }
+    fclose(file);
+    return payload;
+}
+
+/* Both ways. UINT64_MAX if the kernel does not say, as for a Unix socket.
+ * Without `fds`, as for connections that come and go, all that crossed loopback. */
 uint64_t tcp_bytes(const int *fds, size_t count)
 {
+    if (!fds)
+        return loopback_payload();
     uint64_t sum = 0;
     for (size_t i = 0; i < count; i++) {
         struct tcp_info info = {0};

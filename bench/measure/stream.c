@@ -131,25 +131,29 @@ void stream(void)
     close(client.fd);
 }
 
+/* The order travels with the first request, so that it adds no call at the client. */
 static void short_connection(void *context)
 {
-    (void)context;
-    struct {
-        struct order order;
-        char message[SMALL];
-    } request = {{true, SMALL}, ""};
+    struct order *order = context;
+    char *message = (char *)(order + 1);
     int fd = connect_to_address();
-    send_all(fd, &request, sizeof request);
-    check(receive_all(fd, request.message, SMALL), "awaiting the echo");
+    send_all(fd, order, sizeof *order + options.size);
+    check(receive_all(fd, message, options.size), "awaiting the echo");
     for (size_t i = 1; i < options.count; i++)
-        exchange(fd, request.message, SMALL);
+        exchange(fd, message, options.size);
     close(fd);
 }
 
 void connections(void)
 {
-    warm_up(NULL, 0, short_connection, NULL);
+    struct order *order = allocate(sizeof *order + options.size);
+    *order = (struct order){true, (uint32_t)options.size};
+    warm_up(NULL, 0, short_connection, order);
+    struct counters before = read_counters(NULL, 0);
     double began = now();
-    size_t count = repeat_for(options.seconds, short_connection, NULL);
+    size_t count = repeat_for(options.seconds, short_connection, order);
     print_result("rate", (double)count / (now() - began));
+    print_proof(NULL, 0, before, 2 * count * options.count * options.size);
+    print_result("connections", (double)count);
+    free(order);
 }
