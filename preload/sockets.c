@@ -27,7 +27,7 @@ WRAPPER int socket(int family, int type, int protocol)
     bool is_ours = is_tcp(plain, type, protocol);
     int fd = REAL(socket)(is_ours ? plain : family, type, protocol);
     if (fd >= 0 && is_ours)
-        track_socket(fd, NULL, &(struct sdp_options){plain != family, -1});
+        track_socket(fd, NULL, &(struct sdp_options){plain != family, -1}, true);
     else if (fd >= 0)
         untrack(fd);
     return fd;
@@ -68,7 +68,7 @@ static int accepted(const struct connection *listener, int fd, bool by_second)
     else if (by_second || kernel_family_has(listener))
         kernel_family_accepted(listener, fd, &peer);
     else
-        track_socket(fd, &peer, listener ? &listener->sdp_options : NULL);
+        track_socket(fd, &peer, listener ? &listener->sdp_options : NULL, listener && listener->has_usual_options);
     return fd;
 }
 

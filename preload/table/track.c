@@ -39,7 +39,7 @@ static bool claim_number(struct table *table, int fd)
     return table_reserve(table, fd);
 }
 
-void track_socket(int fd, const union address *peer, const struct sdp_options *sdp_options)
+void track_socket(int fd, const union address *peer, const struct sdp_options *sdp_options, bool has_usual_options)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!may_track())
@@ -54,6 +54,7 @@ void track_socket(int fd, const union address *peer, const struct sdp_options *s
             c->tcp_only = REASON_STDIO;
         if (sdp_options)
             c->sdp_options = *sdp_options;
+        c->has_usual_options = has_usual_options;
         if (peer)
             connection_established(c, ROLE_SERVER, peer);
     }

@@ -8,7 +8,7 @@
 #include "sdp_core/connection/connection.h"
 
 /* A new TCP socket. `peer` is set for an accepted one. `sdp_options` may be NULL. */
-void track_socket(int fd, const union address *peer, const struct sdp_options *sdp_options);
+void track_socket(int fd, const union address *peer, const struct sdp_options *sdp_options, bool has_usual_options);
 void track_epoll_set(int fd);
 
 /* Whether closing or copying the descriptor concerns us. */

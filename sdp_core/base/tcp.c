@@ -72,8 +72,9 @@ bool tcp_written(int fd, bool is_client, struct backlog *backlog)
 {
     struct tcp_info before = info_of(fd);
     for (int round = 0; round < REREADS && can_write(&before); round++) {
-        backlog->unacknowledged = queued(fd, SIOCOUTQ);
-        struct tcp_info after = info_of(fd);
+        bool is_empty = !before.tcpi_unacked && !before.tcpi_notsent_bytes;
+        backlog->unacknowledged = is_empty ? 0 : queued(fd, SIOCOUTQ);
+        struct tcp_info after = is_empty ? before : info_of(fd);
         if (after.tcpi_bytes_acked == before.tcpi_bytes_acked) {
             backlog->written = after.tcpi_bytes_acked + backlog->unacknowledged - is_client; /* the SYN counts 1 */
             backlog->window_is_tiny = window_is_tiny(fd, &after);
@@ -84,12 +85,13 @@ bool tcp_written(int fd, bool is_client, struct backlog *backlog)
     return false;
 }
 
-bool tcp_read(int fd, uint64_t *count)
+bool tcp_read(int fd, uint64_t at_least, uint64_t *count)
 {
     struct tcp_info before = info_of(fd);
     for (int round = 0; round < REREADS && can_read(&before); round++) {
-        uint64_t unread = tcp_unread(fd);
-        struct tcp_info after = info_of(fd);
+        bool is_empty = before.tcpi_bytes_received == at_least;
+        uint64_t unread = is_empty ? 0 : tcp_unread(fd);
+        struct tcp_info after = is_empty ? before : info_of(fd);
         if (after.tcpi_bytes_received == before.tcpi_bytes_received) {
             *count = after.tcpi_bytes_received - unread;
             return can_read(&after);

@@ -15,7 +15,7 @@ uint64_t tcp_cookie(int fd);
 
 /* What programs have written or read. False if the direction has ended, or the count would not stand still. */
 bool tcp_written(int fd, bool is_client, struct backlog *backlog);
-bool tcp_read(int fd, uint64_t *count);
+bool tcp_read(int fd, uint64_t at_least, uint64_t *count); /* `at_least` is what they are known to have read */
 
 uint64_t tcp_received(int fd); /* a FIN counts 1 */
 uint64_t tcp_unread(int fd);

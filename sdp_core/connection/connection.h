@@ -70,9 +70,10 @@ struct connection {
     LIST_ENTRY(connection) link;
     unsigned descriptors;
     bool closing, fd_is_own, descriptors_released;
-    bool call_outlives_close; /* another thread's, which may yet read */
-    enum reason reason;       /* why it is on TCP */
-    enum reason tcp_only;     /* why it will stay there */
+    bool call_outlives_close;      /* another thread's, which may yet read */
+    atomic_bool has_usual_options; /* all were set through our wrappers, and none is one that only the kernel serves */
+    enum reason reason;            /* why it is on TCP */
+    enum reason tcp_only;          /* why it will stay there */
 
     struct move_policy policy;
     struct awaited_return awaited;

@@ -83,6 +83,7 @@ void connections_forked(void)
         c->policy.attempt = NULL;
         c->policy.wants_attempt = c->policy.eager = false;
         c->awaited.since = 0;
+        c->has_usual_options = false; /* the parent may set others */
         c->references = 1;
         if (!c->descriptors) {
             c->fd_is_own = false;

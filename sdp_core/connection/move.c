@@ -84,7 +84,7 @@ static enum reason obstacle(struct connection *c)
     if (!found)
         found = share_take(c);
     if (!found)
-        found = obstacle_in_options(c->stream.fd);
+        found = obstacle_in_options(c);
     return found;
 }
 
@@ -92,7 +92,7 @@ static enum reason open_some_path(struct connection *c)
 {
     enum reason first = REASON_NO_PATH;
     /* The kernel's address of the peer, which differs from connect's for a wildcard address. */
-    if (!address_of_peer(&c->stream.rendezvous.peer, c->stream.fd))
+    if (c->stream.rendezvous.role == ROLE_CLIENT && !address_of_peer(&c->stream.rendezvous.peer, c->stream.fd))
         return REASON_PEER;
     for (unsigned i = 0; i < c->policy.decision.transports.count; i++) {
         const struct path *path = path_of(c->policy.decision.transports.items[i]);

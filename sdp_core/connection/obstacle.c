@@ -20,8 +20,11 @@ static const struct {
     {IPPROTO_TCP, TCP_ULP, 0},       {IPPROTO_TCP, TCP_REPAIR, 0},     {IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0},
 };
 
-enum reason obstacle_in_options(int fd)
+enum reason obstacle_in_options(const struct connection *c)
 {
+    int fd = c->stream.fd;
+    if (c->has_usual_options) /* but TLS libraries attach the kernel's part by ways of their own */
+        return sys_option(fd, IPPROTO_TCP, TCP_ULP, 0) ? REASON_UNUSUAL_OPTION : REASON_NONE;
     for (size_t i = 0; i < COUNT_OF(kernel_only); i++)
         if (sys_option(fd, kernel_only[i].level, kernel_only[i].name, kernel_only[i].value) != kernel_only[i].value)
             return REASON_UNUSUAL_OPTION;

@@ -4,7 +4,7 @@
 
 #include "sdp_core/connection/connection.h"
 
-enum reason obstacle_in_options(int fd);
+enum reason obstacle_in_options(const struct connection *connection);
 bool obstacle_is_option(int level, int name, const void *value, socklen_t size); /* setsockopt's arguments */
 
 /* On the service thread. The survey looks among the process's open descriptors. It gives 0 once its findings are fresh,

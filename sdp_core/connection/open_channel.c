@@ -76,7 +76,9 @@ static uint64_t step(struct connection *c, uint64_t now)
         c->stream.returning = REASON_STALLED;
     m->abandoned = is_abandoned(c);
     m->must_settle = c->stream.returning && !m->abandoned;
-    drive_step_locked(&c->stream);
+    drive_advance(&c->stream);
+    if (m->cause == REASON_STALLED && !c->stream.returning) /* that step has called the move off */
+        work_schedule(&c->stream.work);
     uint64_t due = enforce_deadlines(c, now);
     return least(due, machine_deadline(m));
 }

@@ -135,7 +135,7 @@ void stats_of_connection(struct connection *c, struct status_connection *record)
     struct backlog backlog = {0};
     bool is_open = tcp_written(c->stream.fd, !record->is_server, &backlog);
     record->tcp_sent = is_open ? backlog.written : most(backlog.written, c->stream.out.tcp_bytes);
-    if (!tcp_read(c->stream.fd, &record->tcp_received))
+    if (!tcp_read(c->stream.fd, 0, &record->tcp_received))
         record->tcp_received = most(record->tcp_received, c->stream.in.tcp_bytes);
     if (c->reason == REASON_KERNEL_FAMILY)
         snprintf(record->path, sizeof record->path, "%s", transport_names[c->family.transport]);

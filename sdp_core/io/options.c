@@ -19,27 +19,22 @@ static uint64_t timeout_of(int fd, int name)
 uint64_t options_timeout(struct stream *s, bool sending)
 {
     struct blocking *blocking = &s->blocking;
-    if (UNLIKELY(!blocking->known)) {
+    if (UNLIKELY(!(blocking->known & 1U << sending))) {
         lock_take(&s->in.lock);
-        blocking->nonblocking = SYS(fcntl, s->fd, F_GETFL) & O_NONBLOCK;
-        if (!blocking->nonblocking) {
-            blocking->receive_timeout = timeout_of(s->fd, SO_RCVTIMEO);
-            blocking->send_timeout = timeout_of(s->fd, SO_SNDTIMEO);
-        }
-        /* Otherwise another process may change them. */
-        blocking->known = s->channel;
+        bool blocks = !(SYS(fcntl, s->fd, F_GETFL) & O_NONBLOCK);
+        blocking->timeouts[sending] = blocks ? timeout_of(s->fd, sending ? SO_SNDTIMEO : SO_RCVTIMEO) : 0;
+        if (s->channel) /* otherwise another process may change them */
+            blocking->known |= 1U << sending;
         lock_drop(&s->in.lock);
     }
-    if (blocking->nonblocking)
-        return 0;
-    return sending ? blocking->send_timeout : blocking->receive_timeout;
+    return blocking->timeouts[sending];
 }
 
 void options_flags_changed(struct stream *s)
 {
     deferral_enter();
     lock_take(&s->in.lock);
-    s->blocking.known = false;
+    s->blocking.known = 0;
     lock_drop(&s->in.lock);
     deferral_leave();
 }
@@ -52,14 +47,16 @@ static long set_locked(struct stream *s, int level, int name, const void *value,
         if (s->channel)
             drive_size_window(s);
     }
-    s->blocking.known = false;
+    s->blocking.known = 0;
     return result;
 }
 
 bool options_set(struct connection *c, int level, int name, const void *value, socklen_t size, long *result)
 {
-    if (obstacle_is_option(level, name, value, size))
+    if (obstacle_is_option(level, name, value, size)) {
+        c->has_usual_options = false; /* a listener passes it on */
         return_for_good(c, REASON_UNUSUAL_OPTION);
+    }
     if (!overrides_concern(level, name) && !(level == SOL_SOCKET && (name == SO_RCVTIMEO || name == SO_SNDTIMEO)))
         return false;
     connection_claim(c);

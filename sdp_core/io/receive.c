@@ -88,7 +88,7 @@ static long receive_from_tcp(struct connection *c, struct transfer *t, uint64_t 
     if (UNLIKELY(c->stream.error) && c->stream.error != EPIPE && !tcp_unread(c->stream.fd))
         return t->done ? ENDED : -atomic_exchange(&c->stream.error, 0);
     size_t asked = limit;
-    long count = transfer_by_tcp(t, SYS_recvmsg, c->stream.fd, t->flags & ~MSG_WAITALL, &asked);
+    long count = transfer_by_tcp(t, false, c->stream.fd, t->flags & ~MSG_WAITALL, &asked);
     if (count <= 0) {
         if (count == -EAGAIN)
             return DRAINED;

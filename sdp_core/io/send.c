@@ -17,8 +17,6 @@ enum {
     SERVED_FLAGS = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR | MSG_DONTROUTE | MSG_CONFIRM | MSG_WAITALL,
 };
 
-#define SAMPLE_DELAY (50 * MILLISECOND)
-
 /* Copies up to `count` bytes. False if it met a null pointer. */
 static bool copy_in(struct transfer *t, const struct ring *ring, uint64_t *end, size_t count)
 {
@@ -52,7 +50,7 @@ static bool arm_linger(struct stream *s)
     if (!stream_has_socket(s))
         return false;
     machine_before_send(&s->machine);
-    work_schedule_within(&s->flow.work, SAMPLE_DELAY);
+    work_schedule_within(&s->flow.work, CLOCKS_DELAY);
     return true;
 }
 
@@ -85,7 +83,7 @@ static long send_to_tcp(struct connection *c, struct transfer *t, bool *busy)
 {
     size_t asked = TCP_PIECE;
     int flags = t->flags | (t->done ? MSG_NOSIGNAL : 0) | (t->left > TCP_PIECE ? MSG_MORE : 0);
-    long sent = transfer_by_tcp(t, SYS_sendmsg, c->stream.fd, flags, &asked);
+    long sent = transfer_by_tcp(t, true, c->stream.fd, flags, &asked);
     if (sent < 0)
         return transfer_fail(&c->stream, t, sent);
     *busy |= plain_count(c, &c->stream.out, (size_t)sent);

@@ -40,7 +40,17 @@ void transfer_advance(struct transfer *t, size_t count)
     }
 }
 
-long transfer_by_tcp(struct transfer *t, long call, int fd, int flags, size_t *limit)
+/* The kernel serves a single buffer with less work. */
+static long call_tcp(bool sending, int fd, const struct msghdr *message, int flags)
+{
+    const struct iovec *part = message->msg_iov;
+    if (message->msg_iovlen == 1)
+        return sys_call(sending ? SYS_sendto : SYS_recvfrom, fd, (long)part->iov_base, (long)part->iov_len, flags, 0,
+                        0);
+    return sys_call(sending ? SYS_sendmsg : SYS_recvmsg, fd, (long)message, flags, 0, 0, 0);
+}
+
+long transfer_by_tcp(struct transfer *t, bool sending, int fd, int flags, size_t *limit)
 {
     struct iovec window[TRANSFER_WINDOW];
     struct msghdr message = {.msg_iov = window};
@@ -51,7 +61,7 @@ long transfer_by_tcp(struct transfer *t, long call, int fd, int flags, size_t *l
         *limit += window[message.msg_iovlen].iov_len;
         transfer_advance(&rest, window[message.msg_iovlen].iov_len);
     }
-    long count = sys_call(call, fd, (long)&message, flags | MSG_DONTWAIT, 0, 0, 0);
+    long count = call_tcp(sending, fd, &message, flags | MSG_DONTWAIT);
     if (count > 0)
         transfer_advance(t, (size_t)count);
     return count;

@@ -41,8 +41,8 @@ long transfer_run(struct connection *connection, struct transfer *transfer, cons
 struct iovec transfer_next(struct transfer *transfer);
 void transfer_advance(struct transfer *transfer, size_t count);
 
-/* One non-blocking sendmsg or recvmsg of at most `*limit` bytes, which it lowers to what it asked for. */
-long transfer_by_tcp(struct transfer *transfer, long call, int fd, int flags, size_t *limit);
+/* One non-blocking send or receive of at most `*limit` bytes, which it lowers to what it asked for. */
+long transfer_by_tcp(struct transfer *transfer, bool sending, int fd, int flags, size_t *limit);
 
 /* The kernel reports an error once. If the call must return a count instead, the error waits for the next. */
 long transfer_fail(struct stream *stream, const struct transfer *transfer, long error);

@@ -102,6 +102,8 @@ static void begin_resend_with_marker(struct machine *m, uint64_t from)
 static void resend(struct machine *m)
 {
     long sent = 1;
+    if (m->marker_left || m->resend_at < m->out->end)
+        m->peeked = PEEKED_NOT;
     while (m->marker_left &&
            (sent = m->effects->resend(m, m->marker + MARKER_SIZE - m->marker_left, 0, m->marker_left)) > 0)
         m->marker_left -= (size_t)sent;
@@ -401,6 +403,8 @@ static void await_marker(struct machine *m)
 static void step_rejoining_reader(struct machine *m, const struct tcp_peek *seen)
 {
     size_t queued = seen->queued;
+    if (queued && duplicates(m))
+        m->peeked = PEEKED_NOT;
     for (size_t removed = 1; queued && duplicates(m) && removed; queued -= removed)
         m->discarded += removed = m->effects->discard(m, least(queued, duplicates(m)));
     bool has_ended = seen->fin || seen->broken;
@@ -434,17 +438,30 @@ static unsigned fingerprint(const struct machine *m)
     return (unsigned)m->writer << 8 | (unsigned)m->reader << 1 | m->fenced;
 }
 
+/* One peek serves a whole step, as whatever TCP brings meanwhile is an event that causes another. Only our own sends
+ * and discards outdate it. */
+static bool peek_if_needed(struct machine *m)
+{
+    if (m->peeked == PEEKED_AT_BYTES || (m->peeked == PEEKED_AT_STATE && !ring_serves(m)))
+        return true;
+    struct tcp_peek seen = {0};
+    if (!m->effects->peek_tcp(m, &seen, ring_serves(m)))
+        return false;
+    m->seen = seen;
+    m->peeked = ring_serves(m) ? PEEKED_AT_BYTES : PEEKED_AT_STATE;
+    return true;
+}
+
 static void step_once(struct machine *m)
 {
     /* Peek at TCP first: the control message for whatever the peer sent there went out before it. */
-    struct tcp_peek seen = {0};
-    if (!m->effects->peek_tcp(m, &seen, ring_serves(m))) {
+    if (!peek_if_needed(m)) {
         m->failure = REASON_UNSEEN_IO;
         return;
     }
     m->effects->read_peer_state(m, &m->peer);
-    if (m->peer.broken || seen.broken)
-        fence(m, seen.broken ? REASON_PEER : REASON_LINK);
+    if (m->peer.broken || m->seen.broken)
+        fence(m, m->seen.broken ? REASON_PEER : REASON_LINK);
     if (m->peer.corrupt) {
         m->failure = REASON_PROTOCOL;
         return;
@@ -458,9 +475,9 @@ static void step_once(struct machine *m)
     if (ring_serves(m) && m->abandoned && (!ring_is_read(m) || m->in->consumed < m->in->start))
         abandon_input(m);
     else if (reader_has_started(m))
-        step_started_reader(m, &seen);
+        step_started_reader(m, &m->seen);
     else if (m->reader == READER_REJOINING)
-        step_rejoining_reader(m, &seen);
+        step_rejoining_reader(m, &m->seen);
     else if (m->reader != READER_DONE)
         step_unstarted_reader(m);
 }
@@ -468,6 +485,7 @@ static void step_once(struct machine *m)
 void machine_step(struct machine *m, uint64_t now)
 {
     m->now = now;
+    m->peeked = PEEKED_NOT;
     for (unsigned before = ~0U; !m->failure && before != fingerprint(m);) {
         before = fingerprint(m);
         step_once(m);
@@ -511,6 +529,12 @@ void machine_sender_is_idle(struct machine *m)
 {
     if (m->linger_armed && m->writer == WRITER_FAST && m->effects->confirm_delivery(m))
         set_linger(m, false);
+}
+
+bool machine_is_calm(const struct machine *m)
+{
+    bool writer_is_calm = m->writer <= WRITER_FAST && m->writer != WRITER_PAUSED;
+    return writer_is_calm && m->reader <= READER_FAST && !m->fenced && !m->cause && !m->failure;
 }
 
 bool machine_can_hand_over(const struct machine *m)

@@ -140,6 +140,8 @@ struct machine {
     enum reason failure; /* if set, the driver must reset the connection */
 
     struct peer_state peer;
+    struct tcp_peek seen;
+    enum { PEEKED_NOT, PEEKED_AT_STATE, PEEKED_AT_BYTES } peeked; /* what `seen` holds, within a step */
     unsigned sent_controls;
     uint64_t now, writer_deadline, reader_deadline;
 
@@ -177,6 +179,9 @@ void machine_step(struct machine *machine, uint64_t now);
  * safe, when the driver finds the direction idle. These two need only the outgoing direction. */
 void machine_before_send(struct machine *machine);
 void machine_sender_is_idle(struct machine *machine);
+
+/* Both directions are moved or on their way, and no call waits for machine_deadline. */
+bool machine_is_calm(const struct machine *machine);
 
 /* The return is waiting only for a resend, and whoever reads the socket will get that resend or an error. */
 bool machine_can_hand_over(const struct machine *machine);

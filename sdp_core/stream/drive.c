@@ -125,14 +125,14 @@ static unsigned visible_state(const struct stream *s)
            (unsigned)!s->in.fast << 1 | !m->failure;
 }
 
-void drive_step_locked(struct stream *s)
+bool drive_advance(struct stream *s)
 {
     struct machine *m = &s->machine;
     if (!s->channel || m->failure || m->cause == REASON_SHARED)
-        return;
+        return false;
     if (!holders_begin_use(&s->holders)) {
         yield_to_child(s);
-        return;
+        return false;
     }
     unsigned before = visible_state(s);
     uint64_t deadline = machine_deadline(m);
@@ -148,12 +148,23 @@ void drive_step_locked(struct stream *s)
         drive_shut_down(s);
         open_receiving_lane(s);
         drive_open_sending_lane(s);
-        drive_follow(s, events_to_follow(s));
+        if (!machine_finished(m)) /* else the channel is about to close */
+            drive_follow(s, events_to_follow(s));
     }
     holders_end_use(&s->holders, &s->machine);
     if (visible_state(s) != before)
         watchers_wake(&s->watchers);
-    if (visible_state(s) != before || machine_deadline(m) < deadline)
+    return visible_state(s) != before || machine_deadline(m) < deadline;
+}
+
+void drive_step_locked(struct stream *s)
+{
+    if (!drive_advance(s))
+        return;
+    /* While a move goes well the service thread has only clocks to start, which is not worth waking it for. */
+    if (machine_is_calm(&s->machine) && !s->returning && !s->tcp_ended)
+        work_schedule_within(&s->work, CLOCKS_DELAY);
+    else
         work_schedule(&s->work);
 }
 
@@ -215,6 +226,6 @@ void drive_detach(struct stream *s)
     if (s->holders.children_have_channel)
         *s->holders.word &= ~(uint32_t)HOLDERS_STEADY;
     s->holders.children_have_channel = false;
-    s->blocking.known = false;
+    s->blocking.known = 0;
     drive_shut_down(s);
 }

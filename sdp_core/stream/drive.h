@@ -4,10 +4,15 @@
 
 #include "sdp_core/stream/stream.h"
 
+/* How late the service thread may learn that a clock has to run. */
+#define CLOCKS_DELAY (50 * MILLISECOND)
+
 /* Under both direction locks. */
 void drive_attach(struct stream *stream, struct channel *channel);
 void drive_detach(struct stream *stream);
 void drive_step_locked(struct stream *stream);
+/* The same for a caller that looks after the channel itself. True if there is anything new to look after. */
+bool drive_advance(struct stream *stream);
 void drive_follow(struct stream *stream, uint32_t events); /* which TCP events wake the service thread */
 void drive_reset(struct stream *stream, enum reason reason);
 /* The descriptor was closed where we could not see, and may be another file's by now: leaves it alone for good. */

@@ -51,8 +51,8 @@ static bool prepare_reader(struct machine *machine)
 {
     struct stream *s = stream_of(machine);
     uint64_t count;
-    if (!direction_is_quiet(&s->in) || s->watchers.kernel_registrations || !tcp_read(s->fd, &count) ||
-        !count_agrees(s, &s->in, count))
+    if (!direction_is_quiet(&s->in) || s->watchers.kernel_registrations ||
+        !tcp_read(s->fd, s->in.count_is_stale ? 0 : s->in.tcp_bytes, &count) || !count_agrees(s, &s->in, count))
         return false;
     machine->in->consumed = count;
     return true;

@@ -32,7 +32,8 @@ void stream_forked(struct stream *s)
     direction_forget_calls(&s->out);
     stream_drop_early(s);
     s->in.fast = s->out.fast = s->channel = NULL;
-    s->dialling = s->holders.awaits_owner = s->holders.children_have_channel = s->blocking.known = false;
+    s->dialling = s->holders.awaits_owner = s->holders.children_have_channel = false;
+    s->blocking.known = 0;
     s->overrides = (struct overrides){.linger = s->overrides.linger};
     s->followed_events = 0;
     s->shut_wanted = 0;

@@ -25,10 +25,10 @@ struct flow_monitor {
     _Atomic uint64_t returned_at;
 };
 
-/* Read from the kernel when a call is about to block, and kept while the connection is managed. */
+/* Read from the kernel when a call is about to block, and kept while the connection has a channel. */
 struct blocking {
-    atomic_bool known, nonblocking;
-    _Atomic uint64_t receive_timeout, send_timeout;
+    atomic_uint known;            /* a bit for each timeout */
+    _Atomic uint64_t timeouts[2]; /* of receiving and of sending; 0 if the socket does not block */
 };
 
 struct stream {
