@@ -22,6 +22,7 @@ struct decision {
     enum trust trust;
     enum tunnel tunnel;
     unsigned line; /* of the rule that matched; 0 if none did, or if it came from no file */
+    bool adapts;   /* nobody has set move_after, so the library may choose another */
 };
 
 /* The first of these calls reads the rules. A broken file is logged, and then everything is USE_TCP. */

@@ -72,6 +72,7 @@ bool matcher_init(struct matcher *matcher, const struct ruleset *ruleset, const 
 
     *matcher = (struct matcher){ruleset, sieves,
                                 .is_launcher = is_mpi_launcher(identity->program) || is_mpi_launcher(identity->script)};
+    matcher->has_move_after = ruleset_was_given(ruleset, "move_after");
     for (unsigned i = 0; sieves && i < ruleset->rule_count; i++) {
         const struct rule *rule = &ruleset->rules[i];
         if (!rule_fits_process(rule, identity))
@@ -114,8 +115,8 @@ const struct rule *matcher_find(const struct matcher *matcher, const struct flow
 struct decision matcher_decide(const struct matcher *matcher, const struct rule *rule)
 {
     const struct settings *settings = &matcher->ruleset->settings;
-    struct decision decision = {USE_TCP,         settings->move_after, settings->transports,
-                                settings->trust, settings->tunnel,     0};
+    struct decision decision = {
+        USE_TCP, settings->move_after, settings->transports, settings->trust, settings->tunnel, 0, false};
 
     if (!rule || settings->scope == (matcher->is_launcher ? SCOPE_MPI : SCOPE_LAUNCH))
         return decision;
@@ -132,5 +133,6 @@ struct decision matcher_decide(const struct matcher *matcher, const struct rule 
         decision.move_after = rule->move_after;
     if (decision.use == USE_SDP)
         decision.move_after = 0;
+    decision.adapts = decision.move_after && rule->move_after == SETTING_AUTO && !matcher->has_move_after;
     return decision;
 }

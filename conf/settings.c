@@ -16,7 +16,9 @@ const struct field setting_fields[] = {
     {SETTING(transports), parse_preference, "shm,verbs", "Paths, in order of preference.", .words = transport_names},
     {SETTING(cm), parse_preference, "cma,scm", "RDMA connection managers, in order of preference.",
      .words = manager_names},
-    {SETTING(move_after), parse_number, "32", "Data calls before a connection moves; 0 is at once. Bulk moves sooner.",
+    {SETTING(move_after), parse_number, "32",
+     "Data calls before a connection moves; 0 is at once. Bulk moves sooner. Unless it is set, it adapts to each "
+     "destination.",
      .max = INT32_MAX},
     {SETTING(move_deadline_ms), parse_number, "5000", "Under sdp, the wait for a move before the connection is reset.",
      .min = 1, .max = 3600000},

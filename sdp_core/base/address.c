@@ -64,6 +64,15 @@ bool address_is_loopback(const union address *address)
                                              : IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
 
+uint64_t address_hash_host(const union address *address, uint64_t seed)
+{
+    bool v6 = address->any.sa_family == AF_INET6;
+    const uint32_t *words = v6 ? address->v6.sin6_addr.s6_addr32 : &address->v4.sin_addr.s_addr;
+    for (size_t i = 0; i < (v6 ? 4 : 1); i++)
+        seed = (seed ^ seed >> 32 ^ (uint64_t)words[i] << 24) * UINT64_C(0x9e3779b97f4a7c15);
+    return seed;
+}
+
 struct address_text address_text(const union address *address)
 {
     struct address_text result;

@@ -4,6 +4,7 @@
 
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 union address {
     struct sockaddr any;
@@ -25,6 +26,7 @@ socklen_t address_size(const union address *address);
 uint16_t address_port(const union address *address);
 bool address_same_host(const union address *a, const union address *b);
 bool address_is_loopback(const union address *address);
+uint64_t address_hash_host(const union address *address, uint64_t seed); /* its high bits are the best mixed */
 struct address_text address_text(const union address *address);
 
 #endif

@@ -23,11 +23,25 @@ struct move_policy {
     atomic_bool silent;          /* nothing has come yet: the peer may be waiting for a move */
     struct decision decision;
     struct channel *attempt; /* still looking for the peer */
-    bool wants_attempt, eager;
+    bool wants_attempt;
+    bool eager;  /* until the attempt ends, no call blocks in the kernel, where a move could not reach it */
+    bool urgent; /* the attempt goes on while the program is busy elsewhere */
     unsigned attempts, moves, stalls;
     uint64_t attempt_deadline, required_by, moved_at;
     uint64_t awaits_survey_since; /* or 0 */
     struct timer timer;
+};
+
+/* history.c's: what the connection has learnt from its destination, and has taught it. Under the control lock. */
+struct lesson {
+    uint64_t key; /* of the destination; 0 if the user has set move_after */
+    uint32_t threshold;
+    bool has_outcome, has_length;
+};
+
+/* activity.c's: the last measurement. Under the control lock. */
+struct activity {
+    uint64_t measured_at, total, rate;
 };
 
 /* return.c's: a return that a call of the program waits for. Under the control lock. */
@@ -76,6 +90,8 @@ struct connection {
     enum reason tcp_only;          /* why it will stay there */
 
     struct move_policy policy;
+    struct lesson lesson;
+    struct activity activity;
     struct awaited_return awaited;
     struct fork_share share;
     struct kernel_family family;

@@ -2,6 +2,7 @@
 
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/connection/history.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/share.h"
 #include "sdp_core/stream/drive.h"
@@ -69,6 +70,7 @@ void connection_release(struct connection *c)
         own_fd_close(&c->stream.fd);
     own_fd_close(&c->family.second_listener);
     own_fd_close(&c->family.both_listeners);
+    history_note_end(c);
     share_let_go(c);
     LIST_REMOVE(c, link);
     pool_give(&pool, c);
@@ -81,7 +83,7 @@ void connections_forked(void)
         share_inherit(c);
         stream_forked(&c->stream);
         c->policy.attempt = NULL;
-        c->policy.wants_attempt = c->policy.eager = false;
+        c->policy.wants_attempt = c->policy.eager = c->policy.urgent = false;
         c->awaited.since = 0;
         c->has_usual_options = false; /* the parent may set others */
         c->references = 1;

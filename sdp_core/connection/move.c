@@ -9,6 +9,7 @@
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/tcp.h"
 #include "sdp_core/base/vfork.h"
+#include "sdp_core/connection/history.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/obstacle.h"
 #include "sdp_core/connection/open_channel.h"
@@ -64,8 +65,9 @@ static void give_up_attempt(struct connection *c, enum reason reason, uint64_t n
         c->policy.attempt->path->close(c->policy.attempt);
     c->policy.attempt = NULL;
     c->policy.awaits_survey_since = 0;
-    c->policy.wants_attempt = c->policy.eager = false;
+    c->policy.wants_attempt = c->policy.eager = c->policy.urgent = false;
     pause_attempts(&c->policy, now);
+    history_note_failure(c, reason, now);
     /* That the peer is silent or gone, after a better reason is known, is not worth a log line. */
     bool is_vague = reason == REASON_NO_PEER || reason == REASON_PEER || reason == REASON_CLOSED;
     if (!is_vague || c->reason == REASON_NOT_BUSY || c->reason == REASON_SHARED)
@@ -128,7 +130,7 @@ static void begin_attempt(struct connection *c, uint64_t now)
         return;
     enum reason failure = phase == TCP_PHASE_ENDED ? REASON_PEER : obstacle(c);
     c->stream.rendezvous.is_required = c->stream.move_required;
-    c->stream.rendezvous.is_urgent = c->policy.eager || c->stream.move_required;
+    c->stream.rendezvous.is_urgent = c->policy.urgent || c->stream.move_required;
     if (!failure)
         failure = open_some_path(c);
     c->policy.wants_attempt = false;
@@ -188,7 +190,7 @@ static bool process_attempt(struct connection *c, uint64_t now)
         end_or_prolong_attempt(c, now);
 
     if (c->policy.wants_attempt && now >= c->policy.not_before && service_is_this_thread()) {
-        if (!service_may_open(c->policy.eager || c->stream.move_required))
+        if (!service_may_open(c->policy.urgent || c->stream.move_required))
             return false;
         begin_attempt(c, now);
     }
@@ -244,7 +246,9 @@ void move_process(struct connection *c)
     }
     if (c->stream.channel) {
         due = open_channel_process(c, now);
-        if (!c->stream.channel)
+        if (c->stream.channel)
+            due = least(due, history_note_progress(c, now));
+        else
             plan_next_move(c, now);
     }
     if (!c->stream.channel) {
@@ -274,8 +278,9 @@ void move_opened(struct connection *c, struct channel *channel)
     stream_log(&c->stream, LOG_AT_CONNECTION, what, REASON_NONE);
     if (channel->path->crosses_hosts)
         connection_events.moved_between_hosts();
+    history_note_move(c, channel->path);
     c->policy.attempt = NULL;
-    c->policy.eager = false;
+    c->policy.eager = c->policy.urgent = false;
     c->policy.silent = false;
     c->policy.moves++;
     c->policy.attempts =
@@ -313,8 +318,9 @@ static enum reason why_no_service(void)
     return seccomp_forbids(CALLS_OF_ANY_PATH) ? REASON_FORBIDDEN : REASON_RESOURCES;
 }
 
-/* `eager`: from now on no call blocks in the kernel, where a move could not reach it. */
-static void want_attempt(struct connection *c, bool eager, uint64_t now)
+enum haste { AT_LEISURE, EAGERLY, URGENTLY }; /* see struct move_policy */
+
+static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
 {
     if (!c->stream.cookie && !c->tcp_only && !note_socket(&c->stream))
         lose_socket(c);
@@ -332,7 +338,8 @@ static void want_attempt(struct connection *c, bool eager, uint64_t now)
     } else {
         connection_events.service_started();
         c->policy.wants_attempt = true;
-        c->policy.eager = eager;
+        c->policy.eager = haste >= EAGERLY;
+        c->policy.urgent = haste == URGENTLY;
         c->policy.countdown = INT64_MAX;
         work_schedule(&c->stream.work);
     }
@@ -363,22 +370,29 @@ void move_consider(struct connection *c)
         return;
     control_lock();
     if (may_try(c))
-        want_attempt(c, false, now);
+        want_attempt(c, AT_LEISURE, now);
     control_unlock();
 }
 
 void move_begin_counting(struct connection *c)
 {
     uint64_t now = clock_now();
+    c->activity.measured_at = now;
     c->policy.countdown = c->policy.decision.move_after;
     c->stream.move_required = c->policy.decision.use == USE_SDP;
     c->policy.required_by = now + conf_settings()->move_deadline_ms * MILLISECOND;
     if (c->stream.move_required)
         c->policy.decision.move_after = 0;
     if (c->tcp_only || !c->policy.decision.move_after) {
-        want_attempt(c, true, now);
+        want_attempt(c, URGENTLY, now);
         return;
     }
+    if (c->policy.decision.adapts)
+        c->policy.countdown = history_advise(c, now);
+    if (!c->policy.countdown)
+        want_attempt(c, EAGERLY, now);
+    if (c->policy.eager)
+        return;
     c->policy.silent = true;
     c->policy.attempt_deadline = now + SILENT_TIME;
     wait_wakes_by = least(wait_wakes_by, c->policy.attempt_deadline);
@@ -396,7 +410,7 @@ uint64_t move_check_silent(uint64_t now)
         } else if (c->policy.silent) {
             c->policy.silent = false;
             if (may_try(c))
-                want_attempt(c, true, now);
+                want_attempt(c, URGENTLY, now);
         }
     }
     wait_wakes_by = due;

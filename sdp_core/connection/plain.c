@@ -1,10 +1,8 @@
 #include "sdp_core/connection/plain.h"
 
 #include "sdp_core/base/fd_gate.h"
+#include "sdp_core/connection/activity.h"
 #include "sdp_core/connection/move.h"
-
-/* Bulk moves sooner: this many bytes weigh as much as a call. */
-enum { BYTES_A_CALL = 16 << 10 };
 
 static bool is_current(const struct ticket *ticket, uint64_t in_kernel)
 {
@@ -41,6 +39,7 @@ bool plain_enter(struct ticket *ticket, struct connection *c, struct direction *
 bool plain_count(struct connection *c, struct direction *direction, size_t moved)
 {
     direction->tcp_bytes += moved;
+    direction_count_call(direction);
     if (direction == &c->stream.in && c->policy.silent)
         c->policy.silent = false;
     /* Two threads may lose a step between them, which only delays the move. */

@@ -124,6 +124,9 @@ long transfer_run(struct connection *c, struct transfer *t, const struct transfe
         return_for_good(c, REASON_UNSEEN_IO);
         result = STREAM_RESTART;
     }
+    struct direction *direction = kind->sending ? &c->stream.out : &c->stream.in;
+    if (t->done && direction->fast) /* plain_count has those on TCP */
+        direction_count_call(direction);
     connection_release(c);
     deferral_leave();
     return t->done ? (long)t->done : result;

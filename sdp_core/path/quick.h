@@ -42,6 +42,7 @@ ssize_t quick_deliver_signals(ssize_t result);
 
 static inline ssize_t quick_leave(struct direction *direction, size_t result)
 {
+    direction_count_call(direction);
     quick_give_up(direction);
     return UNLIKELY(deferral.deferred) ? quick_deliver_signals((ssize_t)result) : (ssize_t)result;
 }

@@ -11,6 +11,7 @@ static void reset_direction(struct direction *direction, quick_call *quick)
     atomic_store_explicit(&direction->quick, quick, memory_order_relaxed);
     direction_forget_calls(direction);
     atomic_store_explicit(&direction->tcp_bytes, 0, memory_order_relaxed);
+    atomic_store_explicit(&direction->calls, 0, memory_order_relaxed);
     direction->count_is_stale = false;
     direction->fd = -1;
 }

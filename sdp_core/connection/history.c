@@ -1,0 +1,133 @@
+#include "sdp_core/connection/history.h"
+
+#include "sdp_core/connection/activity.h"
+
+enum { TABLE_BITS = 8, LENGTHS = 16 };
+/* In calls: the latest threshold, and what a move and its return cost. */
+enum { LATE = 256, PRICE_WITHIN_HOST = 16, PRICE_BETWEEN_HOSTS = 192 };
+/* Each failure in a row beyond the free ones halves the share of connections that try on time. */
+enum { FREE_FAILURES = 4, MOST_HALVINGS = 6 };
+#define FAILURES_FORGOTTEN_TIME (10 * SECOND)
+/* A busy connection that stays moved for this long counts as a long one. */
+#define LONG_TIME (100 * MILLISECOND)
+
+struct destination {
+    uint64_t key, failed_at;
+    uint16_t lengths[LENGTHS]; /* of the latest connections, in calls */
+    uint8_t next, failures;
+    bool crosses_hosts;
+};
+
+/* A destination that loses its place to another only starts afresh. */
+static struct destination destinations[1 << TABLE_BITS];
+
+static uint64_t key_of(const struct rendezvous *r)
+{
+    bool is_client = r->role == ROLE_CLIENT;
+    const union address *server = is_client ? &r->peer : &r->local;
+    uint64_t key = address_hash_host(server, 2U * address_port(server) + is_client);
+    return (is_client ? key : address_hash_host(&r->peer, key)) | 1;
+}
+
+static struct destination *place_of(const struct connection *c)
+{
+    return &destinations[c->lesson.key >> (64 - TABLE_BITS)];
+}
+
+static struct destination *find(const struct connection *c)
+{
+    return c->lesson.key && place_of(c)->key == c->lesson.key ? place_of(c) : NULL;
+}
+
+static struct destination *find_or_add(const struct connection *c)
+{
+    if (c->lesson.key && !find(c))
+        *place_of(c) = (struct destination){.key = c->lesson.key};
+    return find(c);
+}
+
+static uint32_t price_of(const struct destination *d)
+{
+    return d->crosses_hosts ? PRICE_BETWEEN_HOSTS : PRICE_WITHIN_HOST;
+}
+
+/* The calls on TCP that this threshold would have saved the latest connections, less the price of their moves. */
+static long gain(const struct destination *d, uint32_t threshold)
+{
+    long sum = 0;
+    for (size_t i = 0; i < LENGTHS; i++)
+        sum += d->lengths[i] >= threshold ? (long)d->lengths[i] - threshold - price_of(d) : 0;
+    return sum;
+}
+
+/* Both ends know the client's port, so those that the less hopeful end picks, the other picks too. */
+static bool tries_on_time(const struct destination *d, const struct rendezvous *r)
+{
+    uint32_t lot = address_port(r->role == ROLE_CLIENT ? &r->local : &r->peer) * UINT32_C(0x9e3779b1);
+    return lot <= UINT32_MAX >> (most(d->failures, FREE_FAILURES) - FREE_FAILURES);
+}
+
+static uint32_t best_threshold(const struct destination *d, uint32_t usual)
+{
+    uint32_t best = gain(d, LATE) > gain(d, usual) ? LATE : usual;
+    return gain(d, 0) > gain(d, best) ? 0 : best;
+}
+
+uint32_t history_advise(struct connection *c, uint64_t now)
+{
+    c->lesson = (struct lesson){key_of(&c->stream.rendezvous), .threshold = c->policy.decision.move_after};
+    struct destination *d = find(c);
+    if (d && now - d->failed_at > FAILURES_FORGOTTEN_TIME)
+        d->failures = 0;
+    if (d)
+        c->lesson.threshold = tries_on_time(d, &c->stream.rendezvous) ? best_threshold(d, c->lesson.threshold) : LATE;
+    return c->lesson.threshold;
+}
+
+void history_note_move(struct connection *c, const struct path *path)
+{
+    struct destination *d = find_or_add(c);
+    c->lesson.has_outcome = true;
+    if (d) {
+        d->failures = 0;
+        d->crosses_hosts = path->crosses_hosts;
+    }
+}
+
+void history_note_failure(struct connection *c, enum reason reason, uint64_t now)
+{
+    /* An attempt says nothing of the peer if the connection was not busy yet, or ended just then. */
+    uint64_t telling = c->lesson.threshold + (c->closing || reason == REASON_PEER ? PRICE_WITHIN_HOST : 0);
+    struct destination *d = c->lesson.has_outcome || activity_total(c) < telling ? NULL : find_or_add(c);
+    if (!d)
+        return;
+    c->lesson.has_outcome = true;
+    d->failures = (uint8_t)least(d->failures + 1U, FREE_FAILURES + MOST_HALVINGS);
+    d->failed_at = now;
+}
+
+static void note_length(struct connection *c, uint64_t length)
+{
+    /* One that is too short for any move to pay takes no other destination's place. */
+    struct destination *d = length > PRICE_WITHIN_HOST ? find_or_add(c) : find(c);
+    c->lesson.has_length = true;
+    if (d)
+        d->lengths[d->next++ % LENGTHS] = (uint16_t)least(length, UINT16_MAX);
+}
+
+void history_note_end(struct connection *c)
+{
+    if (c->lesson.key && !c->lesson.has_length)
+        note_length(c, activity_total(c));
+}
+
+uint64_t history_note_progress(struct connection *c, uint64_t now)
+{
+    if (!c->lesson.key || c->lesson.has_length)
+        return NEVER;
+    if (now < c->policy.moved_at + LONG_TIME)
+        return c->policy.moved_at + LONG_TIME;
+    uint64_t length = activity_total(c);
+    note_length(c, length < c->policy.decision.move_after ? length : UINT16_MAX);
+    return NEVER;
+}
