@@ -1,6 +1,7 @@
 #include "cli/print.h"
 
 #include <arpa/inet.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +27,15 @@ static void print_string(const char *text)
             printf("%s%c", strchr("\"\\", *at) ? "\\" : "", *at);
     }
     putchar('"');
+}
+
+/* In quotes, as libconfig's numbers have 32 bits. */
+static void print_large_size(uint64_t size)
+{
+    if (size == LARGE_SIZE_AUTO)
+        print_string("auto");
+    else
+        printf("\"%" PRIu64 "\"", size);
 }
 
 static void print_preference(const struct preference *preference, const char *const *words)
@@ -106,6 +116,8 @@ void print_field(const struct field *field, const void *owner)
         print_list(field, *(void *const *)value);
     else if (field->parse == parse_boolean)
         fputs(*(const bool *)value ? "true" : "false", stdout);
+    else if (field->parse == parse_large_size_or_auto)
+        print_large_size(*(const uint64_t *)value);
     else if (*(const uint32_t *)value == SETTING_AUTO)
         print_string("auto");
     else

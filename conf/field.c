@@ -44,19 +44,40 @@ bool parse_number_or_auto(const struct field *field, char *text, void *value, st
     return true;
 }
 
+/* False also if it does not fit in 63 bits. */
+static bool read_size(const char *text, uint64_t *size)
+{
+    static const char *const units[][3] = {
+        {"", "", ""}, {"K", "KB", "KiB"}, {"M", "MB", "MiB"}, {"G", "GB", "GiB"}, {"T", "TB", "TiB"}};
+    const char *unit = read_number(text, size);
+
+    for (size_t power = 0; unit && power < COUNT_OF(units); power++) {
+        for (size_t i = 0; i < COUNT_OF(*units); i++) {
+            if (text_same(unit + strspn(unit, " "), units[power][i]) && *size <= (uint64_t)INT64_MAX >> 10 * power) {
+                *size <<= 10 * power;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 bool parse_size(const struct field *field, char *text, void *value, struct report *report)
 {
-    static const struct {
-        const char *name;
-        unsigned shift;
-    } units[] = {{"", 0}, {"K", 10}, {"KB", 10}, {"KiB", 10}, {"M", 20}, {"MB", 20}, {"MiB", 20}};
-    uint64_t number = 0;
-    const char *unit = read_number(text, &number);
+    uint64_t size = 0;
+    bool valid = read_size(text, &size);
 
-    for (size_t i = 0; unit && number <= UINT32_MAX && i < COUNT_OF(units); i++)
-        if (text_same(unit + strspn(unit, " "), units[i].name))
-            return store_number(field, text, true, number << units[i].shift, value, report);
-    return store_number(field, text, false, 0, value, report);
+    return store_number(field, text, valid, size, value, report);
+}
+
+bool parse_large_size_or_auto(const struct field *field, char *text, void *value, struct report *report)
+{
+    uint64_t size = LARGE_SIZE_AUTO;
+
+    if (!text_same(text, "auto") && !read_size(text, &size))
+        return report_error(report, "%s must be auto or a size such as 512M or 4G, not \"%.60s\"", field->name, text);
+    *(uint64_t *)value = size;
+    return true;
 }
 
 bool parse_power_of_two(const struct field *field, char *text, void *value, struct report *report)

@@ -26,13 +26,14 @@ struct field {
 #define FIELD(type, member) #member, offsetof(type, member), sizeof(__typeof__(((type *)0)->member))
 
 field_parser parse_number;       /* uint32_t */
-field_parser parse_size;         /* the same, and K or M may follow */
+field_parser parse_size;         /* the same, and K, M, G or T may follow */
 field_parser parse_power_of_two; /* a size */
 field_parser parse_number_or_auto;
-field_parser parse_boolean;    /* bool */
-field_parser parse_word;       /* an enum that indexes field->words */
-field_parser parse_preference; /* struct preference, from words between commas */
-field_parser parse_string;     /* char *, owned by the struct */
+field_parser parse_large_size_or_auto; /* uint64_t */
+field_parser parse_boolean;            /* bool */
+field_parser parse_word;               /* an enum that indexes field->words */
+field_parser parse_preference;         /* struct preference, from words between commas */
+field_parser parse_string;             /* char *, owned by the struct */
 field_parser parse_destination;
 
 /* Puts a zeroed item of `size` bytes at the head of a list field's value. NULL after an error. */

@@ -27,6 +27,9 @@ const struct field setting_fields[] = {
     {SETTING(spin_us), parse_number, "100", "The longest spin before a sleep; 0 is never.", .max = 1000000},
     {SETTING(ring_size), parse_power_of_two, "262144", "Bytes of buffer in each direction; a power of two.",
      .min = 128 << 10, .max = 4 << 20},
+    {SETTING(memory_limit), parse_large_size_or_auto, "auto",
+     .help = "The most that all rings of a process may hold, as 512M or 4G. auto is a quarter of the cgroup's limit or "
+             "of the RAM."},
     {SETTING(trust), parse_word, "key", "Between hosts: ask for the shared key, or trust any user of the peer's host.",
      .words = trust_names},
     {SETTING(key_file), parse_string,

@@ -21,6 +21,7 @@ static inline bool transport_is_kernel_family(enum transport transport)
 
 /* A number that was left to the library. */
 #define SETTING_AUTO UINT32_MAX
+#define LARGE_SIZE_AUTO UINT64_MAX
 
 /* Values of one enum, in order of preference. */
 struct preference {
@@ -45,6 +46,7 @@ struct settings {
     uint32_t zcopy_threshold;  /* bytes; 0 = never */
     uint32_t spin_us;          /* the longest spin before a sleep; 0 = never spin */
     uint32_t ring_size;        /* bytes in each direction; a power of two from 128 KiB to 4 MiB */
+    uint64_t memory_limit;     /* bytes in all the rings of a process, or LARGE_SIZE_AUTO */
     enum trust trust;
     enum tunnel tunnel;
     const char *key_file; /* NULL: look in the default places */

@@ -2,11 +2,19 @@
 
 #include <linux/capability.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
+#include "conf/conf.h"
+#include "sdp_core/base/cgroup.h"
 #include "sdp_core/base/sys.h"
+#include "sdp_core/base/text_file.h"
 
-size_t memory_in_rings;
+/* The spare ones are for the next channel, the service thread's stack, tables and pools. */
+enum { DEFAULT_MAX_MAP_COUNT = 65530, SPARE_MAPPINGS = 32 };
+
+size_t memory_in_rings, mappings_for_rings;
 atomic_bool memory_is_all_locked;
 
 static size_t limit_of(int resource)
@@ -23,8 +31,38 @@ size_t memory_lock_limit(void)
     return sets[0].effective & 1U << CAP_IPC_LOCK ? SIZE_MAX : limit_of(RLIMIT_MEMLOCK);
 }
 
-bool memory_limits_allow(size_t size)
+static size_t physical_memory(void)
 {
-    return memory_in_rings + size <=
-           least(limit_of(RLIMIT_AS), memory_is_all_locked ? memory_lock_limit() : SIZE_MAX) / 4;
+    static const char label[] = "MemTotal:";
+    char text[64];
+    text_file_read("/proc/meminfo", text, sizeof text);
+    return strncmp(text, label, strlen(label)) ? SIZE_MAX : strtoull(text + strlen(label), NULL, 10) << 10;
+}
+
+static size_t ring_memory_limit(void)
+{
+    static size_t by_default;
+    if (conf_settings()->memory_limit != LARGE_SIZE_AUTO)
+        return conf_settings()->memory_limit;
+    if (!by_default)
+        by_default = least(cgroup_limit(CGROUP_MEMORY), physical_memory()) / 4;
+    return by_default;
+}
+
+static size_t mapping_limit(void)
+{
+    static size_t limit;
+    if (!limit)
+        limit = (size_t)text_file_number("/proc/sys/vm/max_map_count", DEFAULT_MAX_MAP_COUNT);
+    return limit;
+}
+
+enum reason memory_limit_in_the_way(size_t size)
+{
+    size_t wanted = memory_in_rings + size;
+    if (wanted > ring_memory_limit())
+        return REASON_MEMORY_LIMIT;
+    if (wanted > limit_of(RLIMIT_AS) / 4 || (size && mappings_for_rings + SPARE_MAPPINGS > mapping_limit() / 4))
+        return REASON_MAPPING_LIMIT;
+    return memory_is_all_locked && wanted > memory_lock_limit() / 4 ? REASON_RESOURCES : REASON_NONE;
 }

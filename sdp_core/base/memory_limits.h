@@ -1,4 +1,5 @@
-/* Rings take at most a quarter of the address space that the process may have. Under the control lock. */
+/* Rings take at most `memory_limit`, and a quarter of the mappings and of the address space that the process may have.
+ * Under the control lock. */
 #ifndef SDP_BASE_MEMORY_LIMITS_H
 #define SDP_BASE_MEMORY_LIMITS_H
 
@@ -6,11 +7,18 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Whether the rings would still fit with `size` bytes more. */
-bool memory_limits_allow(size_t size);
+#include "sdp_core/base/reason.h"
 
-/* The bytes that every path has mapped for rings; each adds and subtracts its own. */
-extern size_t memory_in_rings;
+/* The limit that a channel of `size` bytes more would pass, if any. The first call reads files. */
+enum reason memory_limit_in_the_way(size_t size);
+
+static inline bool memory_limits_allow(size_t size)
+{
+    return !memory_limit_in_the_way(size);
+}
+
+/* The bytes that every path has mapped for rings, and in how many mappings; each adds and subtracts its own. */
+extern size_t memory_in_rings, mappings_for_rings;
 
 /* After mlockall with MCL_FUTURE, the limit on locked memory bounds the address space too. Needs no lock. */
 extern atomic_bool memory_is_all_locked;

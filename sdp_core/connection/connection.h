@@ -26,8 +26,8 @@ struct move_policy {
     bool wants_attempt;
     bool eager;  /* until the attempt ends, no call blocks in the kernel, where a move could not reach it */
     bool urgent; /* the attempt goes on while the program is busy elsewhere */
-    unsigned attempts, moves, stalls;
-    uint64_t attempt_deadline, required_by, moved_at;
+    unsigned attempts, moves, stalls, evictions; /* the last: of others, for its sake */
+    uint64_t attempt_deadline, required_by, moved_at, evicts_after;
     uint64_t awaits_survey_since; /* or 0 */
     struct timer timer;
 };

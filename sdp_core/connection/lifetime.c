@@ -2,6 +2,7 @@
 
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/connection/eviction.h"
 #include "sdp_core/connection/history.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/share.h"
@@ -71,6 +72,7 @@ void connection_release(struct connection *c)
     own_fd_close(&c->family.second_listener);
     own_fd_close(&c->family.both_listeners);
     history_note_end(c);
+    eviction_forget(c);
     share_let_go(c);
     LIST_REMOVE(c, link);
     pool_give(&pool, c);

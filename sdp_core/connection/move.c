@@ -6,9 +6,11 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/tcp.h"
 #include "sdp_core/base/vfork.h"
+#include "sdp_core/connection/eviction.h"
 #include "sdp_core/connection/history.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/obstacle.h"
@@ -90,7 +92,21 @@ static enum reason obstacle(struct connection *c)
     return found;
 }
 
-static enum reason open_some_path(struct connection *c)
+/* A path says only that it is short of something. This is the limit on all rings that is the cause, if one is. */
+static enum reason limit_reached(void)
+{
+    return memory_limit_in_the_way(2 * conf_settings()->ring_size + LARGEST_CHANNEL_HEADER);
+}
+
+static enum reason meet_shortage(struct connection *c, const struct path *path, uint64_t now)
+{
+    enum reason limit = limit_reached(), reason = limit ?: REASON_RESOURCES;
+    if ((limit || (path->is_full && path->is_full())) && eviction_make_room(c, reason, limit ? NULL : path, now))
+        c->policy.attempts = 0; /* the next comes soon */
+    return reason;
+}
+
+static enum reason open_some_path(struct connection *c, uint64_t now)
 {
     enum reason first = REASON_NO_PATH;
     /* The kernel's address of the peer, which differs from connect's for a wildcard address. */
@@ -104,7 +120,7 @@ static enum reason open_some_path(struct connection *c)
             return REASON_NONE;
         }
         if (first == REASON_NO_PATH)
-            first = why_not;
+            first = why_not == REASON_RESOURCES ? meet_shortage(c, path, now) : why_not;
     }
     return first;
 }
@@ -132,7 +148,9 @@ static void begin_attempt(struct connection *c, uint64_t now)
     c->stream.rendezvous.is_required = c->stream.move_required;
     c->stream.rendezvous.is_urgent = c->policy.urgent || c->stream.move_required;
     if (!failure)
-        failure = open_some_path(c);
+        failure = eviction_obstacle(c, now);
+    if (!failure)
+        failure = open_some_path(c, now);
     c->policy.wants_attempt = false;
     c->policy.attempt_deadline = c->stream.move_required ? c->policy.required_by : now + ATTEMPT_TIME;
     if (failure)
@@ -279,6 +297,7 @@ void move_opened(struct connection *c, struct channel *channel)
     if (channel->path->crosses_hosts)
         connection_events.moved_between_hosts();
     history_note_move(c, channel->path);
+    eviction_forget(c);
     c->policy.attempt = NULL;
     c->policy.eager = c->policy.urgent = false;
     c->policy.silent = false;
@@ -301,7 +320,8 @@ void move_opened(struct connection *c, struct channel *channel)
 
 void move_failed(struct connection *c, enum reason reason)
 {
-    give_up_attempt(c, reason, clock_now());
+    enum reason limit = reason == REASON_RESOURCES ? limit_reached() : REASON_NONE;
+    give_up_attempt(c, limit ?: reason, clock_now());
     move_process(c);
 }
 

@@ -38,12 +38,6 @@ static size_t zcopy_threshold(const struct channel *channel)
     return own < 0 ? conf_settings()->zcopy_threshold : (size_t)own;
 }
 
-static void evict(struct channel *channel)
-{
-    channel->stream->returning = REASON_RESOURCES;
-    work_schedule(&channel->stream->work);
-}
-
 const struct path_events connection_path_events = {
     .opened = opened,
     .failed = failed,
@@ -52,5 +46,4 @@ const struct path_events connection_path_events = {
     .bytes_arrived = bytes_arrived,
     .wake = wake,
     .zcopy_threshold = zcopy_threshold,
-    .evict = evict,
 };

@@ -12,6 +12,8 @@
 #include "sdp_core/protocol/machine.h"
 
 enum { LEAST_WINDOW = 128 << 10 };
+/* What a path may map for a channel besides its rings. */
+enum { LARGEST_CHANNEL_HEADER = 64 << 10 };
 
 /* In *channel->signals: `read_peer_state` has something new. The other bits are the path's own. */
 enum { SIGNAL_PEER_CHANGED = 1 };
@@ -69,6 +71,8 @@ struct path {
      * path_events.failed. `rendezvous` lasts as long as the channel. NULL and a reason if it cannot begin:
      * REASON_NO_PATH passes the turn to the next path. */
     struct channel *(*open)(const struct rendezvous *rendezvous, enum reason *why_not);
+    /* Optional. A limit of the path's own admits no further channel, until one of its open ones closes. */
+    bool (*is_full)(void);
     /* Optional. The attempt's time is up, but it is getting on, or waits behind others that are. */
     bool (*needs_longer)(struct channel *);
     /* In any state, on any thread, maybe in a signal handler. The peer's state becomes `broken`, after all that
@@ -158,9 +162,6 @@ struct path_events {
     void (*wake)(struct channel *);          /* bytes or credit came for an armed waiter */
     /* The socket's own SDP_ZCOPY_THRESH, or else the setting. 0 is never. */
     size_t (*zcopy_threshold)(const struct channel *);
-
-    /* Under the control lock: asks for a return, so that another connection can have the resources. */
-    void (*evict)(struct channel *);
 };
 
 extern struct path_events path_events;

@@ -11,7 +11,8 @@
 
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 
-static size_t not_inherited; /* our part of memory_in_rings that a child does not get */
+static size_t not_inherited,
+    mappings_not_inherited; /* our part of memory_limits.h's counts that a child does not get */
 
 bool shm_memory_has_room(size_t size)
 {
@@ -48,6 +49,8 @@ void *shm_memory_map(int fd, size_t size)
     SYS(madvise, memory, size, MADV_DONTFORK);
     memory_in_rings += size;
     not_inherited += size;
+    mappings_for_rings++;
+    mappings_not_inherited++;
     return memory;
 }
 
@@ -55,6 +58,7 @@ void shm_memory_keep_in_children(void *memory, size_t size)
 {
     SYS(madvise, memory, size, MADV_DOFORK);
     not_inherited -= size;
+    mappings_not_inherited--;
 }
 
 void shm_memory_unmap(void *memory, size_t size, bool was_kept_in_children)
@@ -62,10 +66,13 @@ void shm_memory_unmap(void *memory, size_t size, bool was_kept_in_children)
     munmap(memory, size);
     memory_in_rings -= size;
     not_inherited -= was_kept_in_children ? 0 : size;
+    mappings_for_rings--;
+    mappings_not_inherited -= !was_kept_in_children;
 }
 
 void shm_memory_forked(void)
 {
     memory_in_rings -= not_inherited;
-    not_inherited = 0;
+    mappings_for_rings -= mappings_not_inherited;
+    not_inherited = mappings_not_inherited = 0;
 }

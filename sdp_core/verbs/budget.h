@@ -1,4 +1,4 @@
-/* The locked memory that channels may pin. When it is spent, idle channels give way. Under the control lock. */
+/* The locked memory that channels may pin. Under the control lock. */
 #ifndef SDP_VERBS_BUDGET_H
 #define SDP_VERBS_BUDGET_H
 
@@ -6,8 +6,6 @@
 
 /* For one more channel. */
 bool budget_has_room(void);
-/* Asks an idle channel to return to TCP. False if all are busy. */
-bool budget_make_room(void);
 
 void budget_charge(struct verbs_channel *self);
 void budget_refund(struct verbs_channel *self);

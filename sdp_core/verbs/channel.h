@@ -105,13 +105,6 @@ struct zcopy {
     struct ring spill;   /* only after a zero-copy send has failed */
 };
 
-/* What budget.c knows of a channel that has pinned memory, under the control lock. */
-struct budget_entry {
-    bool giving_way;
-    uint64_t traffic_seen, idle_since;
-    LIST_ENTRY(verbs_channel) link;
-};
-
 enum channel_state { CHANNEL_FREE, CHANNEL_HANDSHAKING, CHANNEL_OPEN, CHANNEL_CLOSED, CHANNEL_DRAINING };
 
 struct verbs_channel {
@@ -124,7 +117,7 @@ struct verbs_channel {
 
     struct queue_pair queue_pair;
     struct zcopy zcopy;
-    struct budget_entry budget;
+    LIST_ENTRY(verbs_channel) budget_link; /* while it has pinned memory */
 
     /* Under the control lock. */
     enum channel_state state;

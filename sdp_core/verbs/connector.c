@@ -112,8 +112,6 @@ static void begin_round(struct handshake *self)
     self->connecting.tried = 0;
     if (budget_has_room())
         try_next_manager(self);
-    else if (self->expects_room)
-        end_round(self);
     else
         handshake_fail(self, REASON_RESOURCES);
 }

@@ -368,7 +368,7 @@ static void cm_ended(struct cm_connection *cm, enum ending ending)
     }
 }
 
-enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous, bool expects_room)
+enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous)
 {
     /* An end that neither connects nor listens cannot be moved, whatever the other end allows. */
     enum reason obstacle = tunnel_obstacle(rendezvous);
@@ -381,7 +381,6 @@ enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous
     self->verbs = verbs;
     self->queue_pair = &verbs->queue_pair;
     self->rendezvous = *rendezvous;
-    self->expects_room = expects_room;
     self->timer.due = timed_out;
     self->credential = trust_credential(rendezvous->trust);
     if (is_connector(self))

@@ -39,7 +39,6 @@ struct handshake {
     enum phase phase;
     struct timer timer;
     unsigned extensions; /* of this phase's time */
-    bool expects_room;   /* an idle channel is giving up its locked memory */
     enum credential credential;
     struct terms terms;
     struct connecting connecting;
@@ -49,7 +48,7 @@ struct handshake {
 /* handshake.c: what both ends do. */
 
 /* Sets verbs->handshake. */
-enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous, bool expects_room);
+enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous);
 /* Stops connecting or listening, and frees the handshake, if the channel has one. */
 void handshake_destroy(struct verbs_channel *verbs);
 /* The inbox has changed. If that opens the channel, the handshake is freed. */

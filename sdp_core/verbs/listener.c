@@ -159,7 +159,7 @@ static enum refusal accept_request(struct handshake *self, const struct cm_messa
         return REFUSAL_PORTS_DIFFER;
     reply.ring_bits = (uint8_t)least(request->ring_bits, (size_t)__builtin_ctz(conf_settings()->ring_size));
     if (!budget_has_room())
-        return self->expects_room ? REFUSAL_NOT_HERE : REFUSAL_RESOURCES;
+        return REFUSAL_RESOURCES;
     if (!queue_pair_create(self->queue_pair, port, &self->terms))
         return cm->port ? REFUSAL_NOT_HERE : REFUSAL_RESOURCES;
     if (!handshake_nonce(terms->reply_nonce) || !queue_pair_add_memory(self->queue_pair, (size_t)1 << reply.ring_bits))

@@ -134,8 +134,7 @@ static struct channel *open(const struct rendezvous *rendezvous, enum reason *wh
     *why_not = obstacle(rendezvous);
     if (*why_not)
         return NULL;
-    bool has_room = budget_has_room();
-    struct verbs_channel *self = has_room || budget_make_room() ? pool_take(&pool) : NULL;
+    struct verbs_channel *self = budget_has_room() ? pool_take(&pool) : NULL;
     if (!self) {
         *why_not = REASON_RESOURCES;
         return NULL;
@@ -153,11 +152,16 @@ static struct channel *open(const struct rendezvous *rendezvous, enum reason *wh
     self->timer.due = time_is_up;
     self->work.run = process;
     LIST_INSERT_HEAD(&channels, self, link);
-    *why_not = handshake_begin(self, rendezvous, !has_room);
+    *why_not = handshake_begin(self, rendezvous);
     if (!*why_not)
         return &self->channel;
     destroy(self);
     return NULL;
+}
+
+static bool is_full(void)
+{
+    return !budget_has_room();
 }
 
 static void close_channel(struct channel *channel)
@@ -290,6 +294,7 @@ const struct path verbs_path = {
     .send_tiny = verbs_send_tiny,
     .receive_tiny = verbs_receive_tiny,
     .open = open,
+    .is_full = is_full,
     .needs_longer = handshake_needs_longer,
     .close = close_channel,
     .retire = retire,

@@ -1,0 +1,12 @@
+/* The limits that this process's control group sets, in either version of the hierarchy. */
+#ifndef SDP_BASE_CGROUP_H
+#define SDP_BASE_CGROUP_H
+
+#include <stddef.h>
+
+enum cgroup_limit { CGROUP_CPU_QUOTA, CGROUP_MEMORY };
+
+/* The lowest of the group's and its ancestors', or SIZE_MAX. It reads several files. */
+size_t cgroup_limit(enum cgroup_limit limit);
+
+#endif
