@@ -110,7 +110,7 @@ instructions() {
 }
 
 part_lab_instructions() {
-	local once=yes
+	local most_rounds=1
 	compare 'libsdp rsockets' instructions send
 	compare 'libsdp rsockets' instructions recv
 }

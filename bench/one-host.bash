@@ -117,7 +117,7 @@ memory() {
 	record "shared by both ends after 10 MB and $1 s idle" KiB "${result[shared_kib]}"
 }
 
-part_memory() { once=yes compare libsdp memory "$(by_mode 2 60)"; }
+part_memory() { most_rounds=1 compare libsdp memory "$(by_mode 2 60)"; }
 
 # instructions send|recv|write ROW
 instructions() {
@@ -128,21 +128,49 @@ instructions() {
 }
 
 part_instructions() {
-	local once=yes
+	local most_rounds=1
 	compare libsdp instructions send 'a small send'
 	compare libsdp instructions recv 'a small recv'
 	compare 'libsdp tcp' instructions write 'a write to another descriptor'
 }
 
-# connections REQUESTS ROW
+# connections REQUESTS ROW [PERCENT]   The first requests go by TCP, so only PERCENT of the bytes must leave it.
 connections() {
-	moves='' # they may be too short to move, and that is what is measured
+	local must_move=${3:+$moves}
+	moves=''
 	start_measure_server serve
-	measure connections -n "$1"
+	measure connections -n "$1" -s 100 -t "$(calculate "$seconds / 2")"
+	[[ -z $must_move ]] || left_tcp "${result[payload]}" "${result[tcp_bytes]}" "$3"
 	record "$2" /s "${result[rate]}"
 }
 
-part_connections() { compare 'libsdp tcp' connections 1 'one-request connections'; }
+part_connections() {
+	compare 'libsdp tcp' connections 1 'connections of 1 request'
+	compare 'libsdp tcp' connections 4 'connections of 4 requests'
+	compare 'libsdp tcp' connections 16 'connections of 16 requests' 66
+	compare 'libsdp tcp' connections 64 'connections of 64 requests' 90
+	client_cpus=$server_cpu
+	compare 'libsdp tcp' redis_reconnecting
+}
+
+thousands() {
+	measure thousands -n 9000 -s 100 -c "$server_cpu" -t "$(calculate "$seconds / 4")"
+	record 'opening 9,000 connections, 40 requests on each' /s "9000 / ${result[opening_seconds]}"
+	record 'descriptors at an end with those 9,000' '' "${result[descriptors]}"
+	record 'poll over 9,000, one of them busy, CPU for each' us "${result[poll_us]}"
+	record 'one more connection beside 9,000, CPU for each' us "${result[beside_us]}"
+	[[ -z $moves ]] || peer=alone record 'one more connection beside 9,000, CPU for each' us "${result[alone_us]}"
+}
+
+memory_of_a_thousand() {
+	measure idle-memory -n 1000 -s 300000 -c "$server_cpu" -i 10
+	record '1,000 connections, 10 s after 300 KB on each' MiB "${result[total_kib]} / 1024"
+}
+
+part_thousands() {
+	most_rounds=3 compare 'libsdp tcp' thousands
+	most_rounds=1 compare 'libsdp tcp' memory_of_a_thousand
+}
 
 plain_peer() {
 	traffic ping-pong 8

@@ -5,7 +5,7 @@ MEASURE=$BUILD/bench/measure
 declare -A result
 
 # compare 'PEER...' SAMPLER [ARGUMENT...]   Each round runs the sampler once for each $peer, beginning with another.
-# A part sets $once for a count, which does not vary from round to round.
+# A part sets $most_rounds for a slow sampler, or to 1 for a count, which does not vary from round to round.
 compare() {
 	local peers=() round turn status
 	for peer in $1; do
@@ -13,7 +13,7 @@ compare() {
 	done
 	shift
 	echo "$part: $*" >&2
-	for ((round = 0; round < rounds; round++)); do
+	for ((round = 0; round < rounds && round < ${most_rounds:-$rounds}; round++)); do
 		for turn in "${!peers[@]}"; do
 			peer=${peers[(round + turn) % ${#peers[@]}]}
 			# Under `||` the sampler would run on past its errors.
@@ -28,7 +28,6 @@ compare() {
 			[[ ! -e $WORK/server.a.started ]] || stop server
 			rm -f "$WORK/server.log"
 		done
-		[[ -z ${once:-} ]] || break
 	done
 }
 
@@ -56,10 +55,10 @@ calculate() { awk "BEGIN { printf \"%.6f\", $1 }"; }
 
 holds() { awk "BEGIN { exit !($1) }"; }
 
-# left_tcp PAYLOAD TCP_BYTES   A figure taken on the TCP fallback is no figure of the library's.
+# left_tcp PAYLOAD TCP_BYTES [PERCENT]   A figure taken on the TCP fallback is no figure of the library's.
 left_tcp() {
 	off_tcp=$(calculate "100 * (1 - $2 / $1)")
-	holds "$off_tcp >= 90" || fail "$2 of $1 bytes went by TCP"
+	holds "$off_tcp >= ${3:-90}" || fail "$2 of $1 bytes went by TCP"
 }
 
 # collect COMMAND...   Runs it on the client's side, and puts its "name value" lines into $result.

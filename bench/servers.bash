@@ -46,6 +46,13 @@ redis() {
 
 part_redis() { compare 'libsdp tcp unix ceiling' redis; }
 
+# No connection moves, so this is what the library costs those that do not.
+redis_reconnecting() {
+	start_redis
+	load redis-benchmark -h 127.0.0.1 -p "$port" -t get -k 0 -n $((seconds * 10000)) --csv 2>/dev/null
+	record 'Redis GET, a connection for each, on one core' k/s "$(figure '"GET","([0-9.]+)"') / 1000"
+}
+
 redis_fork() {
 	start_redis --enable-debug-command local --dbfilename "$port.rdb"
 	assert_equal "$(on b redis-cli -p "$port" debug populate 1000000 key 1000)" OK

@@ -3,7 +3,7 @@
 
 part_sweep_move_after() {
 	for requests in $(sizes 128 '4 16 32 64 128 1024'); do
-		compare "tcp $(echo move_after={0,8,32,128,512})" connections "$requests" "connections of $requests requests"
+		compare "libsdp tcp $(echo move_after={0,8,32,128,512})" connections "$requests" "$requests requests on each connection"
 	done
 }
 

@@ -1,6 +1,7 @@
 /* What idle connections cost: speed, CPU, descriptors and memory. Both ends wait in one epoll set each. */
 #include <glob.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,18 +81,29 @@ static double descriptors(pid_t pid)
     return count;
 }
 
-static double resident_kib(pid_t pid)
+/* The number behind `label` in one of the process's files. */
+static double figure_of(pid_t pid, const char *name, const char *label)
 {
     char text[256];
-    double kib = 0;
-    snprintf(text, sizeof text, "/proc/%d/smaps_rollup", pid);
+    double figure = 0;
+    snprintf(text, sizeof text, "/proc/%d/%s", pid, name);
     FILE *file = fopen(text, "r");
     check(file, text);
     while (fgets(text, sizeof text, file))
-        if (!strncmp(text, "Rss:", 4))
-            kib = strtod(text + 4, NULL);
+        if (!strncmp(text, label, strlen(label)))
+            figure = strtod(text + strlen(label), NULL);
     fclose(file);
-    return kib;
+    return figure;
+}
+
+static double resident_kib(pid_t pid)
+{
+    return figure_of(pid, "smaps_rollup", "Rss:");
+}
+
+static double private_kib(pid_t pid)
+{
+    return figure_of(pid, "smaps_rollup", "Anonymous:") + figure_of(pid, "status", "VmPTE:");
 }
 
 static double cpu_seconds(pid_t pid)
@@ -117,6 +129,11 @@ static double growth(const struct gauge *gauge)
 {
     double client = gauge->read(ends[0]) - gauge->before[0], server = gauge->read(ends[1]) - gauge->before[1];
     return client > server ? client : server;
+}
+
+static double growth_of_both(const struct gauge *gauge)
+{
+    return gauge->read(ends[0]) - gauge->before[0] + gauge->read(ends[1]) - gauge->before[1];
 }
 
 static void stay_idle(double seconds)
@@ -160,6 +177,81 @@ void crowd(void)
     size_t trips = repeat_for(options.seconds, busy_round_trip, NULL);
     print_result("rate", (double)trips / (now() - began));
     print_proof(fds, 1, before, trips * 2 * SMALL);
+    check_still_moved();
+}
+
+enum { REQUESTS = 40 };
+
+static int open_and_ask(void)
+{
+    int fd = connect_to_address();
+    for (int i = 0; i < REQUESTS; i++)
+        exchange(fd, buffer, options.size);
+    return fd;
+}
+
+static void come_and_go(void *context)
+{
+    (void)context;
+    close(open_and_ask());
+}
+
+static void print_cost_of_a_connection(const char *name)
+{
+    repeat_for(options.seconds / 4, come_and_go, NULL);
+    struct gauge cpu = start_gauge(cpu_seconds);
+    uint64_t before = tcp_bytes(NULL, 0);
+    size_t count = repeat_for(options.seconds, come_and_go, NULL);
+    print_result(name, 1e6 * growth_of_both(&cpu) / (double)count);
+    check(!options.await_move || tcp_bytes(NULL, 0) - before < count * REQUESTS * options.size, "moving most of them");
+}
+
+/* The last round, which shows that all have moved, does not count. */
+static double open_until_all_have_moved(void)
+{
+    double began = now();
+    while (open_count <= options.count)
+        fds[open_count++] = open_and_ask();
+    for (;;) {
+        double seconds = now() - began;
+        uint64_t before = tcp_bytes(fds, open_count);
+        exchange_on_all(NULL);
+        if (!options.await_move || tcp_bytes(fds, open_count) == before)
+            return seconds;
+        check(seconds < 100, "leaving TCP");
+    }
+}
+
+static void polled_round_trip(void *context)
+{
+    struct pollfd *entries = context, *busy = entries + options.count / 2;
+    send_all(busy->fd, buffer, options.size);
+    check(poll(entries, options.count, -1) == 1 && busy->revents && receive_all(busy->fd, buffer, options.size),
+          "awaiting the echo");
+}
+
+static void print_cost_of_poll(void)
+{
+    struct pollfd *entries = allocate(options.count * sizeof *entries);
+    for (size_t i = 0; i < options.count; i++)
+        entries[i] = (struct pollfd){fds[1 + i], POLLIN, 0};
+    repeat_for(options.seconds / 4, polled_round_trip, entries);
+    struct counters before = read_counters(fds, open_count);
+    double cpu = cpu_seconds(ends[0]);
+    size_t trips = repeat_for(options.seconds, polled_round_trip, entries);
+    print_result("poll_us", 1e6 * (cpu_seconds(ends[0]) - cpu) / (double)trips);
+    print_proof(fds, open_count, before, trips * 2 * options.size);
+    free(entries);
+}
+
+void thousands(void)
+{
+    start_ends();
+    print_cost_of_a_connection("alone_us");
+    print_result("opening_seconds", open_until_all_have_moved());
+    print_result("descriptors", growth(&(struct gauge){descriptors, {0, 0}}));
+    print_cost_of_a_connection("beside_us");
+    print_cost_of_poll();
     check_still_moved();
 }
 
@@ -288,7 +380,7 @@ static double shared_kib(void)
 void idle_memory(void)
 {
     start_ends();
-    struct gauge memory = start_gauge(resident_kib);
+    struct gauge memory = start_gauge(resident_kib), private_memory = start_gauge(private_kib);
     /* The first connection's rings are resident now and go while it idles, which must not count as a saving. */
     double first_rings = shared_kib();
     open_connections(options.count);
@@ -299,6 +391,7 @@ void idle_memory(void)
     stay_idle(options.idle_seconds);
     print_result("resident_kib", (growth(&memory) + first_rings) / (double)open_count);
     print_result("shared_kib", shared_kib() / (double)open_count);
+    print_result("total_kib", growth_of_both(&private_memory) + shared_kib());
     check_still_moved();
     print_proof(fds, open_count, before, 2 * options.count * options.size);
 }

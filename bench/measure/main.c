@@ -26,6 +26,7 @@ static const struct {
     {"verbs-serve", verbs_serve, "the other end of the next"},
     {"verbs-ping-pong", verbs_ping_pong, "one-way latency of SIZE bytes on a bare queue pair"},
     {"crowd", crowd, "a busy connection beside COUNT idle ones"},
+    {"thousands", thousands, "opens COUNT connections with 40 requests of SIZE bytes on each, and polls them"},
     {"crowd-serve", crowd_serve, "the other end of the next"},
     {"crowd-move", crowd_move, "COUNT connections that open and move at once"},
     {"bystander", bystander, "accept, epoll_ctl and close on other sockets while COUNT connections move"},

@@ -61,7 +61,7 @@ void time_ping_pong(const int *fds, size_t count, operation *trip, void *context
 void serve(void), ping_pong(void), round_trips(void), stream(void), connections(void);
 void ring_ping_pong(void), ring_stream(void);
 void verbs_serve(void), verbs_ping_pong(void);
-void crowd(void), crowd_serve(void), crowd_move(void), bystander(void), idle_memory(void);
+void crowd(void), thousands(void), crowd_serve(void), crowd_move(void), bystander(void), idle_memory(void);
 void requests(void), redis_fork(void);
 void calls(void), remote_calls(void), start_process(void), cpu_time(void);
 
