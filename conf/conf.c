@@ -18,7 +18,7 @@ static _Thread_local bool loading;
 /* Written once, before `loaded`. */
 static struct ruleset ruleset;
 static struct matcher matcher;
-static struct decision for_sdp_family = {.use = USE_SDP};
+static struct decision for_sdp_family = {.use = USE_SDP}, by_role[2];
 static struct utsname machine;
 static bool broken, names_kernel_family;
 
@@ -44,6 +44,8 @@ static void load(void)
         report_error(&report, "out of memory");
     broken = report.errors;
     names_kernel_family = rules_name_kernel_family();
+    for (enum role role = ROLE_CLIENT; role <= ROLE_SERVER; role++)
+        by_role[role] = matcher_decide(&matcher, matcher_find(&matcher, &(struct flow){.role = role}));
     for_sdp_family.trust = ruleset.settings.trust;
     for_sdp_family.tunnel = ruleset.settings.tunnel;
     ruleset_old_transports(&ruleset, &for_sdp_family.transports);
@@ -119,6 +121,13 @@ struct decision conf_decide(const struct question *question)
     else
         log_line(LOG_AT_RULE_MATCHED, "no rule matches the %s of port %u: use tcp", role_names[flow.role], flow.port);
     return decision;
+}
+
+const struct decision *conf_decide_by_role(enum role role)
+{
+    bool needs_more =
+        !ensure_loaded() || matcher.needs_addresses || matcher.needs_user || log_wanted(LOG_AT_CONNECTION);
+    return needs_more ? NULL : &by_role[role];
 }
 
 struct decision conf_decide_for_sdp_family(void)

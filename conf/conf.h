@@ -30,6 +30,9 @@ const struct settings *conf_settings(void);
 struct decision conf_decide(const struct question *question);
 bool conf_is_broken(void);
 
+/* What every connection in that role gets; NULL if the rules or the log need to know more of it. */
+const struct decision *conf_decide_by_role(enum role role);
+
 /* For a socket opened as family 27 or 28: USE_SDP whatever the rules say, with the old library's transports. */
 struct decision conf_decide_for_sdp_family(void);
 

@@ -78,6 +78,7 @@ bool matcher_init(struct matcher *matcher, const struct ruleset *ruleset, const 
         if (!rule_fits_process(rule, identity))
             continue;
         matcher->needs_user |= rule->user != NULL;
+        matcher->needs_addresses |= rule->ports || rule->address.prefix || rule->peer.prefix;
         for (const struct port_range *ports = rule->ports ?: &every_port; ports; ports = ports->next)
             admit(&sieves[i / SIEVE_RULES], rule, ports, UINT64_C(1) << i % SIEVE_RULES);
     }

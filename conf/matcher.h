@@ -9,6 +9,7 @@ struct matcher {
     struct sieve *sieves; /* one for every 64 rules */
     bool is_launcher;     /* the program is MPI's launcher or its daemon */
     bool needs_user;      /* a rule that fits the process has `user` */
+    bool needs_addresses; /* or `address`, `ports` or `peer` */
     bool has_move_after;  /* the user has set it */
 };
 

@@ -188,7 +188,7 @@ WRAPPER int fcntl(int fd, int command, ...)
         before_flags_change(c, argument & O_ASYNC);
     int result = REAL(fcntl)(fd, command, argument);
     if (c)
-        options_flags_changed(&c->stream);
+        options_flags_changed(&c->stream, !result && argument & O_NONBLOCK);
     return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? copied(fd, result) : result;
 }
 ALSO_WRAPS(fcntl64, fcntl);
@@ -210,6 +210,6 @@ WRAPPER int ioctl(int fd, unsigned long request, ...)
         before_flags_change(c, (unsigned)request == FIOASYNC && *argument);
     int result = REAL(ioctl)(fd, request, argument);
     if (sets_flags)
-        options_flags_changed(&c->stream);
+        options_flags_changed(&c->stream, !result && (unsigned)request == FIONBIO && *argument);
     return result;
 }

@@ -27,7 +27,7 @@ WRAPPER int socket(int family, int type, int protocol)
     bool is_ours = is_tcp(plain, type, protocol);
     int fd = REAL(socket)(is_ours ? plain : family, type, protocol);
     if (fd >= 0 && is_ours)
-        track_socket(fd, NULL, &(struct sdp_options){plain != family, -1}, true);
+        track_socket(fd, type, &(struct sdp_options){plain != family, -1});
     else if (fd >= 0)
         untrack(fd);
     return fd;
@@ -58,26 +58,26 @@ static bool is_kernel_tcp(int fd)
            sys_option(fd, SOL_SOCKET, SO_PROTOCOL, 0) == IPPROTO_TCP;
 }
 
-static int accepted(const struct connection *listener, int fd, bool by_second)
+static int accepted(struct connection *listener, int fd, int flags, bool by_second)
 {
     union address peer;
     if (fd < 0 || process_is_confined())
         return fd;
-    if (!address_of_peer(&peer, fd) || (!listener && !is_kernel_tcp(fd)))
-        untrack(fd);
-    else if (by_second || kernel_family_has(listener))
+    bool is_of_family = by_second || kernel_family_has(listener);
+    if (is_of_family && address_of_peer(&peer, fd))
         kernel_family_accepted(listener, fd, &peer);
+    else if (!is_of_family && (listener || is_kernel_tcp(fd)))
+        track_accepted(fd, flags, listener);
     else
-        track_socket(fd, &peer, listener ? &listener->sdp_options : NULL, listener && listener->has_usual_options);
+        untrack(fd);
     return fd;
 }
 
-static int accept_from_either(const struct connection *c, int listener, struct sockaddr *address, socklen_t *size,
-                              int flags)
+static int accept_from_either(struct connection *c, int listener, struct sockaddr *address, socklen_t *size, int flags)
 {
     bool by_second;
     int fd = (int)libc_result(second_listener_accept(listener, address, size, flags, &by_second));
-    return accepted(c, fd, by_second);
+    return accepted(c, fd, flags, by_second);
 }
 
 WRAPPER int accept(int listener, struct sockaddr *address, socklen_t *size)
@@ -85,7 +85,7 @@ WRAPPER int accept(int listener, struct sockaddr *address, socklen_t *size)
     struct connection *c = connection_at(listener);
     if (second_listener_exists(c))
         return accept_from_either(c, listener, address, size, 0);
-    return accepted(c, REAL(accept)(listener, address, size), false);
+    return accepted(c, REAL(accept)(listener, address, size), 0, false);
 }
 
 WRAPPER int accept4(int listener, struct sockaddr *address, socklen_t *size, int flags)
@@ -93,7 +93,7 @@ WRAPPER int accept4(int listener, struct sockaddr *address, socklen_t *size, int
     struct connection *c = connection_at(listener);
     if (second_listener_exists(c))
         return accept_from_either(c, listener, address, size, flags);
-    return accepted(c, REAL(accept4)(listener, address, size, flags), false);
+    return accepted(c, REAL(accept4)(listener, address, size, flags), flags, false);
 }
 
 static void connected(int fd, const struct sockaddr *address, socklen_t size, bool is_new)
@@ -108,7 +108,7 @@ static void connected(int fd, const struct sockaddr *address, socklen_t size, bo
         if (kernel_family_has(c))
             kernel_family_established(c, ROLE_CLIENT, &peer);
         else if (c->mode != MODE_KERNEL)
-            connection_established(c, ROLE_CLIENT, &peer);
+            connection_connected(c, &peer);
     }
     control_unlock();
     errno = saved;

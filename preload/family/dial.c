@@ -34,7 +34,7 @@ static void connect_by_tcp(struct connection *c, const union address *target, co
     if (result && result != -EINPROGRESS)
         c->stream.error = (int)-result;
     else if (!c->closing)
-        connection_established(c, ROLE_CLIENT, peer);
+        connection_connected(c, peer);
 }
 
 static void dispose(struct dial *d)

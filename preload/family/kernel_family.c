@@ -130,7 +130,7 @@ void kernel_family_established(struct connection *c, enum role role, const union
 
 void kernel_family_accepted(const struct connection *listener, int fd, const union address *peer)
 {
-    track_socket(fd, NULL, &listener->sdp_options, false);
+    track_socket(fd, 0, &listener->sdp_options);
     control_lock();
     struct connection *c = connection_at(fd);
     if (c) {

@@ -42,7 +42,7 @@ ssize_t io_receive(int fd, struct transfer *transfer)
 
 ssize_t io_passed(struct transfer *transfer, ssize_t result)
 {
-    plain_leave(&transfer->ticket, transfer->flags & MSG_PEEK ? 0 : result);
+    plain_leave(&transfer->ticket, transfer->flags & MSG_PEEK && result > 0 ? 0 : result);
     return result;
 }
 

@@ -39,25 +39,49 @@ static bool claim_number(struct table *table, int fd)
     return table_reserve(table, fd);
 }
 
-void track_socket(int fd, const union address *peer, const struct sdp_options *sdp_options, bool has_usual_options)
+/* Takes the control lock if it gives a connection. */
+static struct connection *create_and_lock(int fd, int flags)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!may_track())
-        return;
+        return NULL;
     int saved = errno;
     pthread_once(&once, prepare_for_sockets);
     control_lock();
     struct connection *c = claim_number(&connection_table, fd) ? connection_create(fd) : NULL;
-    if (c) {
-        table_put(&connection_table, fd, c);
-        if (fd <= STDERR_FILENO)
-            c->tcp_only = REASON_STDIO;
-        if (sdp_options)
-            c->sdp_options = *sdp_options;
-        c->has_usual_options = has_usual_options;
-        if (peer)
-            connection_established(c, ROLE_SERVER, peer);
+    errno = saved;
+    if (!c) {
+        control_unlock();
+        return NULL;
     }
+    table_put(&connection_table, fd, c);
+    if (fd <= STDERR_FILENO)
+        c->tcp_only = REASON_STDIO;
+    c->stream.blocking.was_turned_off = flags & SOCK_NONBLOCK;
+    return c;
+}
+
+void track_socket(int fd, int flags, const struct sdp_options *sdp_options)
+{
+    struct connection *c = create_and_lock(fd, flags);
+    if (!c)
+        return;
+    c->sdp_options = *sdp_options;
+    c->has_usual_options = true;
+    control_unlock();
+}
+
+void track_accepted(int fd, int flags, struct connection *listener)
+{
+    int saved = errno;
+    struct connection *c = create_and_lock(fd, flags);
+    if (!c)
+        return;
+    if (listener) {
+        c->sdp_options = listener->sdp_options;
+        c->has_usual_options = listener->has_usual_options;
+    }
+    connection_accepted(c, listener);
     control_unlock();
     errno = saved;
 }

@@ -7,8 +7,9 @@
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/connection/connection.h"
 
-/* A new TCP socket. `peer` is set for an accepted one. `sdp_options` may be NULL. */
-void track_socket(int fd, const union address *peer, const struct sdp_options *sdp_options, bool has_usual_options);
+/* A new TCP socket, with the flags of socket or accept4. `listener` is NULL if it is not in the table. */
+void track_socket(int fd, int flags, const struct sdp_options *sdp_options);
+void track_accepted(int fd, int flags, struct connection *listener);
 void track_epoll_set(int fd);
 
 /* Whether closing or copying the descriptor concerns us. */

@@ -34,7 +34,7 @@ struct move_policy {
 
 /* history.c's: what the connection has learnt from its destination, and has taught it. Under the control lock. */
 struct lesson {
-    uint64_t key; /* of the destination; 0 if the user has set move_after */
+    uint64_t key; /* of the destination; a listener keeps it for those that it accepts */
     uint32_t threshold;
     bool has_outcome, has_length;
 };

@@ -11,7 +11,8 @@ extern bool connections_are_off;
 struct decision connection_decide(const struct connection *connection, enum role role, const union address *server,
                                   const union address *peer);
 
-/* After accept, or a connect that succeeded or is under way. Under the control lock. */
-void connection_established(struct connection *connection, enum role role, const union address *peer);
+/* Under the control lock: after a connect that succeeded or is under way, and after accept. `listener` may be NULL. */
+void connection_connected(struct connection *connection, const union address *server);
+void connection_accepted(struct connection *connection, struct connection *listener);
 
 #endif

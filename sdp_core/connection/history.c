@@ -21,12 +21,9 @@ struct destination {
 /* A destination that loses its place to another only starts afresh. */
 static struct destination destinations[1 << TABLE_BITS];
 
-static uint64_t key_of(const struct rendezvous *r)
+uint64_t history_key(enum role role, const union address *server)
 {
-    bool is_client = r->role == ROLE_CLIENT;
-    const union address *server = is_client ? &r->peer : &r->local;
-    uint64_t key = address_hash_host(server, 2U * address_port(server) + is_client);
-    return (is_client ? key : address_hash_host(&r->peer, key)) | 1;
+    return address_hash_host(server, 2U * address_port(server) + role) | 1;
 }
 
 static struct destination *place_of(const struct connection *c)
@@ -36,12 +33,12 @@ static struct destination *place_of(const struct connection *c)
 
 static struct destination *find(const struct connection *c)
 {
-    return c->lesson.key && place_of(c)->key == c->lesson.key ? place_of(c) : NULL;
+    return c->policy.decision.adapts && place_of(c)->key == c->lesson.key ? place_of(c) : NULL;
 }
 
 static struct destination *find_or_add(const struct connection *c)
 {
-    if (c->lesson.key && !find(c))
+    if (c->policy.decision.adapts && !find(c))
         *place_of(c) = (struct destination){.key = c->lesson.key};
     return find(c);
 }
@@ -61,10 +58,13 @@ static long gain(const struct destination *d, uint32_t threshold)
 }
 
 /* Both ends know the client's port, so those that the less hopeful end picks, the other picks too. */
-static bool tries_on_time(const struct destination *d, const struct rendezvous *r)
+static bool tries_on_time(const struct destination *d, struct stream *s)
 {
+    if (d->failures <= FREE_FAILURES || !stream_learn_addresses(s))
+        return true;
+    const struct rendezvous *r = &s->rendezvous;
     uint32_t lot = address_port(r->role == ROLE_CLIENT ? &r->local : &r->peer) * UINT32_C(0x9e3779b1);
-    return lot <= UINT32_MAX >> (most(d->failures, FREE_FAILURES) - FREE_FAILURES);
+    return lot <= UINT32_MAX >> (d->failures - FREE_FAILURES);
 }
 
 static uint32_t best_threshold(const struct destination *d, uint32_t usual)
@@ -75,12 +75,12 @@ static uint32_t best_threshold(const struct destination *d, uint32_t usual)
 
 uint32_t history_advise(struct connection *c, uint64_t now)
 {
-    c->lesson = (struct lesson){key_of(&c->stream.rendezvous), .threshold = c->policy.decision.move_after};
+    c->lesson = (struct lesson){c->lesson.key, .threshold = c->policy.decision.move_after};
     struct destination *d = find(c);
     if (d && now - d->failed_at > FAILURES_FORGOTTEN_TIME)
         d->failures = 0;
     if (d)
-        c->lesson.threshold = tries_on_time(d, &c->stream.rendezvous) ? best_threshold(d, c->lesson.threshold) : LATE;
+        c->lesson.threshold = tries_on_time(d, &c->stream) ? best_threshold(d, c->lesson.threshold) : LATE;
     return c->lesson.threshold;
 }
 
@@ -117,13 +117,13 @@ static void note_length(struct connection *c, uint64_t length)
 
 void history_note_end(struct connection *c)
 {
-    if (c->lesson.key && !c->lesson.has_length)
+    if (c->policy.decision.adapts && !c->lesson.has_length)
         note_length(c, activity_total(c));
 }
 
 uint64_t history_note_progress(struct connection *c, uint64_t now)
 {
-    if (!c->lesson.key || c->lesson.has_length)
+    if (!c->policy.decision.adapts || c->lesson.has_length)
         return NEVER;
     if (now < c->policy.moved_at + LONG_TIME)
         return c->policy.moved_at + LONG_TIME;

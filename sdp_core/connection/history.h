@@ -1,12 +1,15 @@
-/* Learns from a destination's earlier connections when to move the next. A client's destination is the server's address
- * and port; a server's is that and the client's host. The two ends see the same connections, and so come to the same
- * decision. Under the control lock. */
+/* Learns from a destination's earlier connections when to move the next. A destination is the address that a client
+ * connects to, or that a server listens at. The two ends see the same connections, and so come to the same decision.
+ * Under the control lock. */
 #ifndef SDP_CONNECTION_HISTORY_H
 #define SDP_CONNECTION_HISTORY_H
 
 #include "sdp_core/connection/connection.h"
 
-/* For a new connection: after how many calls it should move. The rest ignore one that this was not asked of. */
+/* For a connection's `lesson`; never 0. */
+uint64_t history_key(enum role role, const union address *server);
+
+/* For a new connection whose move_after adapts: after how many calls it should move. The rest ignore other ones. */
 uint32_t history_advise(struct connection *connection, uint64_t now);
 
 void history_note_move(struct connection *connection, const struct path *path);

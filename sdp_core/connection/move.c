@@ -110,7 +110,8 @@ static enum reason open_some_path(struct connection *c, uint64_t now)
 {
     enum reason first = REASON_NO_PATH;
     /* The kernel's address of the peer, which differs from connect's for a wildcard address. */
-    if (c->stream.rendezvous.role == ROLE_CLIENT && !address_of_peer(&c->stream.rendezvous.peer, c->stream.fd))
+    struct rendezvous *r = &c->stream.rendezvous;
+    if ((r->role == ROLE_CLIENT || !address_port(&r->peer)) && !address_of_peer(&r->peer, c->stream.fd))
         return REASON_PEER;
     for (unsigned i = 0; i < c->policy.decision.transports.count; i++) {
         const struct path *path = path_of(c->policy.decision.transports.items[i]);
@@ -328,9 +329,8 @@ void move_failed(struct connection *c, enum reason reason)
 /* False if the number is no longer that of the socket that we saw connected. */
 static bool note_socket(struct stream *s)
 {
-    union address local;
     s->cookie = tcp_cookie(s->fd);
-    return s->cookie && address_of_socket(&local, s->fd) && address_port(&local) == address_port(&s->rendezvous.local);
+    return s->cookie && stream_learn_addresses(s);
 }
 
 static enum reason why_no_service(void)
@@ -344,6 +344,8 @@ static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
 {
     if (!c->stream.cookie && !c->tcp_only && !note_socket(&c->stream))
         lose_socket(c);
+    else if (!address_port(&c->stream.rendezvous.local)) /* a forked child has taken the cookie by itself */
+        stream_learn_addresses(&c->stream);
     enum reason failure = c->tcp_only ? c->tcp_only : halted;
     if (!failure && !c->stream.move_required && holders_are_several(&c->stream.holders))
         failure = REASON_SHARED;

@@ -54,9 +54,12 @@ void plain_leave(struct ticket *ticket, long moved)
     struct connection *c = ticket->connection;
     if (!c)
         return;
-    bool busy = moved > 0 && is_current(ticket, ticket->direction->in_kernel) &&
-                plain_count(c, ticket->direction, (size_t)moved);
+    bool counts = moved && is_current(ticket, ticket->direction->in_kernel);
+    bool busy = counts && moved > 0 && plain_count(c, ticket->direction, (size_t)moved);
+    bool waits_by_retrying = counts && moved < 0 && c->policy.silent;
     hand_back(ticket);
     if (busy)
         move_consider(c);
+    else if (waits_by_retrying)
+        move_silent_connections();
 }

@@ -150,13 +150,21 @@ bool return_for_shutdown(struct connection *c, int how)
 
 bool return_for_close(struct connection *c)
 {
+    bool is_only_kernels = connection_is_on_tcp(c) && !c->share.page;
     c->call_outlives_close = c->references > 1;
-    connection_hold(c);
     c->closing = true;
     c->descriptors = 0;
-    share_disown_channel(&c->share);
-    if (c->reason == REASON_NOT_BUSY && connection_is_on_tcp(c) && !c->share.page)
+    if (c->reason == REASON_NOT_BUSY && is_only_kernels)
         stream_log(&c->stream, LOG_AT_CONNECTION, "stays on TCP", c->reason);
+    if (is_only_kernels && c->mode == MODE_PLAIN && !c->stream.cookie && !c->call_outlives_close) {
+        /* It has never tried to move, so there is nothing to undo. */
+        c->stream.fd = -1;
+        c->descriptors_released = true;
+        connection_release(c);
+        return false;
+    }
+    connection_hold(c);
+    share_disown_channel(&c->share);
     if (c->mode == MODE_FOREIGN)
         move_process(c);
     else

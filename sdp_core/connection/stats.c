@@ -124,6 +124,8 @@ void stats_of_connection(struct connection *c, struct status_connection *record)
 {
     struct stat status = {0};
     SYS(fstat, c->stream.fd, &status);
+    if (!address_port(&c->stream.rendezvous.local))
+        stream_learn_addresses(&c->stream);
     *record = (struct status_connection){.local = c->stream.rendezvous.local,
                                          .peer = c->stream.rendezvous.peer,
                                          .is_server = c->stream.rendezvous.role == ROLE_SERVER,

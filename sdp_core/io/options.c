@@ -30,8 +30,9 @@ uint64_t options_timeout(struct stream *s, bool sending)
     return blocking->timeouts[sending];
 }
 
-void options_flags_changed(struct stream *s)
+void options_flags_changed(struct stream *s, bool is_nonblocking)
 {
+    s->blocking.was_turned_off = is_nonblocking;
     deferral_enter();
     lock_take(&s->in.lock);
     s->blocking.known = 0;

@@ -6,7 +6,7 @@
 
 /* How long a call may block: 0 to NEVER. */
 uint64_t options_timeout(struct stream *stream, bool sending);
-void options_flags_changed(struct stream *stream);
+void options_flags_changed(struct stream *stream, bool is_nonblocking);
 
 /* The program's setsockopt and getsockopt. False: call the kernel. */
 bool options_set(struct connection *connection, int level, int name, const void *value, socklen_t size, long *result);

@@ -219,6 +219,14 @@ static long await_a_byte(struct connection *c, const struct transfer *t, const s
     return result > 0 ? 0 : result;
 }
 
+/* Then the call must not block in the kernel, where a move could not reach it. */
+static bool may_move_meanwhile(const struct connection *c, const struct transfer *t)
+{
+    if (c->stream.blocking.was_turned_off || t->flags & MSG_DONTWAIT)
+        return false;
+    return c->policy.silent || (t->flags & MSG_WAITALL && transfer_is_bulk(t));
+}
+
 long connection_receive(struct connection *c, struct transfer *t)
 {
     static const struct transfer_kind receiving = {false, attempt};
@@ -230,12 +238,11 @@ long connection_receive(struct connection *c, struct transfer *t)
     if (UNLIKELY(c->stream.flow.expired_unread_limit) && flow_reader_waits_unseen(&c->stream, c->mode == MODE_MANAGED))
         return_for_good(c, REASON_UNSEEN_IO);
     transfer_measure(t);
-    if (UNLIKELY(c->policy.silent))
-        move_silent_connections();
-    bool in_pieces = c->stream.error ||
-                     (c->mode == MODE_PLAIN && (c->policy.silent || (t->flags & MSG_WAITALL && transfer_is_bulk(t))));
+    bool in_pieces = c->stream.error || (c->mode == MODE_PLAIN && may_move_meanwhile(c, t));
     if (!in_pieces && plain_enter(&t->ticket, c, &c->stream.in))
         return STREAM_PASS;
+    if (UNLIKELY(c->policy.silent))
+        move_silent_connections();
     return t->left ? transfer_run(c, t, &receiving) : await_a_byte(c, t, &receiving);
 }
 

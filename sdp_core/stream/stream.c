@@ -41,6 +41,19 @@ void stream_forked(struct stream *s)
     s->returning = REASON_NONE;
 }
 
+bool stream_learn_addresses(struct stream *s)
+{
+    struct rendezvous *r = &s->rendezvous;
+    union address local;
+    if (!address_of_socket(&local, s->fd) ||
+        (address_port(&r->local) && address_port(&r->local) != address_port(&local)))
+        return false;
+    r->local = local;
+    if (!address_port(&r->peer)) /* this fails after a reset */
+        address_of_peer(&r->peer, s->fd);
+    return true;
+}
+
 bool stream_has_socket(const struct stream *s)
 {
     return s->fd >= 0 && tcp_cookie(s->fd) == s->cookie;

@@ -29,6 +29,7 @@ struct flow_monitor {
 struct blocking {
     atomic_uint known;            /* a bit for each timeout */
     _Atomic uint64_t timeouts[2]; /* of receiving and of sending; 0 if the socket does not block */
+    atomic_bool was_turned_off;   /* as far as our wrappers have seen: only a hint */
 };
 
 struct stream {
@@ -76,6 +77,10 @@ struct stream {
 
 void stream_init(struct stream *stream, int fd);
 void stream_forked(struct stream *stream);
+
+/* Most connections end before anything needs their addresses, so `rendezvous` has only what connect was given until
+ * this is called. False if `fd` is no such socket. Under the control lock. */
+bool stream_learn_addresses(struct stream *stream);
 
 /* Whether `fd` is still the socket that we began to move. */
 bool stream_has_socket(const struct stream *stream);
