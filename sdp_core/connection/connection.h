@@ -36,6 +36,7 @@ struct move_policy {
 struct lesson {
     uint64_t key; /* of the destination; a listener keeps it for those that it accepts */
     uint32_t threshold;
+    bool crosses_hosts; /* the destination's last move did */
     bool has_outcome, has_length;
 };
 

@@ -77,10 +77,12 @@ uint32_t history_advise(struct connection *c, uint64_t now)
 {
     c->lesson = (struct lesson){c->lesson.key, .threshold = c->policy.decision.move_after};
     struct destination *d = find(c);
-    if (d && now - d->failed_at > FAILURES_FORGOTTEN_TIME)
+    if (!d)
+        return c->lesson.threshold;
+    if (now - d->failed_at > FAILURES_FORGOTTEN_TIME)
         d->failures = 0;
-    if (d)
-        c->lesson.threshold = tries_on_time(d, &c->stream) ? best_threshold(d, c->lesson.threshold) : LATE;
+    c->lesson.crosses_hosts = d->crosses_hosts;
+    c->lesson.threshold = tries_on_time(d, &c->stream) ? best_threshold(d, c->lesson.threshold) : LATE;
     return c->lesson.threshold;
 }
 

@@ -116,6 +116,8 @@ static enum reason open_some_path(struct connection *c, uint64_t now)
     for (unsigned i = 0; i < c->policy.decision.transports.count; i++) {
         const struct path *path = path_of(c->policy.decision.transports.items[i]);
         enum reason why_not = REASON_NO_PATH;
+        if (path && path->crosses_hosts && !service_is_this_thread())
+            return REASON_RENDEZVOUS;
         if (path && (c->policy.attempt = path->open(&c->stream.rendezvous, &why_not))) {
             c->policy.attempt->stream = &c->stream;
             return REASON_NONE;
@@ -152,6 +154,8 @@ static void begin_attempt(struct connection *c, uint64_t now)
         failure = eviction_obstacle(c, now);
     if (!failure)
         failure = open_some_path(c, now);
+    if (failure == REASON_RENDEZVOUS) /* it is left to the service thread */
+        return;
     c->policy.wants_attempt = false;
     c->policy.attempt_deadline = c->stream.move_required ? c->policy.required_by : now + ATTEMPT_TIME;
     if (failure)
@@ -363,7 +367,13 @@ static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
         c->policy.eager = haste >= EAGERLY;
         c->policy.urgent = haste == URGENTLY;
         c->policy.countdown = INT64_MAX;
-        work_schedule(&c->stream.work);
+        /* A handshake within the host takes about as long as handing it to another thread. */
+        if (haste == EAGERLY && !c->lesson.crosses_hosts && !is_vfork_child())
+            begin_attempt(c, now);
+        if (c->policy.attempt)
+            timer_set(&c->policy.timer, c->policy.attempt_deadline);
+        else
+            work_schedule(&c->stream.work);
     }
     set_mode(c);
 }

@@ -7,8 +7,9 @@
 enum reason obstacle_in_options(const struct connection *connection);
 bool obstacle_is_option(int level, int name, const void *value, socklen_t size); /* setsockopt's arguments */
 
-/* On the service thread. The survey looks among the process's open descriptors. It gives 0 once its findings are fresh,
- * and obstacle_in_process may judge by them; until then, the time at which to ask again. */
+/* While the service runs, and may open descriptors. The survey looks among the process's open descriptors. It gives 0
+ * once its findings are fresh, and obstacle_in_process may judge by them; until then, the time at which to ask again.
+ */
 uint64_t obstacle_survey(uint64_t first_asked_at);
 enum reason obstacle_in_process(const struct stream *stream);
 void obstacle_forked(void);

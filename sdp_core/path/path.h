@@ -66,10 +66,10 @@ struct path {
 
     /* Under the control lock. */
 
-    /* On the service thread: begins to look for the peer, and keeps at it, across refusals, until `close` comes a few
-     * seconds later. Both ends call it, at different moments. A later callback ends with path_events.opened or
-     * path_events.failed. `rendezvous` lasts as long as the channel. NULL and a reason if it cannot begin:
-     * REASON_NO_PATH passes the turn to the next path. */
+    /* On the service thread, if it crosses hosts: begins to look for the peer, and keeps at it, across refusals, until
+     * `close` comes a few seconds later. Both ends call it, at different moments. A later callback ends with
+     * path_events.opened or path_events.failed. `rendezvous` lasts as long as the channel. NULL and a reason if it
+     * cannot begin: REASON_NO_PATH passes the turn to the next path. */
     struct channel *(*open)(const struct rendezvous *rendezvous, enum reason *why_not);
     /* Optional. A limit of the path's own admits no further channel, until one of its open ones closes. */
     bool (*is_full)(void);

@@ -148,8 +148,7 @@ bool drive_advance(struct stream *s)
         drive_shut_down(s);
         open_receiving_lane(s);
         drive_open_sending_lane(s);
-        if (!machine_finished(m)) /* else the channel is about to close */
-            drive_follow(s, events_to_follow(s));
+        drive_follow(s, machine_finished(m) ? 0 : events_to_follow(s));
     }
     holders_end_use(&s->holders, &s->machine);
     if (visible_state(s) != before)
@@ -161,8 +160,10 @@ void drive_step_locked(struct stream *s)
 {
     if (!drive_advance(s))
         return;
-    /* While a move goes well the service thread has only clocks to start, which is not worth waking it for. */
-    if (machine_is_calm(&s->machine) && !s->returning && !s->tcp_ended)
+    /* While a move goes well the service thread has only clocks to start, which is not worth waking it for. Nor is a
+     * channel that the peer has finished with, as the program is likely to close the socket next. */
+    const struct machine *m = &s->machine;
+    if (!s->returning && (machine_is_calm(m) ? !s->tcp_ended : machine_finished(m) && !m->failure))
         work_schedule_within(&s->work, CLOCKS_DELAY);
     else
         work_schedule(&s->work);
