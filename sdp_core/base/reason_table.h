@@ -10,7 +10,8 @@
 REASON(NONE, "none", true, "",
        "")
 REASON(NOT_BUSY, "not-busy", true, "it has made fewer data calls than move_after",
-       "None is needed for a short connection. To move a quiet one, lower `move_after` at both ends.")
+       "None is needed for a short connection. To move a quiet one, set a low `move_after` at both ends. Unless it is "
+       "set, it rises to 256 where connections have been short, or have found no library.")
 REASON(RULE, "rule", false, "the rules say TCP",
        "A `tcp` rule matches, no rule does, or `scope` excludes the program; `sdp explain` says which. Put a `both` "
        "rule first, or widen `scope`.")
