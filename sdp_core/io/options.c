@@ -23,7 +23,7 @@ uint64_t options_timeout(struct stream *s, bool sending)
         lock_take(&s->in.lock);
         bool blocks = !(SYS(fcntl, s->fd, F_GETFL) & O_NONBLOCK);
         blocking->timeouts[sending] = blocks ? timeout_of(s->fd, sending ? SO_SNDTIMEO : SO_RCVTIMEO) : 0;
-        if (s->channel) /* otherwise another process may change them */
+        if (s->channel && s->machine.cause != REASON_SHARED) /* otherwise another process may change them */
             blocking->known |= 1U << sending;
         lock_drop(&s->in.lock);
     }

@@ -75,6 +75,7 @@ static void yield_to_child(struct stream *s)
     s->overrides.linger_armed = s->machine.linger_armed = false;
     s->machine.cause = REASON_SHARED;
     s->machine.fenced = true;
+    s->blocking.known = 0;
     stop_machine(s);
     work_schedule(&s->work);
 }
