@@ -5,8 +5,8 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
-#include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/memory_limits.h"
+#include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/tcp.h"
 #include "sdp_core/base/vfork.h"
