@@ -117,7 +117,7 @@ expect_limit() {
 @test "limits: the library takes a quarter of the mappings" {
 	echo 160 >"$WORK/count"
 	serve_with_mocks "mount --bind $WORK/count /proc/sys/vm/max_map_count"
-	expect_limit 6-9 mapping-limit
+	expect_limit 6-8 mapping-limit
 }
 
 @test "limits: the rings take a quarter of the address space" {
@@ -134,6 +134,16 @@ expect_limit() {
 	serve "${SDP[@]}" $FOR_FIVE
 	client busy_after_slow 5
 	assert_logged server 'returned to TCP (memory-limit)'
+}
+
+@test "limits: one process leaves room for another, and its busiest connections get its share" {
+	serve "${SDP[@]}" LIBSDP_MEMORY_LIMIT=84M
+	expect_limit 9 memory-limit
+	client fill 1 1
+	stop client
+	stop server
+	serve "${SDP[@]}" LIBSDP_MEMORY_LIMIT=84M
+	client busy_after_slow 9
 }
 
 @test "limits: one host does not keep another out, although it is busier" {

@@ -11,7 +11,7 @@
 #include "sdp_core/base/sys.h"
 #include "sdp_core/base/text_file.h"
 
-/* The spare ones are for the next channel, the service thread's stack, tables and pools. */
+/* The spare ones are for the service thread's stack, tables and pools. */
 enum { DEFAULT_MAX_MAP_COUNT = 65530, SPARE_MAPPINGS = 32 };
 
 size_t memory_in_rings, mappings_for_rings;
@@ -57,12 +57,12 @@ static size_t mapping_limit(void)
     return limit;
 }
 
-enum reason memory_limit_in_the_way(size_t size)
+enum reason memory_limit_in_the_way(size_t size, size_t count)
 {
-    size_t wanted = memory_in_rings + size;
+    size_t wanted = memory_in_rings + count * size, mappings = mappings_for_rings + count + SPARE_MAPPINGS;
     if (wanted > ring_memory_limit())
         return REASON_MEMORY_LIMIT;
-    if (wanted > limit_of(RLIMIT_AS) / 4 || (size && mappings_for_rings + SPARE_MAPPINGS > mapping_limit() / 4))
+    if (wanted > limit_of(RLIMIT_AS) / 4 || (count && mappings > mapping_limit() / 4))
         return REASON_MAPPING_LIMIT;
     return memory_is_all_locked && wanted > memory_lock_limit() / 4 ? REASON_RESOURCES : REASON_NONE;
 }

@@ -9,12 +9,12 @@
 
 #include "sdp_core/base/reason.h"
 
-/* The limit that a channel of `size` bytes more would pass, if any. The first call reads files. */
-enum reason memory_limit_in_the_way(size_t size);
+/* The limit that `count` more channels of `size` bytes would pass, if any. The first call reads files. */
+enum reason memory_limit_in_the_way(size_t size, size_t count);
 
 static inline bool memory_limits_allow(size_t size)
 {
-    return !memory_limit_in_the_way(size);
+    return !memory_limit_in_the_way(size, size > 0);
 }
 
 /* The bytes that every path has mapped for rings, and in how many mappings; each adds and subtracts its own. */

@@ -95,13 +95,17 @@ static enum reason obstacle(struct connection *c)
 /* A path says only that it is short of something. This is the limit on all rings that is the cause, if one is. */
 static enum reason limit_reached(void)
 {
-    return memory_limit_in_the_way(2 * conf_settings()->ring_size + LARGEST_CHANNEL_HEADER);
+    return memory_limit_in_the_way(2 * conf_settings()->ring_size + LARGEST_CHANNEL_HEADER, 1);
 }
 
-static enum reason meet_shortage(struct connection *c, const struct path *path, uint64_t now)
+/* Has another connection give way, if the path has failed for want of room and this one is busier. */
+static enum reason meet_shortage(struct connection *c, const struct path *path, enum reason reason, uint64_t now)
 {
-    enum reason limit = limit_reached(), reason = limit ?: REASON_RESOURCES;
-    if ((limit || (path->is_full && path->is_full())) && eviction_make_room(c, reason, limit ? NULL : path, now))
+    if (reason == REASON_RESOURCES)
+        reason = limit_reached() ?: reason;
+    bool binds_all_paths = reason == REASON_MEMORY_LIMIT || reason == REASON_MAPPING_LIMIT;
+    bool is_full = binds_all_paths || (reason == REASON_RESOURCES && path->is_full && path->is_full());
+    if (is_full && eviction_make_room(c, reason, binds_all_paths ? NULL : path, now))
         c->policy.attempts = 0; /* the next comes soon */
     return reason;
 }
@@ -122,8 +126,8 @@ static enum reason open_some_path(struct connection *c, uint64_t now)
             c->policy.attempt->stream = &c->stream;
             return REASON_NONE;
         }
-        if (first == REASON_NO_PATH)
-            first = why_not == REASON_RESOURCES ? meet_shortage(c, path, now) : why_not;
+        if (path && first == REASON_NO_PATH)
+            first = meet_shortage(c, path, why_not, now);
     }
     return first;
 }
@@ -325,8 +329,12 @@ void move_opened(struct connection *c, struct channel *channel)
 
 void move_failed(struct connection *c, enum reason reason)
 {
-    enum reason limit = reason == REASON_RESOURCES ? limit_reached() : REASON_NONE;
-    give_up_attempt(c, limit ?: reason, clock_now());
+    uint64_t now = clock_now();
+    if (reason == REASON_RESOURCES) /* they may be the peer's, and then an eviction here would not help */
+        reason = limit_reached() ?: reason;
+    else
+        reason = meet_shortage(c, c->policy.attempt->path, reason, now);
+    give_up_attempt(c, reason, now);
     move_process(c);
 }
 

@@ -1,5 +1,6 @@
 #include "sdp_core/shm/claim.h"
 
+#include "sdp_core/base/memory_limits.h"
 #include "sdp_core/shm/doorbells.h"
 #include "sdp_core/shm/memory.h"
 #include "sdp_core/shm/rendezvous.h"
@@ -103,6 +104,8 @@ void claim_release(struct shm_channel *shm)
     } else if (peer) {
         TAILQ_REMOVE(&peer->unsent_claims, shm, attempt.of_unsent);
     }
+    if (shm->header && peer)
+        peer->channels_mapped--;
     shm->header = NULL;
     shm->peer = NULL;
     if (peer) {
@@ -111,11 +114,18 @@ void claim_release(struct shm_channel *shm)
     }
 }
 
-static bool map(struct shm_channel *shm, const struct peer *peer, int fd)
+/* A process leaves room for others: one channel for about every eight that it has. */
+static enum reason limit_for(const struct peer *peer)
+{
+    return memory_limit_in_the_way(shm_channel_size(peer->ring_size), 1 + (peer_channels_of_process(peer) + 2) / 8);
+}
+
+static bool map(struct shm_channel *shm, struct peer *peer, int fd)
 {
     void *memory = shm_memory_map(fd, shm_channel_size(peer->ring_size));
     if (memory)
         shm_attach(shm, memory, peer->ring_size);
+    peer->channels_mapped += !!memory;
     return memory;
 }
 
@@ -134,6 +144,9 @@ static enum reason send_with_proof(struct shm_channel *shm, const struct message
 static enum reason send_claim(struct shm_channel *shm)
 {
     struct peer *peer = shm->peer;
+    enum reason limit = limit_for(peer);
+    if (limit)
+        return limit;
     long memory = shm_memory_create(shm_channel_size(peer->ring_size));
     if (memory < 0)
         return reason_of_error(memory);
@@ -226,6 +239,8 @@ static enum reason accept_claim(struct shm_channel *shm, struct peer *peer, stru
     if (failure)
         return failure;
     claim_release(shm);
+    if ((failure = limit_for(peer)))
+        return failure;
     if (!map(shm, peer, passed->memory))
         return REASON_RESOURCES;
     join(shm, peer);

@@ -106,6 +106,14 @@ static bool is_same_process(const struct peer *peer, const struct link_ends *end
     return ends->peer_process && peer->ends.peer_process == ends->peer_process;
 }
 
+unsigned peer_channels_of_process(const struct peer *peer)
+{
+    unsigned count = 0;
+    list_for_each (other, TAILQ_FIRST(&peers), of_all.tqe_next)
+        count += other == peer || is_same_process(other, &peer->ends) ? other->channels_mapped : 0;
+    return count;
+}
+
 struct peer *peer_find(const struct link_ends *ends)
 {
     list_for_each (peer, TAILQ_FIRST(&peers), of_all.tqe_next)

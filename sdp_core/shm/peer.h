@@ -40,7 +40,7 @@ struct peer {
 
     LIST_HEAD(, shm_channel) channels; /* open, or being claimed */
     TAILQ_HEAD(, shm_channel) unsent_claims;
-    unsigned claims_in_flight, channels_opened;
+    unsigned claims_in_flight, channels_opened, channels_mapped;
     uint32_t last_serial;
     uint64_t idle_since, bytes_at_survey;
     TAILQ_ENTRY(peer) of_all;
@@ -55,6 +55,9 @@ struct peer *peer_create(int *link, const struct link_ends *ends, struct board *
 /* A peer that has lost its last channel ends after a while. It ends at once if it can get no other. */
 void peer_expire_later(struct peer *peer);
 void peer_note_opened(struct peer *peer);
+
+/* The mapped ones. Two rendezvous at once can make one process several peers. */
+unsigned peer_channels_of_process(const struct peer *peer);
 
 bool peer_takes_claims(const struct peer *peer);
 /* The peer at the other end of a new link, if we have met that process and it takes claims. */
