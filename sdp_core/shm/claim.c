@@ -92,6 +92,7 @@ static void join(struct shm_channel *shm, struct peer *peer)
 {
     shm->peer = peer;
     LIST_INSERT_HEAD(&peer->channels, shm, of_peer);
+    timer_set(&peer->expiry, NEVER);
 }
 
 void claim_release(struct shm_channel *shm)

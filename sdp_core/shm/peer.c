@@ -50,24 +50,13 @@ static void destroy(struct peer *peer)
 
 static void expiry_due(struct timer *timer)
 {
-    struct peer *peer = CONTAINER_OF(timer, struct peer, expiry);
-    if (!LIST_EMPTY(&peer->channels))
-        return;
-    if (peer_takes_claims(peer) && clock_now() < peer->idle_since + IDLE_TIME)
-        timer_set(timer, peer->idle_since + IDLE_TIME);
-    else
-        destroy(peer);
+    destroy(CONTAINER_OF(timer, struct peer, expiry));
 }
 
 void peer_expire_later(struct peer *peer)
 {
-    if (!LIST_EMPTY(&peer->channels))
-        return;
-    peer->idle_since = clock_now();
-    if (!peer_takes_claims(peer))
-        timer_set(&peer->expiry, peer->idle_since);
-    else if (!peer->expiry.at)
-        timer_set(&peer->expiry, peer->idle_since + IDLE_TIME);
+    if (LIST_EMPTY(&peer->channels))
+        timer_set(&peer->expiry, clock_now() + (peer_takes_claims(peer) ? IDLE_TIME : 0));
 }
 
 struct peer *peer_create(int *link, const struct link_ends *ends, struct board *board, unsigned side, size_t ring_size)

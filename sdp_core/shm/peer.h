@@ -42,7 +42,7 @@ struct peer {
     TAILQ_HEAD(, shm_channel) unsent_claims;
     unsigned claims_in_flight, channels_opened, channels_mapped;
     uint32_t last_serial;
-    uint64_t idle_since, bytes_at_survey;
+    uint64_t bytes_at_survey;
     TAILQ_ENTRY(peer) of_all;
 };
 
