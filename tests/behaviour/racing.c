@@ -53,11 +53,13 @@ CASE(the_lowest_free_number_is_the_programs_during_a_move, UNCONNECTED | FAST)
     int zero = OK(open("/dev/zero", O_RDONLY));
     for (int round = 0; round < 3; round++) {
         fd = open_connection((struct opening){.cold = true});
+        /* Opening waits for the far end outside any socket call, for so long that a handshake may go ahead. */
+        prove_open(fd);
         int number = OK(dup(zero));
         OK(close(number));
         for (int ping = 0; ping < 40; ping++) {
-            prove_open(fd);
             use_the_free_number(zero, number);
+            prove_open(fd);
         }
         warm_up(fd);
     }
