@@ -31,6 +31,8 @@ static void drop_channel(struct end *end, bool orderly)
 
 static void reset(struct end *end)
 {
+    if (world.channel->resent) /* or the peer would take the reset for a death, and forgive it */
+        world.channel->resent(end);
     tcp_abort(end);
     end->was_reset = true;
     drop_channel(end, true);
