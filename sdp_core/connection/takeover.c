@@ -99,7 +99,7 @@ uint64_t takeover_process(struct connection *c, uint64_t now)
         return now;
     } else if (takeover_owner_is_gone(&c->share) || is_overdue || is_silent) {
         takeover_end_waiting(c, takeover_owner_is_gone(&c->share) ? REASON_OWNER_GONE : REASON_UNSETTLED);
-    } else if (c->awaited.since || !LIST_EMPTY(&c->stream.watchers.list)) {
+    } else if (c->awaited.since || watchers_exist(&c->stream.watchers)) {
         takeover_ask_owner(c);
     }
     return c->stream.holders.awaits_owner ? now + OWNER_CHECK_TIME : NEVER;

@@ -22,6 +22,14 @@ void watchers_remove(struct watchers *w, struct watcher *watcher)
     lock_drop(&w->lock);
 }
 
+bool watchers_exist(struct watchers *w)
+{
+    lock_take(&w->lock);
+    bool exist = !LIST_EMPTY(&w->list);
+    lock_drop(&w->lock);
+    return exist;
+}
+
 void watchers_wake(struct watchers *w)
 {
     lock_take(&w->lock);

@@ -25,6 +25,7 @@ struct watchers {
 void watchers_init(struct watchers *watchers); /* leaves the lock alone, which a stale pointer may hold */
 void watchers_add(struct watchers *watchers, struct watcher *watcher);
 void watchers_remove(struct watchers *watchers, struct watcher *watcher);
+bool watchers_exist(struct watchers *watchers);
 void watchers_wake(struct watchers *watchers);
 void watchers_forked(struct watchers *watchers);
 
