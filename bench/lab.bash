@@ -131,7 +131,9 @@ moving() {
 		output=$(on b timeout 300 cmtime -s "$(address a)" -p "$port" -c "$1")
 		result[rate]="1000 * $1 / $(awk -F: '/^(create|resolve|connect)/ { sum += $2 } END { print sum }' <<<"$output")"
 	else
-		server=(prlimit --nofile=16384 "${server[@]}") client=(prlimit --nofile=16384 "${client[@]}")
+		# A guest's defaults have no room for a thousand.
+		local room=(prlimit --nofile=16384 env LIBSDP_MEMORY_LIMIT=1G)
+		server=("${room[@]}" "${server[@]}") client=("${room[@]}" "${client[@]}")
 		start_measure_server crowd-serve
 		measure crowd-move -n "$1"
 	fi

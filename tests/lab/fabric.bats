@@ -180,6 +180,8 @@ holds_nothing() {
 @test "fabric: 1,000 busy connections move, on one shared receive queue, and leave nothing behind" {
 	# On a loaded machine a guest takes seconds to acknowledge a burst of a thousand.
 	SDP+=(LIBSDP_ACK_TIMEOUT=20)
+	# The default, a quarter of a guest's RAM, holds the rings of about 730.
+	SDP+=(LIBSDP_MEMORY_LIMIT=1G)
 	start_asking 1000
 	await client "moved to verbs" 1000 400
 	await server "moved to verbs" 1000
