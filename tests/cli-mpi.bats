@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # `sdp run -- mpirun` with a daemon that is started as on another host.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2016,SC2030,SC2031
 # shellcheck source=tests/helpers/one-host.bash
 source "$BATS_TEST_DIRNAME/helpers/one-host.bash"
 # shellcheck source=tests/conf/mpi.bash

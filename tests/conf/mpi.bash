@@ -20,6 +20,7 @@ add_interface() {
 }
 
 # Built by the test, so that it fits whichever MPI is first in PATH.
+# shellcheck disable=SC2120 # only some callers give options
 build_ring() { OMPI_CC=cc MPICH_CC=cc mpicc "$ROOT/tests/conf/mpi_ring.c" -o "$WORK/ring" "$@"; }
 
 has_printed() { [[ -e $WORK/printed ]] && (($(wc -c <"$WORK/printed") >= $1)); }
