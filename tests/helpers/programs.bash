@@ -93,6 +93,7 @@ start_nginx() {
 		for name in LD_PRELOAD LIBSDP_{LOG_LEVEL,TRUST,CONFIG_FILE}; do echo "env $name;"; done
 		echo "worker_processes ${2:-2}; pid nginx.pid; error_log stderr notice; events {} http {"
 		for name in client_body proxy fastcgi uwsgi scgi; do echo "${name}_temp_path temporary;"; done
+		echo "limit_rate \$arg_rate;"
 		echo "access_log off; sendfile on; keepalive_requests 1000000000; server { listen $HOST:$PORT; root .; } }"
 	} >"$WORK/nginx.conf"
 	start a nginx "${SDP[@]}" /usr/sbin/nginx -e stderr -p "$WORK" -c "$WORK/nginx.conf"
@@ -101,14 +102,19 @@ start_nginx() {
 	cp "$WORK/nginx.pid" "$WORK/nginx.a.started"
 }
 
-# nginx_serves_curl BYTES [CURL_OPTION...]
+# nginx_serves_curl BYTES [RATE]   A curl for each download, and nginx sets the pace. One curl reads 10 MB at a stretch,
+# while its other download waits, and then sleeps to keep a rate: a second of either rightly returns a connection to TCP.
 nginx_serves_curl() {
 	local copy
 	start_nginx "$1"
 	start_counting
-	on b "${SDP[@]}" curl -fsS --no-progress-meter --noproxy '*' --parallel --parallel-immediate "${@:2}" \
-		"http://$HOST:$PORT/large?[1-2]" -o "$WORK/copy#1"
-	for copy in 1 2; do cmp "$WORK/large" "$WORK/copy$copy"; done
+	for copy in 1 2; do
+		start b "curl$copy" "${SDP[@]}" curl -fsS --noproxy '*' "http://$HOST:$PORT/large?rate=${2:-0}" -o "$WORK/copy$copy"
+	done
+	for copy in 1 2; do
+		wait_for_exit "curl$copy" 150
+		cmp "$WORK/large" "$WORK/copy$copy"
+	done
 	assert_left_tcp $((2 * $1))
 }
 

@@ -44,7 +44,7 @@ iperf3_measures() {
 @test "verbs: a long run of iperf3, reversed, under the default rules" { iperf3_measures --reverse --bitrate 20M --time 25; }
 
 # bats test_tags=full
-@test "verbs: a long download from nginx under the default rules" { nginx_serves_curl 50000000 --limit-rate 2M; }
+@test "verbs: a long download from nginx under the default rules" { nginx_serves_curl 50000000 2m; }
 
 # bats test_tags=full
 @test "verbs: Redis saves and feeds a replica under load" {
