@@ -51,8 +51,7 @@ struct epoll_set {
     struct registration *_Atomic woken;
     struct poll_throttle throttle;
     bool rings_go_first;
-    bool is_sleepy;      /* the last try at sleeping found nothing ready */
-    unsigned ring_wakes; /* since the program's own descriptors last had an event */
+    bool is_sleepy; /* the last try at sleeping found nothing ready */
     uint64_t sleeps, last_idle_call, last_harvest;
 
     atomic_uint references, adopted;

@@ -5,7 +5,7 @@
 #include "sdp_core/poll/epoll_set.h"
 #include "sdp_core/poll/readiness.h"
 
-enum { INNER_BATCH = 64, RING_WAKES = 16, RING_WAKES_A_QUESTION = 4 };
+enum { INNER_BATCH = 64 };
 /* Where something happens more seldom than this, a system call for the sake of order costs nothing that shows. */
 #define SELDOM MILLISECOND
 
@@ -76,7 +76,6 @@ static long merge_with_kernel(struct epoll_set *set, struct epoll_event *events,
     while (place < count && events[place].data.u64 != EPOLL_SET_TAG)
         place++;
     int kept = place + epoll_set_filter(events + place, count - place);
-    set->ring_wakes = kept ? 0 : set->ring_wakes;
     if (kept < count) {
         harvest_inner(set);
         if (is_seldom(&set->last_harvest))
@@ -174,23 +173,14 @@ static long sleep_once(struct epoll_set *set, struct wait *wait)
     return result;
 }
 
-/* A thread that sleeps on every call, as when its peer shares its core, lives on system calls. So it asks nothing
- * before the sleep, and after a run of wakes by doorbells alone it mostly looks only there. */
-static long sleep_first(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait)
-{
-    long result = sleep_once(set, wait);
-    if (result <= 0 || ++set->ring_wakes < RING_WAKES || set->ring_wakes % RING_WAKES_A_QUESTION == 0)
-        return result < 0 ? result : 0;
-    harvest_inner(set);
-    return epoll_set_scan(set, events, capacity, true);
-}
-
 static long run(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait)
 {
+    /* A thread that sleeps on every call, as when its peer shares its core, lives on system calls. So it asks nothing
+     * before the sleep. */
     bool sleeps_first = set->is_sleepy && wait->span && wait_skips_spin(wait);
-    long early = sleeps_first ? sleep_first(set, events, capacity, wait) : 0;
-    if (early)
-        return early;
+    long slept = sleeps_first ? sleep_once(set, wait) : 0;
+    if (slept < 0)
+        return slept;
     for (bool is_first = true, must_ask = sleeps_first;; is_first = false) {
         bool asks = must_ask || throttle_is_due(&set->throttle);
         long count = collect(set, events, capacity, asks, is_first);

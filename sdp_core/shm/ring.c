@@ -26,7 +26,7 @@ static inline void publish_unstamped(struct channel *channel)
     atomic_store_explicit(&shm->out->inline_from, NO_INLINE_DATA, memory_order_relaxed);
     shm->tiny_base = (uintptr_t)ring->bytes - lap;
     shm->tiny_limit = least(channel->out.acked + channel->window, lap + ring->size) - SHM_INLINE_SIZE;
-    if (UNLIKELY(shm_announce(shm->out, ring->bytes + ring_index(ring, end), end)))
+    if (UNLIKELY(shm_announce(shm->out, end)))
         shm_ring_sleepers(shm, &shm->out->await_bytes);
 }
 

@@ -9,7 +9,7 @@
 #include "sdp_core/shm/layout.h"
 #include "sdp_core/shm/proof.h"
 
-enum { ONE_WAY_READS = 4, PREFETCH_AHEAD = 256 };
+enum { ONE_WAY_READS = 4 };
 
 /* A channel until it is open. Under the control lock. */
 struct attempt {
@@ -103,15 +103,9 @@ static inline void shm_stamp(struct lane *lane)
     atomic_store_explicit(&lane->stamp, clock_now(), memory_order_relaxed);
 }
 
-/* Lets the reader see the bytes up to `end`, which were written near `at`. True if it sleeps. */
-static inline bool shm_announce(struct lane *lane, const char *at, uint64_t end)
+/* Lets the reader see the bytes up to `end`. True if it sleeps. */
+static inline bool shm_announce(struct lane *lane, uint64_t end)
 {
-    /* The exchange below waits for every earlier store, so the next ones' lines should be ours already. */
-#if defined(__x86_64__)
-    __asm__("prefetchw %c1(%0)" : : "r"(at), "i"(PREFETCH_AHEAD));
-#else
-    __builtin_prefetch(at + PREFETCH_AHEAD, 1);
-#endif
     /* Store, then look for a sleeper; the sleeper sets its bit, then looks at `end`. */
     lane->end = end;
     return lane->await_bytes;

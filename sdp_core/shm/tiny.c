@@ -49,7 +49,7 @@ static inline __attribute__((always_inline)) ssize_t send_unstamped(struct shm_c
     atomic_thread_fence(memory_order_release); /* inline_from before the inline data */
     copy(at, bytes, count, true, lane->inline_data);
     shm->channel.out.end = from + count;
-    if (UNLIKELY(shm_announce(lane, at, from + count)))
+    if (UNLIKELY(shm_announce(lane, from + count)))
         return ring_and_leave(shm, direction, count, true);
     return quick_leave(direction, count);
 }
