@@ -14,6 +14,7 @@
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/thread.h"
 
+#define DISTANT_TIME (200 * MILLISECOND)
 enum { BATCH = 64, WORK_BATCH = 16 };
 
 static void bell_rang(struct watch *watch, uint32_t events);
@@ -25,7 +26,12 @@ static struct watch bell = {.fd = -1, .ready = bell_rang};
 static _Atomic uint32_t threads_started, threads_running, threads_ended;
 static long last_ended_id;
 static _Thread_local bool on_service_thread;
-static LIST_HEAD(, timer) timers, due_timers, postponed_timers;
+static LIST_HEAD(, timer) due_timers, postponed_timers;
+/* Thousands of idle connections each have a distant timer, which the near ones of a move must not make us walk. */
+static struct timer_list {
+    LIST_HEAD(, timer) timers;
+    uint64_t next_due;
+} near = {.next_due = NEVER}, distant = {.next_due = NEVER};
 static LIST_HEAD(, watch) postponed_watches;
 static _Atomic uint64_t next_due = NEVER;
 static atomic_bool bell_was_spared;
@@ -103,9 +109,11 @@ void timer_set(struct timer *timer, uint64_t at)
     if (at == NEVER)
         return;
     /* Rounding makes distant timers fall due together, so that few walks of the list serve thousands. */
-    uint64_t grain = UINT64_C(1) << (63 - __builtin_clzll(clock_left(at, clock_now()) / 8 + 1));
+    uint64_t left = clock_left(at, clock_now()), grain = UINT64_C(1) << (63 - __builtin_clzll(left / 8 + 1));
     timer->at = (at + grain) & ~(grain - 1);
-    LIST_INSERT_HEAD(&timers, timer, link);
+    struct timer_list *list = left < DISTANT_TIME ? &near : &distant;
+    LIST_INSERT_HEAD(&list->timers, timer, link);
+    list->next_due = least(list->next_due, timer->at);
     if (timer->at < next_due) {
         next_due = timer->at;
         if (!on_service_thread)
@@ -161,17 +169,26 @@ static void after_callback(void)
     control_yield();
 }
 
-static void run_timers(uint64_t now)
+static void collect_due_timers(struct timer_list *list, uint64_t now)
 {
-    next_due = NEVER;
-    list_for_each (timer, LIST_FIRST(&timers), link.le_next) {
+    if (now < list->next_due)
+        return;
+    list->next_due = NEVER;
+    list_for_each (timer, LIST_FIRST(&list->timers), link.le_next) {
         if (timer->at > now) {
-            next_due = least(next_due, timer->at);
+            list->next_due = least(list->next_due, timer->at);
         } else {
             LIST_REMOVE(timer, link);
             LIST_INSERT_HEAD(&due_timers, timer, link);
         }
     }
+}
+
+static void run_timers(uint64_t now)
+{
+    collect_due_timers(&near, now);
+    collect_due_timers(&distant, now);
+    next_due = least(near.next_due, distant.next_due);
     while (!LIST_EMPTY(&due_timers)) {
         struct timer *timer = LIST_FIRST(&due_timers);
         timer_set(timer, NEVER);
@@ -401,15 +418,17 @@ void service_forked(void)
         pthread_mutex_init(&working, NULL);
     poller = bell.fd = -1;
     bell.events = 0;
-    while (!LIST_EMPTY(&timers))
-        timer_set(LIST_FIRST(&timers), NEVER);
+    while (!LIST_EMPTY(&near.timers))
+        timer_set(LIST_FIRST(&near.timers), NEVER);
+    while (!LIST_EMPTY(&distant.timers))
+        timer_set(LIST_FIRST(&distant.timers), NEVER);
     while (!LIST_EMPTY(&due_timers))
         timer_set(LIST_FIRST(&due_timers), NEVER);
     while (!LIST_EMPTY(&postponed_timers))
         timer_set(LIST_FIRST(&postponed_timers), NEVER);
     LIST_INIT(&postponed_watches);
     fd_gate_forked();
-    next_due = NEVER;
+    next_due = near.next_due = distant.next_due = NEVER;
     while (next_work())
         continue;
 }
