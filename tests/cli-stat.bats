@@ -37,9 +37,11 @@ start_moved_pair() {
 	wait_for_moves client 1
 }
 
+# pings_leave_tcp [CLIENT]
+# shellcheck disable=SC2120 # `eventually` passes it
 pings_leave_tcp() {
 	start_counting
-	pings client 1000
+	pings "${1:-client}" 1000
 	(($(tcp_bytes_counted) == 0))
 }
 
@@ -147,6 +149,7 @@ status_socket() { awk -v name="@libsdp-status/$1/" 'index($8, name) == 1 { print
 	for i in {1..10}; do start a "silent$i" socat -u "ABSTRACT-CONNECT:$name" /dev/null; done
 	echo 'a request of no version' | "${IN_NAMESPACE[@]}" socat -u - "ABSTRACT-CONNECT:$name"
 	start_client second 100
+	eventually 20 pings_leave_tcp second
 	wait_for_moves second 1
 	pings_leave_tcp
 	stat_says "$SERVER" '.state == "on" and .moves == 2'

@@ -93,7 +93,7 @@ start_nginx() {
 		for name in LD_PRELOAD LIBSDP_{LOG_LEVEL,TRUST,CONFIG_FILE}; do echo "env $name;"; done
 		echo "worker_processes ${2:-2}; pid nginx.pid; error_log stderr notice; events {} http {"
 		for name in client_body proxy fastcgi uwsgi scgi; do echo "${name}_temp_path temporary;"; done
-		echo "limit_rate \$arg_rate;"
+		echo "map \$arg_rate \$rate { '' 0; default \$arg_rate; } limit_rate \$rate;"
 		echo "access_log off; sendfile on; keepalive_requests 1000000000; server { listen $HOST:$PORT; root .; } }"
 	} >"$WORK/nginx.conf"
 	start a nginx "${SDP[@]}" /usr/sbin/nginx -e stderr -p "$WORK" -c "$WORK/nginx.conf"
