@@ -60,7 +60,7 @@ hasty_reader() {
 	CLIENT=(STRICT_STOP_AT_OFFER=1)
 	start_server hasty-sink $MIB 4 "$1"
 	start_counting
-	start_client source $MIB 4
+	start_client greeted-source $MIB 4
 	await client "strict: stopping"
 	resume_later client
 	await server ": done"

@@ -7,6 +7,7 @@
  *   source ADDRESS PORT SIZE COUNT         sends them, and makes no call afterwards
  *   hasty-sink PORT SIZE COUNT HOW         as these two, but they fail if a call takes long. HOW says why it must not:
  *   hasty-source ADDRESS PORT SIZE COUNT HOW    `flag` is MSG_DONTWAIT, `mode` O_NONBLOCK, and `timeout` 50 ms
+ *   greeted-source ADDRESS PORT SIZE COUNT as source, once hasty-sink has sent its one byte
  *   burst ADDRESS PORT COUNT               asks 1000 times, makes COUNT sends of a word, and stops itself
  *   count PORT                             answers those 1000, and prints how many words have followed
  *   orphan ADDRESS PORT ROUNDS             asks, forks a child that only sleeps, and says "forked" */
@@ -162,16 +163,29 @@ static void sink(char **words)
     free(message);
 }
 
-static void source(char **words)
+static void send_counting_words(int fd, char **words)
 {
     size_t size = number(words[2]), next = 0, *message = malloc(size);
-    int fd = connect_to(words[0], words[1]);
     for (size_t left = number(words[3]); left--;) {
         for (size_t i = 0; i < size / sizeof *message; i++)
             message[i] = next++;
         send_all(fd, message, size);
     }
     free(message);
+}
+
+static void source(char **words)
+{
+    send_counting_words(connect_to(words[0], words[1]), words);
+}
+
+/* Under `sdp` the greeting shows that the sink's direction has moved too. A stop before that would call the move off.
+ */
+static void greeted_source(char **words)
+{
+    int fd = connect_to(words[0], words[1]);
+    receive_all(fd, &(char){0}, 1, "read", -1);
+    send_counting_words(fd, words);
 }
 
 /* Returns the flags for each call. */
@@ -208,6 +222,7 @@ static void hasty_sink(char **words)
 {
     size_t size = number(words[1]), next = 0, *message = malloc(size);
     int fd = (int)must(accept(accept_at(words[0]), NULL, NULL), "accept"), flags = forbid_waiting(fd, words[3]);
+    send_all(fd, "!", 1);
     for (size_t left = number(words[2]); left--;) {
         for (size_t received = 0, part; received < size; received += part) {
             char *rest = (char *)message + received;
@@ -296,6 +311,7 @@ int main(int argc, char **argv)
         {"bequeath", 3, share_with_children},
         {"sink", 4, sink},
         {"source", 4, source},
+        {"greeted-source", 4, greeted_source},
         {"hasty-sink", 4, hasty_sink},
         {"hasty-source", 5, hasty_source},
         {"burst", 3, burst},
