@@ -250,7 +250,7 @@ void thousands(void)
     print_cost_of_a_connection("alone_us");
     print_result("opening_seconds", open_until_all_have_moved());
     print_result("descriptors", growth(&(struct gauge){descriptors, {0, 0}}));
-    usleep(1500000); /* each of them is sampled for a second after its last byte, which is no cost of the next move */
+    stay_idle(1.5); /* each of them is sampled for a second after its last byte, which is no cost of the next move */
     print_cost_of_a_connection("beside_us");
     print_cost_of_poll();
     check_still_moved();
