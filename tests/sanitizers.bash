@@ -13,8 +13,8 @@ NOT_FOR_THREAD=(
 	--except 'last_thread.*'
 	# It does not learn of these forks.
 	--except 'bare_fork_*' --except 'syscall_clone_*'
-	# It objects to any close of a descriptor that another thread uses. It does not see close_range, which has its case.
-	--except waiter_outlasts_its_set --except close_under_a_writer --except dup2_under_a_writer
+	# It objects to any close of a descriptor that another thread uses. The cases with close_range and dup2 still run.
+	--except waiter_outlasts_its_set --except close_under_a_writer
 )
 
 # A runtime behind the library replaces the calls that these look up, forbids deep binding, and hides dlopen's caller.
