@@ -204,7 +204,11 @@ static long run(struct poll_call *call, struct wait *wait)
 
 long poll_connection(struct connection *c, short events, struct wait *wait)
 {
+    /* A close in another thread gives the stream a new descriptor. */
+    struct lock *lock = events & POLLOUT ? &c->stream.out.lock : &c->stream.in.lock;
+    lock_take(lock);
     struct pollfd entry = {c->stream.fd, events, 0};
+    lock_drop(lock);
     struct pollfd kernel[3];
     struct poll_call call = {&entry, 1, &(struct item){.connection = c}, kernel, .alarm = NULL};
     long verdict = wait_verdict(wait);
