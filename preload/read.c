@@ -1,9 +1,11 @@
 /* The read and receive families. */
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "preload/libc/fortify.h"
 #include "preload/table/io.h"
 #include "preload/table/track.h"
+#include "sdp_core/io/options.h"
 
 static OUT_OF_LINE ssize_t read_by_libc(int fd, void *bytes, size_t count)
 {
@@ -81,6 +83,18 @@ WRAPPER ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offs
 }
 ALSO_WRAPS(preadv64v2, preadv2);
 
+/* As the kernel does, it gives what fits. Returns the room that it took. */
+static size_t put_inq(struct msghdr *message, int unread)
+{
+    size_t room = message->msg_control ? message->msg_controllen : 0, length = least(room, CMSG_LEN(sizeof unread));
+    message->msg_flags |= length < CMSG_LEN(sizeof unread) ? MSG_CTRUNC : 0;
+    if (length < CMSG_LEN(0))
+        return 0;
+    memcpy(message->msg_control, &(struct cmsghdr){length, IPPROTO_TCP, TCP_CM_INQ}, sizeof(struct cmsghdr));
+    memcpy((char *)message->msg_control + CMSG_LEN(0), &unread, length - CMSG_LEN(0));
+    return least(room, CMSG_SPACE(sizeof unread));
+}
+
 static OUT_OF_LINE ssize_t receive_message(int fd, struct msghdr *message, int flags)
 {
     struct transfer transfer = {message->msg_iov, message->msg_iovlen, .flags = flags};
@@ -89,9 +103,10 @@ static OUT_OF_LINE ssize_t receive_message(int fd, struct msghdr *message, int f
     if (result == STREAM_PASS)
         return io_passed(&transfer, REAL(recvmsg)(fd, message, flags));
     if (result >= 0) {
+        struct connection *c = connection_at(fd);
         message->msg_namelen = message->msg_name ? 0 : message->msg_namelen;
-        message->msg_controllen = 0;
         message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+        message->msg_controllen = c && options_has_inq(c) ? put_inq(message, connection_inq(c)) : 0;
     }
     return result;
 }

@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 
 #include "preload/fork.h"
+#include "preload/io_uring.h"
 #include "preload/libc/newer.h"
 #include "preload/libc/real.h"
 #include "preload/main_thread.h"
@@ -19,7 +20,6 @@
 #include "preload/start.h"
 #include "preload/table/track.h"
 #include "sdp_core/base/deferral.h"
-#include "sdp_core/process/process.h"
 
 typedef void any_function(void);
 typedef long long_function(long, long, long, long, long, long);
@@ -111,19 +111,6 @@ static long to_fork(long number, const long *a, unsigned long flags)
     return child;
 }
 
-/* A ring reads, writes and changes epoll sets out of our sight. */
-static long set_up_io_uring(const long *a)
-{
-    if (process_is_confined())
-        return to_kernel(SYS_io_uring_setup, a);
-    if (conf_settings()->deny_io_uring)
-        return libc_result(-ENOSYS);
-    long ring = to_kernel(SYS_io_uring_setup, a);
-    if (ring >= 0)
-        process_suspend(REASON_IO_URING);
-    return ring;
-}
-
 static long submit_aio(const long *a)
 {
     struct iocb *const *requests = (struct iocb *const *)a[2];
@@ -145,7 +132,8 @@ static long special(long number, const long *a)
     case SYS_seccomp:
         return sandbox_seccomp((unsigned)a[0], (unsigned)a[1], a[2]);
     case SYS_io_uring_setup:
-        return set_up_io_uring(a);
+    case SYS_io_uring_enter:
+        return io_uring_system_call(number, a);
     case SYS_io_submit:
         return submit_aio(a);
     case SYS_clone:

@@ -1,7 +1,6 @@
 /* Calls that read or write a socket where we cannot follow: each returns the connection first. */
 #include <aio.h>
 #include <execinfo.h>
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
@@ -59,13 +58,6 @@ WRAPPER int eventfd_write(int fd, eventfd_t value)
 {
     hand_over(fd, REASON_UNUSUAL_CALL);
     return REAL(eventfd_write)(fd, value);
-}
-
-WRAPPER ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offset, size_t count, unsigned flags)
-{
-    hand_over(from, REASON_UNUSUAL_CALL);
-    hand_over(to, REASON_UNUSUAL_CALL);
-    return REAL(splice)(from, from_offset, to, to_offset, count, flags);
 }
 
 WRAPPER int aio_read(struct aiocb *request)

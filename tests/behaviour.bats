@@ -40,6 +40,13 @@ NEEDS=()
 	on_two_sides plain library behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
 }
 
+@test "behaviour: the rings of liburing, on kernel TCP and on shm" {
+	on_one_side plain behaviour --with io_uring 'liburing.*'
+	on_one_side library behaviour --with io_uring 'liburing.*'
+	SETTINGS=(LIBSDP_DENY_IO_URING=true)
+	on_one_side library behaviour --with deny_io_uring denied_ring_of_liburing
+}
+
 @test "guest: a rule still knows the program after it has overwritten its title and environment" {
 	echo 'rules = ({ use = "both"; program = "behaviour"; });' >"$WORK/rules.conf"
 	SETTINGS=("LIBSDP_CONFIG_FILE=$WORK/rules.conf")
@@ -52,11 +59,11 @@ NEEDS=()
 
 exported_names() { nm -D --defined-only "$1" | awk '{ sub(/@.*/, "", $3); print $3 }' | sort -u; }
 
-@test "guest: the library exports only calls of libc" {
+@test "guest: the library exports only calls of libc and liburing" {
 	local libc
 	libc=$(ldd "$LIBSDP" | awk '$1 == "libc.so.6" { print $3 }')
 	exported_names "$LIBSDP" | grep -qx recv
-	assert_equal "$(comm -23 <(exported_names "$LIBSDP") <(exported_names "$libc"))" ""
+	assert_equal "$(comm -23 <(exported_names "$LIBSDP") <(exported_names "$libc") | grep -v ^io_uring_)" ""
 }
 
 @test "guest: loading the library needs only libc" {

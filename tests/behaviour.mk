@@ -8,9 +8,10 @@ $(BUILD)/tests/early_bird: $(call objects,tests/behaviour/programs/early_bird.c)
 $(SUITE_PROGRAMS):
 	$(COMPILE) $(LDFLAGS) $^ -ldl -lrt -o $@
 
-SUITE_LIBRARIES := $(addprefix $(BUILD)/tests/,plug_in.so interposer.so frozen_clock.so large_tls.so)
+SUITE_LIBRARIES := $(addprefix $(BUILD)/tests/,plug_in.so interposer.so frozen_clock.so large_tls.so uring_plug_in.so)
+$(BUILD)/tests/uring_plug_in.so: PLUG_IN_LIBRARIES := -luring
 $(BUILD)/tests/behaviour $(BUILD)/tests/bystander: | $(SUITE_LIBRARIES)
 $(SUITE_LIBRARIES): $(BUILD)/tests/%.so: $(BUILD)/obj/tests/behaviour/programs/%.o
-	$(COMPILE) $(LDFLAGS) -shared $^ -ldl -o $@
+	$(COMPILE) $(LDFLAGS) -shared $^ -ldl $(PLUG_IN_LIBRARIES) -o $@
 
 test-programs: $(SUITE_PROGRAMS)

@@ -109,7 +109,10 @@ static void examine_sandbox(pid_t pid)
     bool has_ring = false;
 
     proc_each_descriptor(pid, note_io_uring, &has_ring);
-    if (has_ring)
+    char *liburing = proc_line(pid, "maps", "/liburing.so.2"); /* the library sees into its rings */
+    bool is_unseen = has_ring && !liburing;
+    free(liburing);
+    if (is_unseen)
         found_problem("process", advice_for(reason_code(REASON_IO_URING)).remedy, "it uses io_uring, so nothing moves");
     if (proc_status(pid, "Seccomp", 10, 0))
         found_limit("sandbox", advice_for(reason_code(REASON_FORBIDDEN)).remedy,

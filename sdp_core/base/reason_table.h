@@ -65,8 +65,9 @@ REASON(UNSEEN_WAIT, "unseen-wait", true, "the program may wait for the socket wh
        "set by a raw system call, as Rust's smol and async-std do.")
 REASON(LIBC_BYPASS, "libc-bypass", false, "the program loaded code that calls libc past the library",
        "Load that code without `RTLD_DEEPBIND` or `dlmopen`, if the program allows it.")
-REASON(IO_URING, "io-uring", false, "the process uses io_uring",
-       "Set `deny_io_uring`, if the program can do without io_uring, as Node.js can.")
+REASON(IO_URING, "io-uring", false, "an io_uring has named the socket, or could do so unseen",
+       "Set `deny_io_uring`, if the program can do without io_uring, as Node.js can. The library sees only the rings "
+       "of a shared liburing.")
 REASON(STDIO, "stdio", false, "the socket is descriptor 0, 1 or 2, or was given to stdio",
        "None: only the kernel can serve such a socket. Under inetd, let the server listen by itself.")
 REASON(PASSED, "passed", false, "the socket was passed to another process",
@@ -77,7 +78,7 @@ REASON(EXEC, "exec", false, "another program inherits the socket",
 REASON(SHARED, "shared", true, "a forked process also holds the socket",
        "None is needed: the connection moves once the other processes have closed it.")
 REASON(UNUSUAL_CALL, "unusual-call", false, "the program made a call that only the kernel serves",
-       "`splice`, urgent data, `dup2` onto an open descriptor and ending the main thread before the others are "
+       "Urgent data, `dup2` onto an open descriptor and ending the main thread before the others are "
        "examples. Turn that feature of the program off, or leave the connection on TCP.")
 REASON(UNUSUAL_OPTION, "unusual-option", false, "the socket has an option that only the kernel serves",
        "Kernel TLS is an example. Turn that option off, or leave the connection on TCP.")

@@ -87,8 +87,9 @@ struct connection {
     bool closing, fd_is_own, descriptors_released;
     bool call_outlives_close;      /* another thread's, which may yet read */
     atomic_bool has_usual_options; /* all were set through our wrappers, and none is one that only the kernel serves */
-    enum reason reason;            /* why it is on TCP */
-    enum reason tcp_only;          /* why it will stay there */
+    _Atomic enum { INQ_UNKNOWN, INQ_OFF, INQ_ON } inq; /* TCP_INQ, as the kernel last gave it */
+    enum reason reason;                                /* why it is on TCP */
+    enum reason tcp_only;                              /* why it will stay there */
 
     struct move_policy policy;
     struct lesson lesson;

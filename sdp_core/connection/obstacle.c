@@ -7,6 +7,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/connection/io_rings.h"
 #include "sdp_core/sleep/alarm.h"
 
 #define SLICE_TIME (200 * MICROSECOND)
@@ -15,9 +16,9 @@
 static const struct {
     int level, name, value;
 } kernel_only[] = {
-    {SOL_SOCKET, SO_RCVLOWAT, 1},    {SOL_SOCKET, SO_PEEK_OFF, -1},    {SOL_SOCKET, SO_TIMESTAMP, 0},
-    {SOL_SOCKET, SO_TIMESTAMPNS, 0}, {SOL_SOCKET, SO_TIMESTAMPING, 0}, {IPPROTO_TCP, TCP_INQ, 0},
-    {IPPROTO_TCP, TCP_ULP, 0},       {IPPROTO_TCP, TCP_REPAIR, 0},     {IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0},
+    {SOL_SOCKET, SO_RCVLOWAT, 1},    {SOL_SOCKET, SO_PEEK_OFF, -1},          {SOL_SOCKET, SO_TIMESTAMP, 0},
+    {SOL_SOCKET, SO_TIMESTAMPNS, 0}, {SOL_SOCKET, SO_TIMESTAMPING, 0},       {IPPROTO_TCP, TCP_ULP, 0},
+    {IPPROTO_TCP, TCP_REPAIR, 0},    {IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0},
 };
 
 enum reason obstacle_in_options(const struct connection *c)
@@ -40,7 +41,7 @@ bool obstacle_is_option(int level, int name, const void *value, socklen_t size)
 }
 
 struct findings {
-    bool has_io_uring; /* liburing makes its system calls itself, so its rings show only here */
+    bool has_io_uring; /* one that was made by a raw system call, and so shows only here */
     bool has_unknown_epoll_set;
 };
 
@@ -60,7 +61,7 @@ static void note_descriptor(const char *name)
 {
     char target[32] = "";
     SYS(readlinkat, survey.folder, name, target, sizeof target - 1);
-    findings.has_io_uring |= !strcmp(target, "anon_inode:[io_uring]");
+    findings.has_io_uring |= !strcmp(target, "anon_inode:[io_uring]") && !io_rings_have((int)strtol(name, NULL, 10));
     survey.epoll_descriptors += !strcmp(target, "anon_inode:[eventpoll]");
 }
 

@@ -21,6 +21,7 @@ struct transfer {
     struct ticket ticket;
     int fd;          /* as the program gave it */
     unsigned closes; /* the connection's count, when `fd` was known to be its own */
+    const int *pipe; /* for splice: the bytes to send come from there, and the one part is only their count */
 };
 
 enum {
@@ -34,5 +35,7 @@ long connection_receive(struct connection *connection, struct transfer *transfer
 
 /* FIONREAD. Negative: ask the kernel. */
 long connection_unread(struct connection *connection);
+/* TCP_INQ's answer: the same, but the end of the stream counts as a byte, so that the program reads on. */
+int connection_inq(struct connection *connection);
 
 #endif

@@ -1,6 +1,7 @@
 #include "sdp_core/io/options.h"
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/deferral.h"
@@ -40,6 +41,13 @@ void options_flags_changed(struct stream *s, bool is_nonblocking)
     deferral_leave();
 }
 
+bool options_has_inq(struct connection *c)
+{
+    if (UNLIKELY(c->inq == INQ_UNKNOWN))
+        c->inq = sys_option(c->stream.fd, IPPROTO_TCP, TCP_INQ, false) ? INQ_ON : INQ_OFF;
+    return c->inq == INQ_ON;
+}
+
 static long set_locked(struct stream *s, int level, int name, const void *value, socklen_t size)
 {
     long result = overrides_set_option(&s->overrides, s->fd, level, name, value, size);
@@ -57,6 +65,11 @@ bool options_set(struct connection *c, int level, int name, const void *value, s
     if (obstacle_is_option(level, name, value, size)) {
         c->has_usual_options = false; /* a listener passes it on */
         return_for_good(c, REASON_UNUSUAL_OPTION);
+    }
+    if (level == IPPROTO_TCP && name == TCP_INQ && c->mode != MODE_KERNEL) {
+        *result = SYS(setsockopt, c->stream.fd, level, name, value, size);
+        c->inq = INQ_UNKNOWN;
+        return true;
     }
     if (!overrides_concern(level, name) && !(level == SOL_SOCKET && (name == SO_RCVTIMEO || name == SO_SNDTIMEO)))
         return false;

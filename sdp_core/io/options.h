@@ -8,6 +8,9 @@
 uint64_t options_timeout(struct stream *stream, bool sending);
 void options_flags_changed(struct stream *stream, bool is_nonblocking);
 
+/* Whether the program has set TCP_INQ, on the socket or on its listener. */
+bool options_has_inq(struct connection *connection);
+
 /* The program's setsockopt and getsockopt. False: call the kernel. */
 bool options_set(struct connection *connection, int level, int name, const void *value, socklen_t size, long *result);
 bool options_get(struct connection *connection, int level, int name, void *value, socklen_t *size);

@@ -272,3 +272,11 @@ long connection_unread(struct connection *c)
     deferral_leave();
     return (long)count;
 }
+
+int connection_inq(struct connection *c)
+{
+    long unread = connection_unread(c);
+    if (unread < 0)
+        unread = (long)tcp_unread(c->stream.fd);
+    return unread || c->stream.in.fast ? (int)unread : !!(sys_poll_now(c->stream.fd, POLLRDHUP) & POLLRDHUP);
+}

@@ -3,6 +3,7 @@
 #include "sdp_core/connection/claim.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/return.h"
+#include "sdp_core/io/from_pipe.h"
 #include "sdp_core/io/transfer.h"
 #include "sdp_core/stream/drive.h"
 #include "sdp_core/stream/flow_monitor.h"
@@ -20,6 +21,8 @@ enum {
 /* Copies up to `count` bytes. False if it met a null pointer. */
 static bool copy_in(struct transfer *t, const struct ring *ring, uint64_t *end, size_t count)
 {
+    if (UNLIKELY(t->pipe))
+        return from_pipe_to_ring(t, ring, end, count);
     while (count && t->left) {
         struct iovec part = transfer_next(t);
         size_t step = least(part.iov_len, count);
@@ -83,7 +86,8 @@ static long send_to_tcp(struct connection *c, struct transfer *t, bool *busy)
 {
     size_t asked = TCP_PIECE;
     int flags = t->flags | (t->done ? MSG_NOSIGNAL : 0) | (t->left > TCP_PIECE ? MSG_MORE : 0);
-    long sent = transfer_by_tcp(t, true, c->stream.fd, flags, &asked);
+    long sent =
+        t->pipe ? from_pipe_to_tcp(t, c->stream.fd, &asked) : transfer_by_tcp(t, true, c->stream.fd, flags, &asked);
     if (sent < 0)
         return transfer_fail(&c->stream, t, sent);
     *busy |= plain_count(c, &c->stream.out, (size_t)sent);

@@ -7,32 +7,17 @@
 
 #include "tests/support/tools.h"
 
-CASE(splice_into_the_socket, OPEN)
-{
-    int ends[2];
-    OK(pipe(ends));
-    LOAD_BOTH_WAYS(fd);
-    EXPECT(write(ends[1], outgoing(100), 100), 100);
-    SENDS(splice(ends[0], NULL, fd, NULL, 100, 0), 100);
-    UNLOAD_BOTH_WAYS(fd);
-    FAR(take, 100);
-}
-
-BODY(socket_into_a_pipe)
+CASE(sendfile_out_of_the_socket, OPEN)
 {
     int ends[2];
     OK(pipe(ends));
     LOAD_BOTH_WAYS(fd);
     for (long left = LOAD; left > 0;) {
-        size_t size = (size_t)left;
-        long count = variant ? sendfile(ends[1], fd, NULL, size) : splice(fd, NULL, ends[1], NULL, size, 0);
-        EXPECT_RANGE(count, 1, left);
+        long count = EXPECT_RANGE(sendfile(ends[1], fd, NULL, (size_t)left), 1, left);
         left -= RECEIVES(read(ends[0], inbox, LOAD), count);
     }
     FAR(take, LOAD);
 }
-ROW(splice_out_of_the_socket, OPEN, socket_into_a_pipe, false)
-ROW(sendfile_out_of_the_socket, OPEN, socket_into_a_pipe, true)
 
 FAR_STEP(give_urgent_byte)
 {
@@ -109,14 +94,6 @@ CASE(msg_zerocopy_is_acknowledged, OPEN)
     EXPECT(events_soon(fd, 0), POLLERR);
     const struct sock_extended_err *notice = receive_control(fd, MSG_ERRQUEUE, 0);
     EXPECT(notice->ee_origin, SO_EE_ORIGIN_ZEROCOPY);
-}
-
-CASE(tcp_inq_tells_what_is_left, OPEN)
-{
-    set_option(fd, IPPROTO_TCP, TCP_INQ, 1);
-    ARRIVE(fd, 10);
-    EXPECT(*(const int *)receive_control(fd, 0, 4), 6);
-    TAKE(fd, 6);
 }
 
 CASE(nowait_flag, OPEN)

@@ -1,0 +1,89 @@
+/* The rings of a shared liburing. A plug-in links to it, so that the suite itself does not. */
+#include <dlfcn.h>
+#include <liburing.h>
+#include <limits.h>
+
+#include "tests/behaviour/programs/uring_plug_in.h"
+#include "tests/support/tools.h"
+
+static struct io_uring ring;
+static const struct uring_calls *calls;
+
+static int set_up(unsigned flags)
+{
+    char path[PATH_MAX] = "";
+    OK(readlink("/proc/self/exe", path, sizeof path - 32));
+    strcpy(strrchr(path, '/'), "/uring_plug_in.so"); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
+    void *plug_in = dlopen(path, RTLD_NOW);
+    EXPECT_TRUE(plug_in && (calls = dlsym(plug_in, "uring_calls")));
+    return calls->set_up(&ring, flags);
+}
+
+static long complete(void)
+{
+    return calls->complete(&ring);
+}
+
+static void use_the_disk(void)
+{
+    int file = outgoing_file(100);
+    for (int i = 0; i < 20; i++) {
+        io_uring_prep_read(io_uring_get_sqe(&ring), file, inbox, 200, 0);
+        EXPECT(complete(), 100);
+    }
+}
+
+CASE(ring_for_the_disk_lets_connections_move, NEEDS_IO_URING | UNCONNECTED | FAST)
+{
+    EXPECT(set_up(0), 0);
+    open_connection((struct opening){0});
+    use_the_disk();
+    calls->end(&ring);
+}
+
+BODY(request_names_a_socket)
+{
+    int other = open_connection((struct opening){0});
+    use_connection(0);
+    EXPECT(set_up((unsigned)variant), 0);
+    use_the_disk();
+    LOAD_BOTH_WAYS(fd);
+    io_uring_prep_nop(io_uring_get_sqe(&ring));
+    io_uring_prep_recv(io_uring_get_sqe(&ring), fd, inbox, LOAD, MSG_WAITALL);
+    RECEIVES(complete(), LOAD);
+    io_uring_prep_send(io_uring_get_sqe(&ring), fd, outgoing(10), 10, 0);
+    SENDS(complete(), 10);
+    FAR(take, LOAD + 10);
+    use_connection(1);
+    prove_still_on_path(other);
+}
+ROW(only_the_named_socket_returns, NEEDS_IO_URING | FAST, request_names_a_socket, 0)
+ROW(so_it_does_with_long_requests, NEEDS_IO_URING | FAST, request_names_a_socket, IORING_SETUP_SQE128)
+
+CASE(request_names_a_fixed_file, NEEDS_IO_URING | OPEN)
+{
+    EXPECT(set_up(0), 0);
+    EXPECT(calls->register_files(&ring, &fd, 1), 0);
+    GIVE(fd, LOAD);
+    struct io_uring_sqe *request = io_uring_get_sqe(&ring);
+    io_uring_prep_send(request, 0, outgoing(10), 10, 0);
+    request->flags |= IOSQE_FIXED_FILE;
+    SENDS(complete(), 10);
+    FAR(take, LOAD + 10);
+}
+
+CASE(request_names_an_epoll_set, NEEDS_IO_URING | OPEN)
+{
+    int set = epoll_with(fd, EPOLLIN);
+    EXPECT(set_up(0), 0);
+    io_uring_prep_poll_add(io_uring_get_sqe(&ring), set, POLLIN);
+    FAR_START(give_soon, 1);
+    EXPECT(complete(), POLLIN);
+    FAR_FINISH();
+    TAKE(fd, 1);
+}
+
+CASE(denied_ring_of_liburing, NEEDS_DENIAL | FAST)
+{
+    EXPECT(set_up(0), -ENOSYS);
+}
