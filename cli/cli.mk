@@ -6,7 +6,7 @@ $(BUILD)/obj/cli/%.o: DIALECT += -DMULTIARCH='"$(MULTIARCH)"'
 $(BUILD)/sdp: $(call objects,$(filter-out $(NETSTAT_SOURCES),$(call sources,cli))) $(CORE_ARCHIVE)
 	$(COMPILE) $(LDFLAGS) $^ -Wl,--as-needed -ldl -o $@
 
-$(BUILD)/sdpnetstat: $(call objects,$(NETSTAT_SOURCES) cli/inspect.c cli/message.c cli/proc.c cli/socket_row.c cli/words.c) $(CORE_ARCHIVE)
+$(BUILD)/sdpnetstat: $(call objects,$(NETSTAT_SOURCES) $(call sources,cli/inspect) cli/inspect.c cli/message.c cli/proc.c cli/socket_row.c cli/words.c) $(CORE_ARCHIVE)
 	$(COMPILE) $(LDFLAGS) $^ -o $@
 
 .PHONY: reasons

@@ -1,20 +1,21 @@
 #include "cli/inspect.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "cli/inspect/memory.h"
+#include "cli/inspect/tcp_table.h"
 #include "cli/message.h"
 #include "cli/proc.h"
 #include "sdp_core/base/clock.h"
 
 #define ANSWER_TIME (3 * SECOND)
 enum { MOST_CONNECTIONS = 1 << 20, UNIX_LISTENING = 0x10000, LOOKS = 3, LOOK_PAUSE_US = 10000 };
+enum { CONNECT_TRIES = 100, FIRST_WORDS = offsetof(struct status_head, moves) };
 
 #define STATE_ROW(name, code, text) {code, text},
 static const struct {
@@ -45,18 +46,17 @@ static bool receive(int link, void *bytes, size_t size, uint64_t deadline)
     return true;
 }
 
-static enum process_state converse(int link, enum status_order order, struct process *process)
+static enum process_state converse(int link, struct process *process)
 {
-    struct status_request request = {STATUS_VERSION, order};
+    struct status_request request = {.version = STATUS_VERSION};
     struct status_head head;
     uint64_t deadline = clock_now() + ANSWER_TIME;
 
-    if (send(link, &request, sizeof request, MSG_NOSIGNAL) < 0 ||
-        !receive(link, &head.version, sizeof head.version, deadline))
+    if (send(link, &request, sizeof request, MSG_NOSIGNAL) < 0 || !receive(link, &head, FIRST_WORDS, deadline))
         return STATE_SILENT;
-    if (head.version != STATUS_VERSION)
+    if (head.version != STATUS_VERSION || head.size != sizeof head)
         return STATE_OTHER_VERSION;
-    if (!receive(link, (char *)&head + sizeof head.version, sizeof head - sizeof head.version, deadline) ||
+    if (!receive(link, (char *)&head + FIRST_WORDS, sizeof head - FIRST_WORDS, deadline) ||
         head.connection_count > MOST_CONNECTIONS)
         return STATE_SILENT;
     process->connections = calloc(head.connection_count + 1, sizeof *process->connections);
@@ -66,24 +66,6 @@ static enum process_state converse(int link, enum status_order order, struct pro
     process->head = head;
     process->asked_at = deadline - ANSWER_TIME;
     return head.is_off ? STATE_OFF : STATE_ON;
-}
-
-/* Abstract names belong to a network namespace, and a socket stays in the one where it was made. */
-static int socket_beside(pid_t pid)
-{
-    enum { TYPE = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK };
-    if (!proc_namespace_differs(pid, "net"))
-        return socket(AF_UNIX, TYPE, 0);
-    int home = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    int there = open(proc_path(pid, "ns/net").text, O_RDONLY | O_CLOEXEC), link = -1;
-    if (!setns(there, CLONE_NEWNET)) {
-        link = socket(AF_UNIX, TYPE, 0);
-        if (setns(home, CLONE_NEWNET))
-            exit(complain("cannot come back from the network namespace of %d: %s", pid, strerror(errno)));
-    }
-    close(home);
-    close(there);
-    return link;
 }
 
 static struct process unanswered(pid_t pid, enum process_state state)
@@ -102,12 +84,21 @@ static bool was_asked(const struct survey *survey, pid_t pid)
     return false;
 }
 
+struct inquiry {
+    struct survey survey;
+    pid_t only;            /* or 0 */
+    bool only_nudges;      /* connecting is enough for that */
+    bool met_full_backlog; /* which a stranger can bring about */
+};
+
 /* Anyone can take any name, so only the kernel's report on the listener counts. */
-static void ask(struct survey *survey, const char *name, pid_t only, enum status_order order)
+static void ask(struct inquiry *inquiry, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct ucred peer = {0};
-    int link = socket_beside(only ?: getpid());
+    struct survey *survey = &inquiry->survey;
+    pid_t only = inquiry->only;
+    int link = proc_socket_beside(only ?: getpid(), AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
 
     memcpy(address.sun_path + 1, name, strlen(name));
     if (link < 0 && only && !survey->count)
@@ -115,25 +106,32 @@ static void ask(struct survey *survey, const char *name, pid_t only, enum status
     if (link < 0)
         return;
     socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name));
-    if (!connect(link, (struct sockaddr *)&address, size))
+    int result = connect(link, (struct sockaddr *)&address, size);
+    for (int tries = 0; result && errno == EAGAIN && tries < CONNECT_TRIES; tries++)
+        result = connect(link, (struct sockaddr *)&address, size);
+    if (!result)
         getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    else
+        inquiry->met_full_backlog |= errno == EAGAIN;
     /* The listener may have given up root since it began to listen. */
     bool allowed = peer.pid && (!geteuid() || geteuid() == (peer.uid ?: proc_status(peer.pid, "Uid", 10, 0)));
-    if ((only ? peer.pid == only : allowed) && !was_asked(survey, peer.pid)) {
+    if ((only ? peer.pid == only : allowed) && !inquiry->only_nudges && !was_asked(survey, peer.pid)) {
         struct process process = unanswered(peer.pid, STATE_FORBIDDEN);
         if (allowed)
-            process.state = converse(link, order, &process);
+            process.state = converse(link, &process);
         survey_add(survey, process);
     }
     close(link);
 }
 
-static void ask_listeners(struct survey *survey, pid_t only, enum status_order order)
+static void ask_listeners(struct inquiry *inquiry)
 {
     char prefix[64] = STATUS_NAME_PREFIX, line[256], name[100];
     unsigned flags;
+    pid_t only = inquiry->only;
     FILE *sockets = fopen(proc_path(only ?: getpid(), "net/unix").text, "re");
 
+    inquiry->met_full_backlog = false;
     if (!sockets)
         return;
     if (only) /* as the process knows itself */
@@ -141,7 +139,7 @@ static void ask_listeners(struct survey *survey, pid_t only, enum status_order o
     while (fgets(line, sizeof line, sockets))
         if (sscanf(line, "%*s %*s %*s %x %*s %*s %*s @%99s", &flags, name) == 2 && flags & UNIX_LISTENING &&
             !strncmp(name, prefix, strlen(prefix)))
-            ask(survey, name, only, order);
+            ask(inquiry, name);
     fclose(sockets);
 }
 
@@ -168,19 +166,51 @@ static enum process_state state_from_outside(pid_t pid)
     return has_service_thread(pid) ? STATE_SILENT : STATE_DORMANT;
 }
 
-struct process inspect_process(pid_t pid, enum status_order order)
+/* `may_listen` is false if the listeners of its namespace have just been asked. */
+static struct process inspect(pid_t pid, bool may_listen)
 {
-    struct survey survey = {0};
+    struct inquiry inquiry = {.only = pid};
     enum process_state state = state_from_outside(pid);
+    uint64_t deadline = clock_now() + ANSWER_TIME;
 
-    /* The kernel's list can skip a socket while others come and go, and the socket opens just after the thread. */
-    for (int round = 0; !survey.count && round < (state == STATE_SILENT ? LOOKS : 1); round++) {
-        usleep((unsigned)round * LOOK_PAUSE_US);
-        ask_listeners(&survey, pid, order);
+    if (may_listen || state != STATE_DORMANT) /* a thread that has just started has no name yet */
+        ask_listeners(&inquiry);
+    if (state == STATE_DORMANT && !inquiry.survey.count) {
+        struct process process = unanswered(pid, proc_is_off(pid) ? STATE_OFF : state);
+        memory_report(&process);
+        if (!has_service_thread(pid))
+            return process;
+        free(process.connections);
+        state = STATE_SILENT;
     }
-    struct process process = survey.count ? survey.processes[0] : unanswered(pid, state);
-    free(survey.processes);
+    /* The kernel's list can skip a socket while others come and go, and the socket opens just after the thread. */
+    for (int round = 1;
+         !inquiry.survey.count && ((state == STATE_SILENT && round < LOOKS) ||
+                                   (inquiry.met_full_backlog && state != STATE_UNLOADED && clock_now() < deadline));
+         round++) {
+        usleep(LOOK_PAUSE_US);
+        ask_listeners(&inquiry);
+    }
+    struct process process = inquiry.survey.count ? inquiry.survey.processes[0] : unanswered(pid, state);
+    free(inquiry.survey.processes);
+    if (process.state == STATE_SILENT && state_from_outside(pid) > STATE_FORBIDDEN) /* it has ended meanwhile */
+        process.state = STATE_GONE;
     return process;
+}
+
+struct process inspect_process(pid_t pid)
+{
+    tcp_table_forget();
+    return inspect(pid, true);
+}
+
+void inspect_nudge(pid_t pid)
+{
+    struct inquiry inquiry = {.only = pid, .only_nudges = true};
+
+    if (has_service_thread(pid))
+        ask_listeners(&inquiry);
+    free(inquiry.survey.processes);
 }
 
 static int by_pid(const void *one, const void *other)
@@ -188,18 +218,23 @@ static int by_pid(const void *one, const void *other)
     return ((const struct process *)one)->pid - ((const struct process *)other)->pid;
 }
 
-struct survey inspect_all(void)
+struct survey inspect_all(bool every_namespace)
 {
-    struct survey survey = {0};
+    struct inquiry inquiry = {0};
     DIR *folder = opendir("/proc");
 
-    ask_listeners(&survey, 0, ORDER_REPORT);
+    tcp_table_forget();
+    ask_listeners(&inquiry);
+    struct survey survey = inquiry.survey;
     for (pid_t pid; (pid = proc_next(folder));) {
-        if (pid == getpid() || was_asked(&survey, pid) || proc_namespace_differs(pid, "net"))
+        if (pid == getpid() || was_asked(&survey, pid) || (!every_namespace && proc_namespace_differs(pid, "net")) ||
+            proc_has_library(pid) <= 0)
             continue;
-        enum process_state state = state_from_outside(pid);
-        if (state == STATE_DORMANT || state == STATE_SILENT)
-            survey_add(&survey, state == STATE_SILENT ? inspect_process(pid, ORDER_REPORT) : unanswered(pid, state));
+        struct process process = inspect(pid, proc_namespace_differs(pid, "net"));
+        if (process.state <= STATE_FORBIDDEN)
+            survey_add(&survey, process);
+        else
+            free(process.connections);
     }
     if (folder)
         closedir(folder);

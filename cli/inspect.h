@@ -7,17 +7,14 @@
 #include "sdp_core/connection/status_format.h"
 
 /* X(name, code, explanation) */
-#define PROCESS_STATES(X)                                                                                             \
-    X(ON, "on", "")                                                                                                   \
-    X(OFF, "off", "`sdp off` keeps it on TCP")                                                                        \
-    X(DORMANT, "dormant",                                                                                             \
-      "nothing is moved, and there is no service thread to ask: no connection has been both allowed and busy, or it " \
-      "has entered a "                                                                                                \
-      "sandbox")                                                                                                      \
-    X(SILENT, "silent", "it does not answer: it is stopped, or short of descriptors, or has no Unix sockets")         \
-    X(OTHER_VERSION, "other-version", "its libsdp is another version than this command")                              \
-    X(FORBIDDEN, "forbidden", "only its owner and root may ask it, and only root from another network namespace")     \
-    X(UNLOADED, "unloaded", "it has not loaded the library")                                                          \
+#define PROCESS_STATES(X)                                                                                         \
+    X(ON, "on", "")                                                                                               \
+    X(OFF, "off", "`sdp off` keeps it on TCP")                                                                    \
+    X(DORMANT, "dormant", "nothing is moved, and it has no service thread")                                       \
+    X(SILENT, "silent", "it does not answer: it is stopped, or short of descriptors, or has no Unix sockets")     \
+    X(OTHER_VERSION, "other-version", "its libsdp is another version than this command")                          \
+    X(FORBIDDEN, "forbidden", "only its owner and root may ask it, and only root from another network namespace") \
+    X(UNLOADED, "unloaded", "it has not loaded the library")                                                      \
     X(GONE, "gone", "there is no such process")
 
 #define STATE_ENUMERATOR(name, code, text) STATE_##name,
@@ -30,14 +27,14 @@ const char *state_text(enum process_state state);
 struct process {
     pid_t pid;
     enum process_state state;
-    uint64_t asked_at; /* by clock_now, if it answered */
+    uint64_t asked_at; /* by clock_now, if it answered or its memory could be read; else 0 */
     struct status_head head;
     struct status_connection *connections;
 };
 
 static inline bool process_answered(const struct process *process)
 {
-    return process->state == STATE_ON || process->state == STATE_OFF;
+    return process->asked_at;
 }
 
 struct survey {
@@ -45,10 +42,14 @@ struct survey {
     size_t count;
 };
 
-struct process inspect_process(pid_t pid, enum status_order order);
+struct process inspect_process(pid_t pid);
 
-/* The processes of this network namespace that have the library and that this user may ask, by rising id. */
-struct survey inspect_all(void);
+/* Has its service thread, if there is one, look at its orders. Does not wait. */
+void inspect_nudge(pid_t pid);
+
+/* The processes of this network namespace, or of all, that have the library and that this user may ask, by rising id.
+ */
+struct survey inspect_all(bool every_namespace);
 
 void survey_add(struct survey *survey, struct process process);
 void survey_free(struct survey *survey);

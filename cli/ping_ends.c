@@ -48,7 +48,7 @@ static void prepare(int fd)
 static struct status_connection look_at(int fd, enum role role)
 {
     struct status_connection seen = {0};
-    struct process self = inspect_process(getpid(), ORDER_REPORT);
+    struct process self = inspect_process(getpid());
 
     address_of_socket(&seen.local, fd);
     address_of_peer(&seen.peer, fd);

@@ -1,12 +1,15 @@
 #include "cli/proc.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/message.h"
+#include "sdp_core/base/off_switch.h"
 #include "sdp_core/base/text_file.h"
 
 struct proc_path proc_path(pid_t pid, const char *file)
@@ -84,14 +87,58 @@ int proc_has_library(pid_t pid)
     return result;
 }
 
-bool proc_namespace_differs(pid_t pid, const char *kind)
+uint64_t proc_namespace(pid_t pid, const char *kind)
 {
     char file[32];
-    struct stat ours, theirs;
+    struct stat status;
 
     snprintf(file, sizeof file, "ns/%s", kind);
-    return !stat(proc_path(getpid(), file).text, &ours) && !stat(proc_path(pid, file).text, &theirs) &&
-           ours.st_ino != theirs.st_ino;
+    return stat(proc_path(pid, file).text, &status) ? 0 : status.st_ino;
+}
+
+bool proc_namespace_differs(pid_t pid, const char *kind)
+{
+    uint64_t ours = proc_namespace(getpid(), kind), theirs = proc_namespace(pid, kind);
+
+    return ours && theirs && ours != theirs;
+}
+
+/* A socket stays in the namespace where it was made. */
+int proc_socket_beside(pid_t pid, int family, int type, int protocol)
+{
+    if (!proc_namespace_differs(pid, "net"))
+        return socket(family, type | SOCK_CLOEXEC, protocol);
+    int home = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+    int there = open(proc_path(pid, "ns/net").text, O_RDONLY | O_CLOEXEC), fd = -1;
+    if (!setns(there, CLONE_NEWNET)) {
+        fd = socket(family, type | SOCK_CLOEXEC, protocol);
+        if (setns(home, CLONE_NEWNET))
+            exit(complain("cannot come back from the network namespace of %d: %s", pid, strerror(errno)));
+    }
+    close(home);
+    close(there);
+    return fd;
+}
+
+static unsigned first_number(pid_t pid, const char *file, const char *label)
+{
+    char *line = proc_line(pid, file, label);
+    unsigned number = UINT32_MAX;
+
+    if (line)
+        sscanf(line + strlen(label), "%u", &number);
+    free(line);
+    return number;
+}
+
+struct owner proc_owner(pid_t pid)
+{
+    return (struct owner){first_number(pid, "status", "Uid:\t"), first_number(pid, "status", "Gid:\t")};
+}
+
+bool proc_is_off(pid_t pid)
+{
+    return first_number(pid, "limits", "Max file locks") == OFF_LIMIT;
 }
 
 void proc_each_descriptor(pid_t pid, void (*visit)(const char *target, void *context), void *context)

@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <sys/types.h>
 
@@ -32,6 +33,23 @@ int proc_has_library(pid_t pid);
 
 /* `kind` is "net", "mnt" and so on. Only a namespace that can be seen differs. */
 bool proc_namespace_differs(pid_t pid, const char *kind);
+
+/* Its inode, or 0. */
+uint64_t proc_namespace(pid_t pid, const char *kind);
+
+/* A socket in the process's network namespace, or -1. */
+int proc_socket_beside(pid_t pid, int family, int type, int protocol);
+
+/* The real ids; -1 if it has ended. */
+struct owner {
+    uid_t user;
+    gid_t group;
+};
+
+struct owner proc_owner(pid_t pid);
+
+/* Whether `sdp off` has marked it. */
+bool proc_is_off(pid_t pid);
 
 /* Calls `visit` with the target of each descriptor's link. */
 void proc_each_descriptor(pid_t pid, void (*visit)(const char *target, void *context), void *context);

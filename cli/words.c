@@ -4,19 +4,29 @@
 #include <stdio.h>
 #include <string.h>
 
-struct word_text name_word(const char *name, size_t size)
+static struct word_text escaped(const char *name, size_t size, unsigned char lowest)
 {
     struct word_text word = {""};
     size_t length = 0;
 
     for (size_t i = 0; i < size && name[i] && length + sizeof "%NN" <= sizeof word.text; i++) {
         unsigned char byte = (unsigned char)name[i];
-        if (byte <= ' ' || byte > '~' || strchr("\"\\%", byte))
+        if (byte < lowest || byte > '~' || strchr("\"\\%", byte))
             length += (size_t)sprintf(word.text + length, "%%%02X", byte);
         else
             word.text[length++] = name[i];
     }
     return word;
+}
+
+struct word_text name_word(const char *name, size_t size)
+{
+    return escaped(name, size, '!');
+}
+
+struct word_text phrase_text(const char *phrase, size_t size)
+{
+    return escaped(phrase, size, ' ');
 }
 
 struct word_text size_word(uint64_t bytes)

@@ -14,6 +14,10 @@ struct word_text {
 struct word_text name_word(const char *name, size_t size);
 #define NAME_WORD(array) (name_word(array, sizeof(array)).text)
 
+/* The same, but blanks stay. */
+struct word_text phrase_text(const char *phrase, size_t size);
+#define PHRASE(array) (phrase_text(array, sizeof(array)).text)
+
 /* "999", "1.0k", "12.3M": powers of 1000. */
 struct word_text size_word(uint64_t bytes);
 

@@ -9,27 +9,36 @@
 #include "common/input/environment.h"
 #include "common/loader/spare_stack.h"
 #include "common/log/log.h"
+#include "conf/flat_rules.h"
 #include "conf/matcher.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static _Atomic bool loaded;
 static _Thread_local bool loading;
 
-/* Written once, before `loaded`. */
+/* Written before `loaded`, and then only by conf_replace_rules. */
 static struct ruleset ruleset;
 static struct matcher matcher;
 static struct decision for_sdp_family = {.use = USE_SDP}, by_role[2];
 static struct utsname machine;
-static bool broken, names_kernel_family;
+static _Atomic bool broken, names_kernel_family;
+
+static const struct flat_rules *_Atomic replacement;
+static bool role_decides;
+
+static bool has_kernel_family(struct preference transports)
+{
+    for (unsigned i = 0; i < transports.count; i++)
+        if (transport_is_kernel_family(transports.items[i]))
+            return true;
+    return false;
+}
 
 static bool rules_name_kernel_family(void)
 {
-    for (unsigned i = 0; i < ruleset.rule_count; i++) {
-        struct preference transports = matcher_decide(&matcher, &ruleset.rules[i]).transports;
-        for (unsigned k = 0; k < transports.count; k++)
-            if (transport_is_kernel_family(transports.items[k]))
-                return true;
-    }
+    for (unsigned i = 0; i < ruleset.rule_count; i++)
+        if (has_kernel_family(matcher_decide(&matcher, &ruleset.rules[i]).transports))
+            return true;
     return false;
 }
 
@@ -43,6 +52,7 @@ static void load(void)
                       &(struct identity){environment_program(), environment_script(), machine.nodename}))
         report_error(&report, "out of memory");
     broken = report.errors;
+    role_decides = !matcher.needs_addresses && !matcher.needs_user;
     names_kernel_family = rules_name_kernel_family();
     for (enum role role = ROLE_CLIENT; role <= ROLE_SERVER; role++)
         by_role[role] = matcher_decide(&matcher, matcher_find(&matcher, &(struct flow){.role = role}));
@@ -101,6 +111,28 @@ static void log_rules_tried(const struct rule *match)
         log_line(LOG_AT_RULE_TRIED, "%s:%u: does not match", ruleset.origin, ruleset.rules[i].line);
 }
 
+static struct decision decide_by_replacement(const struct flat_rules *rules, const struct flow *flow)
+{
+    struct decision decision = flat_rules_decide(rules, flow);
+
+    log_line(LOG_AT_RULE_MATCHED, "line %u of the reloaded rules decides for the %s of port %u: use %s", decision.line,
+             role_names[flow->role], flow->port, use_names[decision.use]);
+    return decision;
+}
+
+void conf_replace_rules(const struct flat_rules *rules)
+{
+    ensure_loaded();
+    replacement = rules;
+    broken = false;
+    role_decides = flat_rules_go_by_role(rules);
+    for (unsigned i = 0; i < rules->count; i++)
+        names_kernel_family |= has_kernel_family(rules->rules[i].decision.transports);
+    for (enum role role = ROLE_CLIENT; role <= ROLE_SERVER; role++)
+        by_role[role] = flat_rules_decide(rules, &(struct flow){.role = role});
+    log_set_level(rules->log_level);
+}
+
 struct decision conf_decide(const struct question *question)
 {
     struct flow flow;
@@ -109,8 +141,11 @@ struct decision conf_decide(const struct question *question)
         return (struct decision){.use = USE_TCP};
 
     bool is_internet = flow_from(question, &flow);
-    if (matcher.needs_user)
+    const struct flat_rules *flat = replacement;
+    if (matcher.needs_user || flat)
         flow.user = geteuid();
+    if (flat && is_internet)
+        return decide_by_replacement(flat, &flow);
     const struct rule *rule = is_internet ? matcher_find(&matcher, &flow) : NULL;
     struct decision decision = matcher_decide(&matcher, rule);
     if (log_wanted(LOG_AT_RULE_TRIED))
@@ -125,8 +160,7 @@ struct decision conf_decide(const struct question *question)
 
 const struct decision *conf_decide_by_role(enum role role)
 {
-    bool needs_more =
-        !ensure_loaded() || matcher.needs_addresses || matcher.needs_user || log_wanted(LOG_AT_CONNECTION);
+    bool needs_more = !ensure_loaded() || !role_decides || log_wanted(LOG_AT_CONNECTION);
     return needs_more ? NULL : &by_role[role];
 }
 

@@ -36,6 +36,10 @@ const struct decision *conf_decide_by_role(enum role role);
 /* For a socket opened as family 27 or 28: USE_SDP whatever the rules say, with the old library's transports. */
 struct decision conf_decide_for_sdp_family(void);
 
+/* For `sdp reload`. They must stay valid until the call after the next. */
+struct flat_rules;
+void conf_replace_rules(const struct flat_rules *rules);
+
 /* False if no rule can lead to kernel-sdp or smc. */
 bool conf_names_kernel_family(void);
 

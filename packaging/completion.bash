@@ -16,7 +16,7 @@ _sdp() {
 		words='launch mpi all'
 	elif [[ $previous == --user ]]; then
 		words=$(compgen -u)
-	elif [[ $previous == --pid ]]; then
+	elif [[ $previous == --pid || ($command == @(stat|top|off|on|reload) && $current != -* && $previous != --@(by-program|connection|count|interval)) ]]; then
 		words=$(cd /proc && echo [0-9]*)
 	elif [[ $current == -* ]]; then
 		words=$("$sdp" "$command" --help 2>/dev/null | sed -n 1p | grep -oE -- '--[a-z][a-z-]+')

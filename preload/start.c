@@ -5,7 +5,19 @@
 #include "preload/table/table.h"
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/process/fatal.h"
+#include "sdp_core/process/memory_index.h"
 #include "sdp_core/process/process.h"
+
+__attribute__((used)) static struct memory_index memory_index = {
+    .mark = MEMORY_INDEX_MARK,
+    .release = SDP_VERSION,
+    .connection_size = sizeof(struct connection),
+    .table_size = &connection_table.size,
+    .table_slots = &connection_table.slots,
+    .stats = &process_stats,
+    .totals = &totals,
+    .mailbox = &mailbox,
+};
 
 __attribute__((constructor)) static void at_load(int argc, char **argv, char **environment)
 {

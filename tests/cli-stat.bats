@@ -1,58 +1,8 @@
 #!/usr/bin/env bats
-# `sdp stat`, `sdp top`, `sdp off`, `sdp run --summary` and sdpnetstat, against a Redis in the test's own namespace.
+# `sdp stat`, `sdp top`, `sdp run --summary` and sdpnetstat, against a Redis in the test's own namespace.
 # shellcheck disable=SC2016
 load helpers/one-host
-
-sdp() { on a "$BUILD/sdp" "$@"; }
-
-# start_redis [WORD...]   The words go before the server.
-start_redis() {
-	PORT=$(free_port)
-	start a redis "${SDP[@]}" "$@" redis-server --port "$PORT" --bind 127.0.0.1 --save ''
-	wait_for_port a "$PORT"
-	SERVER=$(pid_of redis)
-}
-
-# start_client NAME COUNT [WORD...]   Sends PING, of 6 bytes, that often, and later as often as `pings` says.
-start_client() {
-	mkfifo "$WORK/$1.orders"
-	start a "$1" "${SDP[@]}" "${@:3}" python3 "$FIXTURES/pinger.py" "$PORT" "$WORK/$1.orders"
-	pings "$1" "$2"
-}
-
-pings() {
-	local before
-	before=$(grep -c '^done' "$WORK/$1.log" || true)
-	echo "$2" >"$WORK/$1.orders"
-	eventually 30 has_done "$1" $((before + 1))
-}
-
-has_done() { (($(grep -c '^done' "$WORK/$1.log") == $2)); }
-
-start_moved_pair() {
-	start_redis
-	start_client client 100
-	# A handshake goes on only while the program makes socket calls, and a hundred pings may be over too soon.
-	eventually 20 pings_leave_tcp
-	wait_for_moves client 1
-}
-
-# pings_leave_tcp [CLIENT]
-# shellcheck disable=SC2120 # `eventually` passes it
-pings_leave_tcp() {
-	start_counting
-	pings "${1:-client}" 1000
-	(($(tcp_bytes_counted) == 0))
-}
-
-# stat_says PID FILTER
-stat_says() {
-	local answer
-	answer=$(sdp stat --json "$1")
-	jq --exit-status ".processes[0] | $2" <<<"$answer" >/dev/null || fail "$answer"
-}
-
-status_socket() { awk -v name="@libsdp-status/$1/" 'index($8, name) == 1 { print substr($8, 2); exit }' "/proc/$1/net/unix"; }
+load helpers/pinger
 
 @test "stat counts the bytes that left TCP, and keeps them when the connection has ended" {
 	start_moved_pair
@@ -74,10 +24,7 @@ status_socket() { awk -v name="@libsdp-status/$1/" 'index($8, name) == 1 { print
 }
 
 @test "stat gives the reason for TCP, and is honest about a process that cannot answer" {
-	start_redis
-	stat_says "$SERVER" '.state == "dormant" and (has("moves") | not)'
-	run -1 sdp off "$SERVER"
-	[[ $output == *"may still move"* ]]
+	start_pinged_redis
 	start_client plain 100 env -u LD_PRELOAD
 	start_client quiet 1 env -u LD_PRELOAD
 	eventually 10 stat_says "$SERVER" '[.connections[] | [.reason, .tcp_received]] == [["not-busy", 6], ["no-peer", 600]]'
@@ -89,8 +36,20 @@ status_socket() { awk -v name="@libsdp-status/$1/" 'index($8, name) == 1 { print
 	kill -CONT "$SERVER"
 }
 
+@test "a process without a service thread shows its connections, and its peer shows its reason" {
+	echo 'rules = ( { use = "tcp"; program = "redis-server"; }, { use = "both"; } );' >"$WORK/rules.conf"
+	start_pinged_redis "LIBSDP_CONFIG_FILE=$WORK/rules.conf"
+	start_client client 100
+	stat_says "$SERVER" '.state == "dormant" and .moves == 0 and (.connections | length == 1 and (.[0] |
+		.reason == "rule" and .local == "127.0.0.1:'"$PORT"'" and .tcp_received == 600 and .tcp_sent == 700))'
+	run -1 grep -x libsdp /proc/"$SERVER"/task/*/comm
+	eventually 20 says_under_load "$(pid_of client)" '.connections[0] | .reason == "declined" and .peer_reason == "rule"'
+	[[ $(sdp stat) == *" declined (peer: rule)"* ]]
+	[[ $(sdp doctor --pid "$(pid_of client)") == *"(declined (peer: rule))"* ]]
+}
+
 @test "a hostile program name stays one word in every format" {
-	start_redis LIBSDP_MOVE_AFTER=0
+	start_pinged_redis LIBSDP_MOVE_AFTER=0
 	ln -s "$(command -v redis-cli)" "$WORK/"$'a "b\\\n\e[2J\xff'
 	start a odd "${SDP[@]}" LIBSDP_MOVE_AFTER=0 "$WORK/"$'a "b\\\n\e[2J\xff' -p "$PORT" blpop nothing 0
 	local word='a%20%22b%5C%0A%1B[2J%FF'
@@ -109,7 +68,7 @@ status_socket() { awk -v name="@libsdp-status/$1/" 'index($8, name) == 1 { print
 	eventually 10 stat_says "$(pid_of idle3)" '.program == "sleep"'
 	run -0 sdp stat
 	[[ ${#lines[@]} == 7 && ${lines[6]} == "3 idle, with nothing moved now: 3 sleep" ]]
-	[[ $(sdp stat "$(pid_of idle1)") == "$(pid_of idle1) sleep: nothing is moved"* ]]
+	[[ $(sdp stat "$(pid_of idle1)") == "$(pid_of idle1) sleep: 0 moved"*"no service thread" ]]
 	assert_equal "$(sdp stat --json | jq '.processes | length')" 5
 }
 
@@ -134,7 +93,7 @@ status_socket() { awk -v name="@libsdp-status/$1/" 'index($8, name) == 1 { print
 }
 
 @test "watch prints again, until the process has gone" {
-	start_redis
+	start_pinged_redis
 	start a watch "$BUILD/sdp" stat --json --watch "$SERVER"
 	eventually 10 awk 'END { exit NR < 2 }' "$WORK/watch.log"
 	stop redis

@@ -65,15 +65,21 @@ static void examine_reason(const struct process *process, enum reason reason)
     const char *code = reason_code(reason);
     struct advice advice = advice_for(code);
     unsigned count = 0;
+    const struct status_connection *example = NULL;
 
-    for_each_connection (c, process)
-        count += !strncmp(c->reason, code, sizeof c->reason);
+    for_each_connection (c, process) {
+        if (!strncmp(c->reason, code, sizeof c->reason)) {
+            example = c;
+            count++;
+        }
+    }
     bool is_meant = reason == REASON_NOT_BUSY || reason == REASON_KERNEL_FAMILY || reason == REASON_RENDEZVOUS ||
                     reason == REASON_RULE || reason == REASON_OFF || reason == REASON_CLOSED || reason == REASON_PEER ||
-                    reason == REASON_NO_PEER || reason == REASON_STALLED;
+                    reason == REASON_NO_PEER || reason == REASON_DECLINED || reason == REASON_RELOADED ||
+                    reason == REASON_STALLED;
     if (count)
-        (is_meant ? found_limit : found_problem)("connections", advice.remedy, "%u on TCP (%s): %s", count, code,
-                                                 advice.meaning);
+        (is_meant ? found_limit : found_problem)("connections", advice.remedy, "%u on TCP (%s): %s", count,
+                                                 reason_words(example).text, advice.meaning);
 }
 
 static void examine_connections(const struct process *process)
@@ -81,8 +87,8 @@ static void examine_connections(const struct process *process)
     const char *text = state_text(process->state);
     unsigned moved = 0;
 
-    if (process->state == STATE_DORMANT)
-        found_limit("connections", "Ask again under load. With LIBSDP_LOG_LEVEL=7 it logs each connection's reason.",
+    if (process->state == STATE_DORMANT && !process->head.connection_count)
+        found_limit("connections", process_answered(process) ? "Ask again under load." : "Run this as root to see why.",
                     "%s", text);
     else if (process->state == STATE_SILENT)
         found_problem("connections", "Continue it, raise its `ulimit -n`, or allow it AF_UNIX.", "%s", text);
@@ -132,7 +138,7 @@ static void examine_sandbox(pid_t pid)
 
 void examine_process(pid_t pid)
 {
-    struct process process = inspect_process(pid, ORDER_REPORT);
+    struct process process = inspect_process(pid);
 
     if (process.state == STATE_GONE || process.state == STATE_FORBIDDEN) {
         found_problem("process", process.state == STATE_GONE ? "`sdp stat` lists the ids." : "Run this as root.",
@@ -144,6 +150,7 @@ void examine_process(pid_t pid)
     } else {
         found_good("library", "loaded in %d %s", pid, NAME_WORD(process.head.program));
         examine_library_file(pid);
+        survey_ask_local_peers(&(struct survey){&process, 1});
         examine_connections(&process);
         examine_root(pid, process.head.moves);
         if (process.state == STATE_DORMANT)

@@ -10,48 +10,18 @@
 #include <unistd.h>
 
 #include "cli/explain/explain.h"
-#include "cli/inspect.h"
+#include "cli/inspect/memory.h"
 #include "cli/message.h"
 #include "cli/socket_row.h"
 #include "common/input/environment.h"
 #include "common/input/script.h"
 
-enum { MOST_LIBRARY_DATA = 1 << 20 };
-
-static bool find_startup(int memory, uint64_t start, uint64_t size, struct startup *startup)
-{
-    static char data[MOST_LIBRARY_DATA];
-    ssize_t got = pread(memory, data, size < sizeof data ? size : sizeof data, (off_t)start);
-    const char *mark = got > 0 ? memmem(data, (size_t)got, STARTUP_MARK, sizeof STARTUP_MARK) : NULL;
-
-    return mark && pread(memory, startup, sizeof *startup, (off_t)start + (mark - data)) == sizeof *startup;
-}
-
 /* Redis, PostgreSQL and nginx overwrite what /proc shows as their arguments and variables. The library has a copy. */
-static bool read_startup(pid_t pid, struct startup *startup)
-{
-    FILE *maps = fopen(proc_path(pid, "maps").text, "re");
-    int memory = open(proc_path(pid, "mem").text, O_RDONLY | O_CLOEXEC);
-    char line[2 * PATH_MAX], access[5];
-    uint64_t start, end;
-    bool found = false;
-
-    while (maps && memory >= 0 && !found && fgets(line, sizeof line, maps))
-        found = strstr(line, LIBRARY_IN_MAPS) &&
-                sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s", &start, &end, access) == 3 && access[1] == 'w' &&
-                find_startup(memory, start, end - start, startup);
-    if (maps)
-        fclose(maps);
-    if (memory >= 0)
-        close(memory);
-    return found;
-}
-
 static void take_startup(pid_t pid, bool has_library, bool keeps_own_rules, struct identity *identity)
 {
     static struct startup startup;
 
-    if (has_library && read_startup(pid, &startup)) {
+    if (has_library && memory_find(pid, STARTUP_MARK, &startup, sizeof startup)) {
         identity->program = format_text("%.*s", NAME_MAX, startup.program);
         identity->script = format_text("%.*s", NAME_MAX, startup.script);
         if (!keeps_own_rules)

@@ -41,7 +41,7 @@ static int by_inode_and_knowledge(const void *one, const void *other)
 
 void holders_gather(bool everyone)
 {
-    struct survey survey = inspect_all();
+    struct survey survey = inspect_all(false);
     DIR *folder = everyone ? opendir("/proc") : NULL;
     size_t kept = 0;
 

@@ -29,6 +29,8 @@ static void print_connection(const struct status_connection *c)
     print_word("path", path_word(c).text);
     print_word("device", NAME_WORD(c->device));
     print_word("reason", NAME_WORD(c->reason));
+    print_word("peer_reason", NAME_WORD(c->peer_reason));
+    print_word("particulars", PHRASE(c->particulars));
     print_traffic(&c->moved);
     print_count("tcp_sent", c->tcp_sent);
     print_count("tcp_received", c->tcp_received);

@@ -18,7 +18,7 @@ static const struct counter {
     {"zero_copy_sent_bytes_total", "Bytes sent without a copy.", offsetof(struct status_head, moved.zero_copied)},
 };
 
-static void declare(const char *name, const char *type, const char *help)
+void prometheus_declare(const char *name, const char *type, const char *help)
 {
     printf("# HELP libsdp_%s %s\n# TYPE libsdp_%s %s\n", name, help, name, type);
 }
@@ -55,16 +55,16 @@ static void print_connections(const struct process *process)
 
 void print_prometheus(const struct survey *survey)
 {
-    declare("process", "gauge", "A process that has the library.");
+    prometheus_declare("process", "gauge", "A process that has the library.");
     for_each_process (process, survey) {
         begin_sample("process", process);
         printf(",state=\"%s\"} 1\n", state_code(process->state));
     }
-    declare("connections", "gauge", "Open connections.");
+    prometheus_declare("connections", "gauge", "Open connections.");
     for_each_process (process, survey)
         print_connections(process);
     for (const struct counter *counter = counters; counter < counters + COUNT_OF(counters); counter++) {
-        declare(counter->name, "counter", counter->help);
+        prometheus_declare(counter->name, "counter", counter->help);
         for_each_process (process, survey) {
             if (!process_answered(process))
                 continue;

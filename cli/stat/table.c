@@ -13,6 +13,16 @@ static const char *or_dash(const char *word)
     return *word ? word : "-";
 }
 
+struct word_text reason_words(const struct status_connection *c)
+{
+    struct word_text words;
+
+    snprintf(words.text, sizeof words.text, "%.72s%s%.72s%s%.64s%s", NAME_WORD(c->reason),
+             *c->peer_reason ? " (peer: " : "", NAME_WORD(c->peer_reason), *c->particulars ? ": " : "",
+             PHRASE(c->particulars), *c->peer_reason ? ")" : "");
+    return words;
+}
+
 static void print_connection(const struct status_connection *c)
 {
     uint64_t sent = c->moved.sent + c->tcp_sent, received = c->moved.received + c->tcp_received;
@@ -21,7 +31,7 @@ static void print_connection(const struct status_connection *c)
            or_dash(NAME_WORD(c->device)), size_word(sent).text, size_word(received).text,
            share_word(c->moved.sent + c->moved.received, sent + received).text,
            share_word(c->moved.zero_copied, c->moved.sent).text, size_word(c->returns).text,
-           or_dash(NAME_WORD(c->reason)));
+           or_dash(reason_words(c).text));
 }
 
 static void print_process(const struct process *process)
@@ -32,8 +42,9 @@ static void print_process(const struct process *process)
     if (process_answered(process))
         printf("%" PRIu64 " moved, %" PRIu64 " returned; %s sent and %s received off TCP%s", head->moves, head->returns,
                size_word(head->moved.sent).text, size_word(head->moved.received).text,
-               process->state == STATE_OFF ? "; " : "");
-    puts(state_text(process->state));
+               process->state != STATE_ON ? "; " : "");
+    bool is_unread = process->state == STATE_DORMANT && !process_answered(process);
+    printf("%s%s\n", state_text(process->state), is_unread ? "; root can see its connections" : "");
     if (head->connection_count)
         printf(ROW, "LOCAL", "PEER", "PATH", "DEVICE", "SENT", "RECEIVED", "MOVED", "ZCOPY", "RETURNS", "REASON");
     for_each_connection (connection, process)

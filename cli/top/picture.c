@@ -96,8 +96,7 @@ static void print_connections(struct canvas *canvas, const struct top_rows *rows
     for (size_t i = 0; i < rows_shown(rows, room); i++) {
         const struct top_row *row = &rows->rows[i];
         const struct status_connection *c = row->connection;
-        struct word_text detail =
-            *c->path ? name_word(c->device, sizeof c->device) : name_word(c->reason, sizeof c->reason);
+        struct word_text detail = *c->path ? name_word(c->device, sizeof c->device) : reason_words(c);
         print_line(canvas, CONNECTION_ROW, number_word((unsigned)row->process->pid).text, RATE_WORD(row->rate.sent),
                    RATE_WORD(row->rate.received), local, address_text(&c->local).text, peer,
                    address_text(&c->peer).text, path_word(c).text, *detail.text ? " " : "", detail.text);

@@ -112,10 +112,10 @@ static bool wait_until(uint64_t deadline, const struct rates *rates, const sigse
 }
 
 /* Processes that were named may end; the view ends with the last of them. */
-static int watch(char **pids, uint64_t interval, int pictures)
+static int watch(char **pids, bool is_all, uint64_t interval, int pictures)
 {
     int status = EXIT_SUCCESS;
-    struct survey before = take_survey(pids, &status);
+    struct survey before = take_survey(pids, is_all, &status);
     struct rates rates = {0};
     sigset_t unblocked;
 
@@ -127,7 +127,7 @@ static int watch(char **pids, uint64_t interval, int pictures)
         if (!wait_until(clock_now() + (is_first && is_live ? FIRST_INTERVAL : interval), is_first ? NULL : &rates,
                         &unblocked))
             break;
-        struct survey now = take_survey(pids, NULL);
+        struct survey now = take_survey(pids, is_all, NULL);
         rates_free(&rates);
         rates = rates_between(&before, &now);
         survey_free(&before);
@@ -148,18 +148,25 @@ static int watch(char **pids, uint64_t interval, int pictures)
 
 int top_command(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"interval", required_argument, NULL, 'i'}, {"count", required_argument, NULL, 'c'}, END_OF_OPTIONS};
+    static const struct option options[] = {{"interval", required_argument, NULL, 'i'},
+                                            {"count", required_argument, NULL, 'c'},
+                                            {"all", no_argument, NULL, 'a'},
+                                            END_OF_OPTIONS};
     int seconds = 1, pictures = 0;
+    bool is_all = false;
 
     for (int option; (option = next_option(argc, argv, options)) != -1;) {
-        if (option == 'i')
+        if (option == 'a')
+            is_all = true;
+        else if (option == 'i')
             seconds = number_argument(optarg, "a whole number of seconds", 1, LONGEST_INTERVAL);
         else
             pictures = number_argument(optarg, "a count", 1, INT32_MAX);
     }
+    if (is_all && optind < argc)
+        usage_error("give either process ids or --all");
     is_live = !pictures && isatty(STDOUT_FILENO) && strcmp(getenv("TERM") ?: "dumb", "dumb") != 0;
     if (is_live)
         setvbuf(stdout, NULL, _IOFBF, 0); /* a picture in few writes does not flicker */
-    return watch(argv + optind, (uint64_t)seconds * SECOND, pictures);
+    return watch(argv + optind, is_all, (uint64_t)seconds * SECOND, pictures);
 }

@@ -24,6 +24,11 @@ void log_configure(unsigned level, const char *destination)
     destination_choose(destination);
 }
 
+void log_set_level(unsigned level)
+{
+    min_level = level;
+}
+
 bool log_wanted(enum log_level level)
 {
     return level >= atomic_load_explicit(&min_level, memory_order_relaxed);

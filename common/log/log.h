@@ -18,6 +18,7 @@ enum log_level {
 
 /* Until the rules have been read, errors go to stderr. */
 void log_configure(unsigned level, const char *destination);
+void log_set_level(unsigned level);
 
 bool log_wanted(enum log_level level);
 

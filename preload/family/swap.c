@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 
 #include "preload/table/table.h"
+#include "sdp_core/base/off_switch.h"
 #include "sdp_core/connection/share.h"
 #include "sdp_core/poll/epoll_set.h"
 
@@ -69,6 +70,8 @@ enum reason swap_obstacle(struct connection *c)
 {
     if (c->mode == MODE_KERNEL)
         return c->tcp_only;
+    if (process_is_off())
+        return REASON_OFF;
     return c->family.is_irreplaceable ? REASON_UNUSUAL_OPTION : share_take(c);
 }
 

@@ -9,6 +9,7 @@
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/log_fd.h"
+#include "sdp_core/base/totals.h"
 #include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/return.h"
@@ -24,6 +25,7 @@ static void prepare_for_sockets(void)
     conf_settings();
     log_fd_keep();
     summary_open();
+    totals_open();
     service_prepare();
 }
 
@@ -66,6 +68,7 @@ void track_socket(int fd, int flags, const struct sdp_options *sdp_options)
     struct connection *c = create_and_lock(fd, flags);
     if (!c)
         return;
+    orders_take_rules(); /* they may name a kernel family */
     c->sdp_options = *sdp_options;
     c->has_usual_options = true;
     control_unlock();

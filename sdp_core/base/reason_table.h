@@ -14,13 +14,15 @@ REASON(NOT_BUSY, "not-busy", true, "it has made fewer data calls than move_after
        "set, it rises to 256 where connections have been short, or have found no library.")
 REASON(RULE, "rule", false, "the rules say TCP",
        "A `tcp` rule matches, no rule does, or `scope` excludes the program; `sdp explain` says which. Put a `both` "
-       "rule first, or widen `scope`.")
+       "rule first, or widen `scope`. After `sdp reload`, new connections move.")
 REASON(BAD_RULES, "bad-rules", false, "the rules file is broken or missing",
-       "`sdp check` names the line. Correct it, and restart the program.")
-REASON(OFF, "off", false, "`sdp off` was run on the process",
-       "Restart the program. A forked child inherits this from its parent.")
+       "`sdp check` names the line. Correct it, and run `sdp reload`: new connections then move.")
+REASON(OFF, "off", true, "`sdp off` keeps it on TCP",
+       "Run `sdp on` for the process. A child inherits this from its parent, also through `exec`.")
+REASON(RELOADED, "reloaded", true, "`sdp reload` changed how it may move",
+       "None is needed: it moves again as the new rules allow.")
 REASON(RENDEZVOUS, "meeting", true, "it is looking for the peer",
-       "Ask again in a few seconds.")
+       "Ask again in a few seconds. The search goes on only while the program makes socket calls.")
 REASON(NO_PATH, "no-path", false, "none of the allowed transports reaches the peer",
        "In `transports`, allow `shm` for a peer in this network namespace, and `verbs` for any other.")
 REASON(KERNEL_FAMILY, "kernel-family", false, "the kernel alone serves the socket",
@@ -33,6 +35,8 @@ REASON(NO_DEVICE, "no-device", true, "this host has no usable RDMA device",
 REASON(NO_PEER, "no-peer", true, "no libsdp answered at the other end",
        "Load the library there too, and look at its reason. Both ends must see the same addresses, with no NAT or "
        "proxy between them. Without `cma`, another connection may be using the client's port.")
+REASON(DECLINED, "declined", true, "the peer's libsdp keeps it on TCP",
+       "`sdp stat` shows the peer's reason beside this one. Follow that reason's remedy at the other end.")
 REASON(NO_MANAGER, "no-manager", true, "the ends have no connection manager in common",
        "Give both ends a common entry in `cm`; `sdp ping` shows which ones work.")
 REASON(PORTS_DIFFER, "ports-differ", true, "no RDMA port of this host can talk to one of the peer's",

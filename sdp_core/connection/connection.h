@@ -22,6 +22,7 @@ struct move_policy {
     _Atomic uint64_t not_before; /* no attempt until then */
     atomic_bool silent;          /* nothing has come yet: the peer may be waiting for a move */
     struct decision decision;
+    uint64_t rules;          /* that it came from, as orders_take_rules names them */
     struct channel *attempt; /* still looking for the peer */
     bool wants_attempt;
     bool eager;  /* until the attempt ends, no call blocks in the kernel, where a move could not reach it */
@@ -90,6 +91,7 @@ struct connection {
     _Atomic enum { INQ_UNKNOWN, INQ_OFF, INQ_ON } inq; /* TCP_INQ, as the kernel last gave it */
     enum reason reason;                                /* why it is on TCP */
     enum reason tcp_only;                              /* why it will stay there */
+    enum reason peer_reason;                           /* with REASON_DECLINED */
 
     struct move_policy policy;
     struct lesson lesson;

@@ -1,21 +1,13 @@
 #include "sdp_core/connection/establish.h"
 
+#include "sdp_core/base/off_switch.h"
 #include "sdp_core/connection/history.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/return.h"
 
-bool connections_are_off;
-
-struct decision connection_decide(const struct connection *c, enum role role, const union address *server,
-                                  const union address *peer)
+static const struct decision *decide_by_role(struct connection *c, enum role role)
 {
-    if (c->sdp_options.is_sdp_family)
-        return conf_decide_for_sdp_family();
-    return conf_decide(&(struct question){role, &server->any, peer ? &peer->any : NULL});
-}
-
-static const struct decision *decide_by_role(const struct connection *c, enum role role)
-{
+    c->policy.rules = orders_take_rules();
     return c->sdp_options.is_sdp_family ? NULL : conf_decide_by_role(role);
 }
 
@@ -23,13 +15,13 @@ static void begin(struct connection *c, struct decision decision)
 {
     c->stream.connected = true;
     stats_established(c);
+    if (decision.use == USE_SDP && process_is_off())
+        decision.use = USE_BOTH;
     c->policy.decision = decision;
     c->stream.rendezvous.trust = decision.trust;
     c->stream.rendezvous.tunnel = decision.tunnel;
     if (decision.use == USE_TCP)
         return_for_good(c, conf_is_broken() ? REASON_BAD_RULES : REASON_RULE);
-    else if (connections_are_off)
-        return_for_good(c, REASON_OFF);
     else
         move_begin_counting(c);
 }

@@ -6,15 +6,18 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/memory_limits.h"
+#include "sdp_core/base/off_switch.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/tcp.h"
+#include "sdp_core/base/totals.h"
 #include "sdp_core/base/vfork.h"
 #include "sdp_core/connection/eviction.h"
 #include "sdp_core/connection/history.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/obstacle.h"
 #include "sdp_core/connection/open_channel.h"
+#include "sdp_core/connection/orders.h"
 #include "sdp_core/connection/share.h"
 #include "sdp_core/connection/takeover.h"
 #include "sdp_core/stream/drive.h"
@@ -69,22 +72,36 @@ static void give_up_attempt(struct connection *c, enum reason reason, uint64_t n
     c->policy.awaits_survey_since = 0;
     c->policy.wants_attempt = c->policy.eager = c->policy.urgent = false;
     pause_attempts(&c->policy, now);
-    history_note_failure(c, reason, now);
+    if (reason != REASON_OFF)
+        history_note_failure(c, reason, now);
     /* That the peer is silent or gone, after a better reason is known, is not worth a log line. */
     bool is_vague = reason == REASON_NO_PEER || reason == REASON_PEER || reason == REASON_CLOSED;
-    if (!is_vague || c->reason == REASON_NOT_BUSY || c->reason == REASON_SHARED)
+    bool is_outdated = c->reason == REASON_NOT_BUSY || c->reason == REASON_SHARED || c->reason == REASON_OFF ||
+                       c->reason == REASON_RELOADED;
+    if (reason != c->reason && (!is_vague || is_outdated)) {
+        if (reason != REASON_PEER && reason != REASON_CLOSED)
+            TOTALS_ADD(failed_moves[reason], 1);
         connection_stays(c, reason);
+    }
     if (!reason_may_pass(reason) && !c->tcp_only)
         c->tcp_only = reason;
     if (c->stream.move_required && (c->tcp_only || reason == REASON_NO_DEVICE))
         stop_requiring_move(&c->stream, reason);
 }
 
+/* Unless the move is required: then the connection moves first, and returns at once. */
+static enum reason ordered_to_stay(struct connection *c)
+{
+    return c->stream.move_required ? REASON_NONE : orders_obstacle(c, process_is_off());
+}
+
 static enum reason obstacle(struct connection *c)
 {
     if (!c->stream.move_required && (halted || c->tcp_only))
         return c->tcp_only ? c->tcp_only : halted;
-    enum reason found = obstacle_in_process(&c->stream);
+    enum reason found = ordered_to_stay(c);
+    if (!found)
+        found = obstacle_in_process(&c->stream);
     if (!found)
         found = share_take(c);
     if (!found)
@@ -359,6 +376,8 @@ static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
     else if (!address_port(&c->stream.rendezvous.local)) /* a forked child has taken the cookie by itself */
         stream_learn_addresses(&c->stream);
     enum reason failure = c->tcp_only ? c->tcp_only : halted;
+    if (!failure && !service_running()) /* no thread is started in vain */
+        failure = ordered_to_stay(c);
     if (!failure && !c->stream.move_required && holders_are_several(&c->stream.holders))
         failure = REASON_SHARED;
     if (!failure && (!service_start() || !share_prepare()))

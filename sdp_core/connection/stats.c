@@ -10,8 +10,7 @@
 /* A report must not wait for a direction's lock, and may be a moment out of date. */
 #define LOAD_RELAXED(value) __atomic_load_n(&(value), __ATOMIC_RELAXED)
 
-static uint64_t moves, returns;
-static struct traffic ended;
+struct process_stats process_stats;
 
 static uint64_t distance(uint64_t from, uint64_t to)
 {
@@ -51,6 +50,29 @@ static struct traffic on_channel(const struct connection *c)
     return traffic;
 }
 
+static void add_to_totals(struct connection *c, struct traffic traffic)
+{
+    struct traffic *reported = &c->stats.reported;
+    TOTALS_ADD(sent, distance(reported->sent, traffic.sent));
+    TOTALS_ADD(received, distance(reported->received, traffic.received));
+    reported->sent = most(reported->sent, traffic.sent);
+    reported->received = most(reported->received, traffic.received);
+}
+
+/* A reset has been counted. A return that the peer asked for is that end's to count by its reason. */
+static void count_ending(const struct connection *c)
+{
+    const struct machine *m = &c->stream.machine;
+    if (m->cause == REASON_LINK)
+        TOTALS_ADD(link_failures, 1);
+    if (m->failure)
+        return;
+    if (c->reason == REASON_CLOSED || c->reason == REASON_PEER)
+        TOTALS_ADD(closes, 1);
+    else
+        TOTALS_ADD(fallbacks[c->reason], 1);
+}
+
 void stats_established(struct connection *c)
 {
     if (!c->stats.entry)
@@ -67,7 +89,9 @@ void stats_stays(struct connection *c)
 void stats_moved(struct connection *c)
 {
     struct summary_entry *entry = c->stats.entry;
-    moves++;
+    process_stats.moves++;
+    TOTALS_ADD(moves, 1);
+    c->stats.reported = (struct traffic){0};
     if (entry) {
         entry->moves++;
         entry->transport = (uint8_t)c->stream.channel->path->transport;
@@ -79,9 +103,11 @@ void stats_returned(struct connection *c)
 {
     struct summary_entry *entry = c->stats.entry;
     struct traffic traffic = on_channel(c);
-    returns++;
+    add_to_totals(c, traffic);
+    count_ending(c);
+    process_stats.returns++;
     c->stats.returns++;
-    add(&ended, traffic);
+    add(&process_stats.ended, traffic);
     add(&c->stats.ended, traffic);
     if (entry) {
         add(&entry->moved, traffic);
@@ -91,17 +117,22 @@ void stats_returned(struct connection *c)
 
 void stats_forked(void)
 {
-    moves = returns = 0;
-    ended = (struct traffic){0};
+    process_stats = (struct process_stats){0};
 }
 
 void stats_of_process(struct status_head *head)
 {
-    head->moves = moves;
-    head->returns = returns;
-    head->moved = ended;
-    list_for_each (c, LIST_FIRST(&connections), link.le_next)
-        add(&head->moved, on_channel(c));
+    head->moves = process_stats.moves;
+    head->returns = process_stats.returns;
+    head->moved = process_stats.ended;
+    list_for_each (c, LIST_FIRST(&connections), link.le_next) {
+        struct traffic traffic = on_channel(c);
+        add(&head->moved, traffic);
+        add_to_totals(c, traffic);
+    }
+    head->totals_id = totals.id;
+    for (size_t i = 0; i < sizeof head->totals / sizeof(uint64_t); i++)
+        ((uint64_t *)&head->totals)[i] = LOAD_RELAXED(((uint64_t *)totals.counts)[i]);
 }
 
 static void look_into_rings(struct stream *s, struct status_connection *record)
@@ -129,6 +160,7 @@ void stats_of_connection(struct connection *c, struct status_connection *record)
     *record = (struct status_connection){.local = c->stream.rendezvous.local,
                                          .peer = c->stream.rendezvous.peer,
                                          .is_server = c->stream.rendezvous.role == ROLE_SERVER,
+                                         .is_returning = c->stream.channel && c->stream.returning,
                                          .returns = c->stats.returns,
                                          .inode = status.st_ino,
                                          .moved = c->stats.ended};
@@ -145,6 +177,9 @@ void stats_of_connection(struct connection *c, struct status_connection *record)
         bool is_first_attempt = c->reason == REASON_NOT_BUSY && !connection_is_on_tcp(c);
         snprintf(record->reason, sizeof record->reason, "%s",
                  reason_code(is_first_attempt ? REASON_RENDEZVOUS : c->reason));
+        snprintf(record->particulars, sizeof record->particulars, "%s", stream_particulars(&c->stream, c->reason));
+        if (c->reason == REASON_DECLINED)
+            snprintf(record->peer_reason, sizeof record->peer_reason, "%s", reason_code(c->peer_reason));
         return;
     }
     snprintf(record->path, sizeof record->path, "%s", c->stream.channel->path->name);

@@ -9,10 +9,18 @@ struct connection;
 
 /* A connection's part. */
 struct connection_stats {
-    struct traffic ended; /* on its earlier channels */
+    struct traffic ended;    /* on its earlier channels */
+    struct traffic reported; /* on this one, and already among the totals */
     unsigned returns;
     struct summary_entry *entry;
 };
+
+struct process_stats {
+    uint64_t moves, returns;
+    struct traffic ended;
+};
+
+extern struct process_stats process_stats;
 
 void stats_established(struct connection *connection);
 void stats_stays(struct connection *connection);

@@ -7,11 +7,12 @@
 #include <sys/un.h>
 
 #include "common/input/environment.h"
+#include "sdp_core/base/off_switch.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/peer_socket.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/text_file.h"
-#include "sdp_core/connection/establish.h"
+#include "sdp_core/connection/orders.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/stats.h"
 
@@ -69,12 +70,26 @@ static void time_is_up(struct timer *timer)
     dismiss(CONTAINER_OF(timer, struct asker, deadline));
 }
 
-static void turn_off(void)
+static void obey(struct connection *c, bool is_off)
 {
-    connections_are_off = true;
+    enum reason reason = orders_obstacle(c, is_off);
+    if (reason && (reason != REASON_OFF || !connection_is_on_tcp(c))) {
+        return_in_background(c, reason, !reason_may_pass(reason));
+    } else if (reason) {
+        connection_stays(c, reason);
+    } else if (c->reason == REASON_OFF) {
+        c->reason = REASON_NOT_BUSY;
+        c->policy.attempts = 0;
+        c->policy.not_before = 0;
+    }
+}
+
+static void obey_orders(void)
+{
+    bool is_off = process_is_off();
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
-        if (c->stream.connected && c->mode != MODE_KERNEL)
-            return_in_background(c, REASON_OFF, true);
+        if (c->stream.connected && !c->tcp_only && !c->closing && c->mode != MODE_FOREIGN)
+            obey(c, is_off);
 }
 
 /* An inherited connection is its owner's to report. */
@@ -92,7 +107,8 @@ static bool compose(struct asker *asker)
     struct status_head *head = asker->answer = pages_take(asker->size);
     if (!head)
         return false;
-    *head = (struct status_head){.version = STATUS_VERSION, .connection_count = count, .is_off = connections_are_off};
+    *head = (struct status_head){
+        .version = STATUS_VERSION, .connection_count = count, .is_off = process_is_off(), .size = sizeof *head};
     snprintf(head->program, sizeof head->program, "%s", environment_program());
     stats_of_process(head);
     struct status_connection *record = (void *)(head + 1);
@@ -102,15 +118,14 @@ static bool compose(struct asker *asker)
     return true;
 }
 
-/* A negative errno, or 0 once there is an answer. Another version's order is not obeyed, and the head tells it why. */
+/* A negative errno, or 0 once there is an answer. */
 static long take_request(struct asker *asker)
 {
     struct status_request request = {0};
     long count = peer_socket_receive(asker->link.fd, &request, sizeof request);
     if (count != sizeof request)
         return count < 0 ? count : -EPROTO;
-    if (request.version == STATUS_VERSION && request.order == ORDER_OFF)
-        turn_off();
+    obey_orders();
     return compose(asker) && watch_set(&asker->link, EPOLLOUT) ? 0 : -ENOMEM;
 }
 
@@ -156,6 +171,8 @@ static long accept_asker(void)
 static void admit(struct watch *watch, uint32_t events)
 {
     (void)events;
+    if (orders_have_changed()) /* whoever this is: strangers who fill the backlog must not keep an order out */
+        obey_orders();
     service_may_open(true);
     struct asker *asker = askers;
     while (asker < askers + ASKERS && asker->link.events)

@@ -1,4 +1,4 @@
-/* Answers `sdp stat` and `sdp off` on the service thread. All under the control lock. */
+/* Answers `sdp stat`, and carries out orders, on the service thread. All under the control lock. */
 #ifndef SDP_PROCESS_STATUS_H
 #define SDP_PROCESS_STATUS_H
 

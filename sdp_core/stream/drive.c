@@ -5,6 +5,7 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/tcp.h"
 #include "sdp_core/base/text_file.h"
+#include "sdp_core/base/totals.h"
 #include "sdp_core/path/quick.h"
 #include "sdp_core/stream/effects.h"
 #include "sdp_core/stream/holders.h"
@@ -63,6 +64,7 @@ void drive_reset(struct stream *s, enum reason reason)
         s->error = ECONNRESET;
     overrides_restore_send_buffer(&s->overrides, s->fd);
     overrides_set_linger_zero(&s->overrides, s->fd, false);
+    TOTALS_ADD(resets[reason], 1);
     stream_log(s, LOG_AT_ERROR, "reset", reason);
     watchers_wake(&s->watchers);
 }

@@ -74,9 +74,10 @@ void stream_log(const struct stream *s, enum log_level level, const char *what, 
         return;
     struct address_text local = address_text(&s->rendezvous.local), peer = address_text(&s->rendezvous.peer);
     const char *arrow = s->rendezvous.role == ROLE_CLIENT ? "->" : "<-";
+    const char *particulars = stream_particulars(s, reason);
     if (reason)
-        log_line(level, "%s %s %s: %s (%s): %s", local.text, arrow, peer.text, what, reason_code(reason),
-                 reason_text(reason));
+        log_line(level, "%s %s %s: %s (%s): %s%s%s", local.text, arrow, peer.text, what, reason_code(reason),
+                 reason_text(reason), *particulars ? ": " : "", particulars);
     else
         log_line(level, "%s %s %s: %s", local.text, arrow, peer.text, what);
 }

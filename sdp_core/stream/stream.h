@@ -32,6 +32,12 @@ struct blocking {
     atomic_bool was_turned_off;   /* as far as our wrappers have seen: only a hint */
 };
 
+/* Which option, call or limit. It is shown only beside that reason. */
+struct particulars {
+    _Atomic enum reason reason;
+    const char *_Atomic text; /* a constant */
+};
+
 struct stream {
     /* A stale pointer may touch these, so they outlast the connection. */
     struct direction in, out;
@@ -44,6 +50,7 @@ struct stream {
     atomic_int error;              /* taken from the kernel by us, and owed to the program */
     atomic_bool dialling; /* a kernel family is being tried: the socket is not connected, but must seem connecting */
     _Atomic uint64_t ended_at; /* when TCP's end was first seen, for the order of epoll's events; or 0 */
+    struct particulars particulars;
     struct blocking blocking;
     struct holders holders;
 
@@ -88,8 +95,23 @@ bool stream_has_socket(const struct stream *stream);
 /* Under both locks: ends the wait for a move under `sdp`, and frees what was sent meanwhile. */
 void stream_drop_early(struct stream *stream);
 
-/* One log line: "LOCAL -> PEER: WHAT (code): explanation". */
+/* One log line: "LOCAL -> PEER: WHAT (code): explanation: particulars". */
 void stream_log(const struct stream *stream, enum log_level level, const char *what, enum reason reason);
+
+/* Returns `reason`. */
+static inline enum reason stream_because(struct stream *stream, enum reason reason, const char *particulars)
+{
+    stream->particulars.text = particulars;
+    stream->particulars.reason = reason;
+    return reason;
+}
+
+/* "" if there are none. */
+static inline const char *stream_particulars(const struct stream *stream, enum reason reason)
+{
+    const char *text = stream->particulars.text;
+    return text && stream->particulars.reason == reason ? text : "";
+}
 
 static inline void stream_note_end(struct stream *stream)
 {

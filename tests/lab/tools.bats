@@ -58,7 +58,7 @@ start_listener() {
 	name=$(on a grep -o "libsdp-status/$pid/.*" "/proc/$pid/net/unix")
 	local ask=(sh -c 'printf "\1\0\0\0\\$1\0\0\0" | socat -t 10 - "ABSTRACT-CONNECT:$0" 2>/dev/null | wc -c' "$name")
 	assert_equal "$(on a "${inside[@]}" "${stranger[@]}" "${ask[@]}" 1)" 0
-	assert_equal "$(on a "${inside[@]}" "${AS_USER[@]}" "${ask[@]}" 0)" 120
+	assert_equal "$(on a "${inside[@]}" "${AS_USER[@]}" "${ask[@]}" 0 | sed "s/^[1-9].*/an answer/")" "an answer"
 	assert_equal "$(on a "$BUILD/sdp" stat --json "$pid" | jq -c '.processes[0] | [.state, .moves]')" '["on",1]'
 	on a "${inside[@]}" "${AS_USER[@]}" "$BUILD/sdp" off "$pid"
 }
