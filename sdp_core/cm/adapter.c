@@ -118,7 +118,7 @@ static void device_file_removed(struct watch *watch, uint32_t events)
 static void watch_for_removal(const struct adapter *adapter)
 {
     uint32_t vendor = adapter->limits.vendor_id;
-    if (removals.fd >= 0 || (vendor != 0 && vendor != 0xffffff && vendor != 0x626d74))
+    if (removals.fd >= 0 || (vendor != 0 && vendor != VENDOR_SOFT_ROCE && vendor != VENDOR_SOFT_IWARP))
         return;
     if (own_fd_adopt(&removals.fd, SYS(inotify_init1, IN_CLOEXEC | IN_NONBLOCK))) {
         SYS(inotify_add_watch, removals.fd, "/dev/infiniband", IN_DELETE);

@@ -6,6 +6,8 @@
 #include "sdp_core/cm/ibverbs.h"
 #include "sdp_core/cm/message.h"
 
+enum { VENDOR_SOFT_ROCE = 0xffffff, VENDOR_SOFT_IWARP = 0x626d74 };
+
 struct port {
     struct adapter *adapter;
     struct port_info info;

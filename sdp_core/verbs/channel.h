@@ -53,6 +53,8 @@ struct sender {
     uint32_t depth, inline_size, ring_key, control_key;
     uint64_t sent, published;     /* stream offsets */
     _Atomic uint64_t credit_sent; /* how much of inbox.taken the peer knows */
+    uint32_t notices;             /* sent as sends, each of which uses a receive of the peer's */
+    uint32_t unreported;          /* our own receives that are replaced, which the peer does not know yet */
     struct ibv_qp *qp;
     struct region peer_rings, peer_control;
     uint32_t quick_until; /* the last request that may be `quick`: inline, unsignalled, and mostly filled in */

@@ -16,6 +16,8 @@
 #define POLL_INTERVAL (100 * MILLISECOND)
 /* While one thread spins on the queue it also wakes the sleepers. This is how late they are if it stops. */
 #define SPINNER_INTERVAL (2 * MILLISECOND)
+/* Soft-iWARP raises no solicited event, so the timer finds its control messages too. */
+#define SOFT_IWARP_INTERVAL (5 * MILLISECOND)
 #define PROBE_INTERVAL (200 * MILLISECOND)
 /* How late a control message is answered when the thread that took the events has gone to do something else. */
 #define DIRECT_WAITER_INTERVAL (20 * MILLISECOND)
@@ -162,6 +164,10 @@ void completions_notify(struct receiver *receiver, unsigned wakes)
         verbs_break(self);
     else if (wakes & FOR_CONTROL)
         verbs_report(self);
+    if (wakes & FOR_SENDER) {
+        sender_resume(&self->sender);
+        wakes = FOR_ZCOPY;
+    }
     unsigned woken = wakes & RELAXED(receiver->waiting);
     if (woken & FOR_WRITER && !has_wanted_credit(receiver))
         woken &= ~(unsigned)FOR_WRITER;
@@ -270,7 +276,8 @@ static uint64_t rearm(struct completions *queue, uint64_t now)
     }
     if (queue->delegated)
         return now + DIRECT_WAITER_INTERVAL;
-    return for_all ? queue->next_probe : now + (queue->waiters ? SPINNER_INTERVAL : POLL_INTERVAL);
+    uint64_t interval = queue->adapter->limits.vendor_id == VENDOR_SOFT_IWARP ? SOFT_IWARP_INTERVAL : POLL_INTERVAL;
+    return for_all ? queue->next_probe : now + (queue->waiters ? SPINNER_INTERVAL : interval);
 }
 
 /* With no other waiter, reading the event and arming can wait for this thread's next sleep, behind its reply. */

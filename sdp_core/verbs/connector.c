@@ -239,7 +239,7 @@ void connector_send_request(struct handshake *self)
     if (prepared && cm->manager->send(cm, &request))
         handshake_await(self, PHASE_REQUESTED);
     else
-        connector_cm_ended(self, ENDING_UNABLE);
+        connector_cm_ended(self, prepared && errno == ECONNREFUSED ? ENDING_REFUSED : ENDING_UNABLE);
 }
 
 static void follow_redirect(struct handshake *self, const struct cm_message *redirect)

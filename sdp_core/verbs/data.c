@@ -39,7 +39,7 @@ static ALWAYS_INLINE void receive_notice(struct verbs_channel *self, uint32_t no
         inbox_accept(&self->receiver.inbox, &self->queue_pair.control->mailbox, self->channel.in_ring.size, notice);
     if (!(notice & NOTICE_CONTROL))
         RELEASE(self->sender.burst, 0);
-    if (UNLIKELY(wakes & (RELAXED(self->receiver.waiting) | FOR_CONTROL)))
+    if (UNLIKELY(wakes & (RELAXED(self->receiver.waiting) | FOR_CONTROL | FOR_SENDER)))
         notify(self, wakes);
 }
 
@@ -50,7 +50,9 @@ static void complete_other(struct verbs_channel *self, const struct ibv_wc *done
     } else if (done->wr_id & ID_OWN_RECEIVE) {
         unsigned slot = done->wr_id % NOTICE_SLOTS;
         receive_notice(self, self->queue_pair.control->notices_in[slot]);
-        if (!completions_post_own_receive(&self->receiver, slot))
+        if (completions_post_own_receive(&self->receiver, slot))
+            sender_note_replaced_receive(&self->sender);
+        else
             verbs_break(self);
     } else {
         sender_complete(&self->sender, done->wr_id);

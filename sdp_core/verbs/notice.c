@@ -75,6 +75,10 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
         sound = accept_written(inbox, value);
         wakes = FOR_ZCOPY;
         break;
+    case NOTICE_POSTED:
+        RELEASE(inbox->replaced, RELAXED(inbox->replaced) + value);
+        wakes = FOR_SENDER;
+        break;
     case NOTICE_BYE:
         inbox->left = true;
         break;

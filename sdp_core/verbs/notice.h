@@ -25,6 +25,7 @@ enum notice_kind {
     NOTICE_OFFER,   /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
     NOTICE_TARGET,  /* write them to the mailbox's target; the value counts the offers */
     NOTICE_DECLINE, /* use the ring; the same value */
+    NOTICE_POSTED,  /* so many more of the receives that notices as sends have used are replaced */
     NOTICE_WRITTEN, /* so many went to the target */
     NOTICE_BYE,
     NOTICE_IDLE, /* the writer has accepted no byte beyond those that came before this */
@@ -56,6 +57,7 @@ struct inbox {
     _Atomic uint64_t received; /* payload */
     _Atomic uint64_t taken;    /* of that, by the reader */
     _Atomic uint64_t credited; /* of our own payload, by the peer's reader */
+    _Atomic uint32_t replaced; /* of the peer's receives */
     size_t capacity;           /* the ring's size once START has come, else 0 */
 
     _Atomic uint32_t offered;     /* what is left of the peer's offer */

@@ -6,12 +6,23 @@
 
 enum { MERGE_SIZE = 16 << 10, MOST_REQUESTS_AT_ONCE = 3 };
 
-/* Nothing limits notices that travel as sends, so now and then one has the peer's service thread replace receives. */
-enum { SOLICIT_EVERY = NOTICE_SLOTS / 4 };
+/* A send that finds no receive ends an iWARP link, so each end reports the receives that it has replaced. A report uses
+ * one too. It goes before all else, so that no more than are reserved can follow the peer's last. */
+enum { REPORT_STEP = NOTICE_SLOTS / 4, RESERVED_RECEIVES = NOTICE_SLOTS / REPORT_STEP + 2 };
+
+static bool has_slots(const struct sender *sender)
+{
+    return sender->posted - sender->completed + MOST_REQUESTS_AT_ONCE <= sender->depth;
+}
+
+static uint32_t receives_in_use(const struct sender *sender)
+{
+    return sender->notices - ACQUIRE(verbs_of_sender(sender)->receiver.inbox.replaced);
+}
 
 bool sender_has_room(const struct sender *sender)
 {
-    return sender->posted - sender->completed + MOST_REQUESTS_AT_ONCE <= sender->depth;
+    return has_slots(sender) && receives_in_use(sender) < NOTICE_SLOTS - RESERVED_RECEIVES;
 }
 
 void sender_start(struct sender *sender, const struct region *peer_control)
@@ -69,7 +80,8 @@ static void post_as_send(struct sender *sender, uint32_t notice, unsigned flags)
     struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
     if (sender->inline_size >= sizeof *slot)
         flags |= IBV_SEND_INLINE;
-    if (sender->posted % SOLICIT_EVERY < 2)
+    /* The peer's program is not polling, so its service thread must replace them. */
+    if (++sender->notices % REPORT_STEP == 0 && receives_in_use(sender) > NOTICE_SLOTS / 2)
         flags |= IBV_SEND_SOLICITED;
     submit(sender, &request, flags);
 }
@@ -221,6 +233,11 @@ static uint32_t quick_allowance(const struct sender *sender)
 
 void sender_flush(struct sender *sender)
 {
+    if (sender->unreported >= REPORT_STEP && sender->live && has_slots(sender) &&
+        receives_in_use(sender) < NOTICE_SLOTS) {
+        post_notice(sender, notice_of(NOTICE_POSTED, sender->unreported), 0);
+        sender->unreported = 0;
+    }
     while (sender->live && sender_has_room(sender)) {
         size_t pending = sender->published - sender->sent;
         unsigned burst = RELAXED(sender->burst);
@@ -238,7 +255,8 @@ void sender_flush(struct sender *sender)
             break;
         }
     }
-    RELEASE(sender->stalled, sender->live && (sender->due || sender->published != sender->sent));
+    bool has_more = sender->due || sender->published != sender->sent || sender->unreported >= REPORT_STEP;
+    RELEASE(sender->stalled, sender->live && has_more);
     sender->quick_until = sender->posted + quick_allowance(sender);
 }
 
@@ -265,6 +283,23 @@ void sender_complete(struct sender *sender, uint64_t id)
         self->receiver.frozen = true;
         verbs_report(self);
     }
+}
+
+void sender_resume(struct sender *sender)
+{
+    lock_take(&sender->lock);
+    sender_flush(sender);
+    if (!RELAXED(sender->stalled))
+        completions_disarm(&verbs_of_sender(sender)->receiver, FOR_SENDER);
+    lock_drop(&sender->lock);
+}
+
+void sender_note_replaced_receive(struct sender *sender)
+{
+    lock_take(&sender->lock);
+    if (++sender->unreported >= REPORT_STEP)
+        sender_flush(sender);
+    lock_drop(&sender->lock);
 }
 
 /* What stays behind goes out on a completion, even if the program never calls again. */

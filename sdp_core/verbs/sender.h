@@ -10,6 +10,8 @@ bool verbs_confirm_delivery(struct channel *channel);
 
 /* Under the completion queue's lock. */
 void sender_complete(struct sender *sender, uint64_t id);
+void sender_note_replaced_receive(struct sender *sender);
+void sender_resume(struct sender *sender); /* the peer has replaced some */
 
 /* Under the sender's lock. */
 void sender_flush(struct sender *sender);

@@ -167,6 +167,16 @@ behaviour_by() {
 	copy 1048576 8
 }
 
+@test "fabric: iWARP's way of sending never finds the reader without a receive" {
+	local counter=/sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err before
+	before=$(on a cat $counter)
+	SERVER=(LIBSDP_WRITE_WITH_IMMEDIATE=false)
+	start_counting
+	send_to_stopped_reader
+	assert_left_tcp $((2400 * 8))
+	assert_equal "$(on a cat $counter)" "$before"
+}
+
 has_moved_at_least() { (($(count_resources "$1" qp 'type RC state RTS') >= $2)); }
 
 holds_nothing() {

@@ -45,6 +45,20 @@ copy() {
 	finish server
 }
 
+# Sends more messages than the reader has receives, while nothing there can replace them.
+send_to_stopped_reader() {
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	start_server count
+	start_client paced 400
+	await client ": idle"
+	on a kill -STOP "$(pid_of server)"
+	on b kill "$(pid_of client)"
+	await client ": done"
+	on a kill -CONT "$(pid_of server)"
+	await server ": 400 words"
+	assert_equal "$(lines_in client "returned to TCP")" 0
+}
+
 # start_asking CONNECTIONS [ROUNDS]
 start_asking() {
 	SDP+=(LIBSDP_MOVE_AFTER=0)

@@ -9,6 +9,7 @@
  *   hasty-source ADDRESS PORT SIZE COUNT HOW    `flag` is MSG_DONTWAIT, `mode` O_NONBLOCK, and `timeout` 50 ms
  *   greeted-source ADDRESS PORT SIZE COUNT as source, once hasty-sink has sent its one byte
  *   burst ADDRESS PORT COUNT               asks 1000 times, makes COUNT sends of a word, and stops itself
+ *   paced ADDRESS PORT COUNT               as burst, but it says "idle" and awaits SIGTERM first, and no sends merge
  *   count PORT                             answers those 1000, and prints how many words have followed
  *   orphan ADDRESS PORT ROUNDS             asks, forks a child that only sleeps, and says "forked" */
 #include <arpa/inet.h>
@@ -270,6 +271,21 @@ static void burst(char **words)
     raise(SIGSTOP);
 }
 
+static void paced(char **words)
+{
+    int fd = connect_to(words[0], words[1]);
+    for (size_t round = 0; round < ROUNDS_BEFORE_BURST; round++)
+        ask_once(fd, round);
+    warnx("idle");
+    while (!stopping)
+        sleep(1);
+    stopping = 0;
+    for (size_t message = 0, count = number(words[2]); message < count; message++) {
+        send_all(fd, &message, sizeof message);
+        usleep(1000);
+    }
+}
+
 static void count_words(char **words)
 {
     int fd = (int)must(accept(accept_at(words[0]), NULL, NULL), "accept");
@@ -315,6 +331,7 @@ int main(int argc, char **argv)
         {"hasty-sink", 4, hasty_sink},
         {"hasty-source", 5, hasty_source},
         {"burst", 3, burst},
+        {"paced", 3, paced},
         {"count", 1, count_words},
         {"orphan", 3, orphan},
     };

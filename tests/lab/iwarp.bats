@@ -1,0 +1,69 @@
+#!/usr/bin/env bats
+# Soft-iWARP, the second provider. Its packets are TCP's, so each test proves its path by the program's own socket.
+# bats file_tags=guests,full
+# shellcheck disable=SC2034,SC2030,SC2031 # traffic.bash and suite.bash read SERVER, CLIENT and SETTINGS
+
+load ../helpers/lab
+load ../support/suite
+load ../verbs/traffic
+
+setup_file() { "$LAB" provider siw 3>&-; }
+
+teardown_file() { "$LAB" provider rxe 3>&-; }
+
+on_iwarp() { on_two_sides library library "$1" --patience 40 "${@:2}"; }
+
+behaviour_as() {
+	on_both modprobe tls
+	on_iwarp behaviour --with root --with io_uring --with tls --role "$1"
+}
+
+assert_socket_received_nothing() {
+	run -0 on a ss -Htin state established "sport = :$PORT"
+	[[ $output == *mss:* && $output != *bytes_received:* ]] || fail "the server's socket: $output"
+}
+
+# copy_by_iwarp SIZE COUNT
+copy_by_iwarp() {
+	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
+	start_server sink "$1" "$2" read
+	start_client source "$1" "$2"
+	await server ": done" 1 500
+	assert_logged client "by cma: siw0"
+	assert_equal "$(lines_in client "returned to TCP")" 0
+	assert_socket_received_nothing
+	finish client
+	finish server
+}
+
+@test "iwarp: the behaviour suite passes as the client" { behaviour_as client; }
+
+@test "iwarp: the behaviour suite passes as the server" { behaviour_as server; }
+
+@test "iwarp: random sends arrive exact, both ways at once" { on_iwarp streams --rounds 4 --seed 2 'duplex.*'; }
+
+@test "iwarp: the writer closes or exits right after its last send" { on_iwarp streams --rounds 2 'leaving.*'; }
+
+@test "iwarp: a buffer is reused, unmapped or remapped right after a send" { on_iwarp streams --rounds 4 'buffers.*'; }
+
+@test "iwarp: random calls get the answers of kernel TCP" { on_iwarp streams --repeat 3 'differential.*'; }
+
+@test "iwarp: kill -9 never gives a clean end of file after a gap" { on_iwarp streams --rounds 3000 --repeat 3 'kill.*'; }
+
+@test "iwarp: no wake-up is lost" {
+	SETTINGS=(LIBSDP_SPIN_US=0)
+	on_iwarp streams --rounds 500 'wake.*'
+}
+
+@test "iwarp: three million sends of 8 bytes arrive with no return" { copy_by_iwarp 8 3000000; }
+
+@test "iwarp: large sends arrive by zero-copy" {
+	SDP+=(LIBSDP_ZCOPY_THRESHOLD=64K "LD_PRELOAD=$BUILD/tests/verbs_copies.so $LIBSDP")
+	copy_by_iwarp 1048576 40
+	(($(awk '$1 == "copied" { print $2 }' "$WORK/client.log") < 4 * 1048576))
+}
+
+@test "iwarp: the link outlasts a reader that is stopped" {
+	send_to_stopped_reader
+	assert_socket_received_nothing
+}
