@@ -2,6 +2,8 @@
 # shellcheck disable=SC2154,SC2034 # bench/run and sampling.bash share their variables with this file
 # shellcheck source=tests/helpers/lab.bash
 source "$here/../tests/helpers/lab.bash"
+# shellcheck source=tests/verbs/prices.bash
+source "$here/../tests/verbs/prices.bash"
 
 peers='libsdp tcp verbs rsockets smc'
 # Settings in the caller's environment reach the library here as they do on one host.
@@ -18,6 +20,10 @@ choose_peer() {
 	case $peer in
 	libsdp) client=("${libsdp[@]}") moves=yes ;;
 	zcopy-*) client=("${libsdp[@]}" "LIBSDP_ZCOPY_THRESHOLD=${peer#zcopy-}") moves=yes ;;
+	dear-* | free-*)
+		client=("${libsdp[@]}" "$PRICED" "$COPY_PRICE" "LIBSDP_ZCOPY_THRESHOLD=${peer#*-}") moves=yes
+		[[ $peer == free-* ]] || client+=("$REGISTRATION_PRICE")
+		;;
 	cma | scm | ucm) client=("${libsdp[@]}" "LIBSDP_CM=$peer" SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=250000) moves=yes ;;
 	rsockets) client=(env "LD_PRELOAD=${BENCH_RSOCKETS:-/usr/lib/$(uname -m)-linux-gnu/rsocket/librspreload.so}") ;;
 	smc) target=smc:${target#tcp:} ;;
@@ -118,8 +124,11 @@ part_lab_instructions() {
 # A threshold only decides whether a send of some size is copied, so each size runs both ways.
 part_lab_zcopy() {
 	for size in $(sizes 1048576 '16384 65536 262144 1048576 4194304'); do
-		compare 'zcopy-0 zcopy-16384' bandwidth "$size" 'by zcopy_threshold'
+		compare 'zcopy-auto zcopy-0 zcopy-16384' bandwidth "$size" 'by zcopy_threshold'
 	done
+	[[ -z ${LAB_HOST_A:-} ]] || return 0
+	compare 'dear-auto dear-0 dear-16384' bandwidth 65536 "at UCX's prices"
+	compare 'free-auto free-0 free-16384' bandwidth 1048576 'with registration free'
 }
 
 # cmtime makes bare queue pairs, with no memory to register and no round trip on them.

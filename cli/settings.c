@@ -16,7 +16,7 @@ static const char *describe_values(const struct field *field, char *out, size_t 
                  words_join(field->words, words, sizeof words));
     else if (field->max && field->max < INT32_MAX)
         snprintf(out, size, " From %u to %u%s.", field->min, field->max,
-                 field->parse == parse_number_or_auto ? ", or auto" : "");
+                 field->parse == parse_number_or_auto || field->parse == parse_size_or_auto ? ", or auto" : "");
     return out;
 }
 

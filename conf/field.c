@@ -70,6 +70,11 @@ bool parse_size(const struct field *field, char *text, void *value, struct repor
     return store_number(field, text, valid, size, value, report);
 }
 
+bool parse_size_or_auto(const struct field *field, char *text, void *value, struct report *report)
+{
+    return (text_same(text, "auto") ? parse_number_or_auto : parse_size)(field, text, value, report);
+}
+
 bool parse_large_size_or_auto(const struct field *field, char *text, void *value, struct report *report)
 {
     uint64_t size = LARGE_SIZE_AUTO;

@@ -28,7 +28,7 @@ struct field {
 field_parser parse_number;       /* uint32_t */
 field_parser parse_size;         /* the same, and K, M, G or T may follow */
 field_parser parse_power_of_two; /* a size */
-field_parser parse_number_or_auto;
+field_parser parse_number_or_auto, parse_size_or_auto;
 field_parser parse_large_size_or_auto; /* uint64_t */
 field_parser parse_boolean;            /* bool */
 field_parser parse_word;               /* an enum that indexes field->words */

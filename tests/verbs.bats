@@ -21,6 +21,8 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 
 @test "verbs: a host without the library gets a dozen requests in its first minute, and fewer later" { pure probes; }
 
+@test "verbs: zero-copy is chosen for the sizes and peers where it is faster, despite the program's pauses" { pure choice; }
+
 @test "verbs: CM messages that are cut short, malformed or of another version" { pure messages; }
 
 @test "verbs: a replayed, relayed or reflected proof fails, and an old key still holds" { pure proofs; }

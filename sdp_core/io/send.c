@@ -38,9 +38,8 @@ static bool copy_in(struct transfer *t, const struct ring *ring, uint64_t *end, 
 
 static bool send_zcopy(struct channel *channel, struct transfer *t)
 {
-    size_t threshold = path_events.zcopy_threshold(channel);
     struct iovec part = transfer_next(t);
-    if (!threshold || part.iov_len < threshold || !part.iov_base)
+    if (!part.iov_base)
         return false;
     size_t zero_copied = channel->path->send_zcopy(channel, part.iov_base, part.iov_len);
     transfer_advance(t, zero_copied);

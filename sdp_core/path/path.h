@@ -114,7 +114,7 @@ struct path {
     void (*publish)(struct channel *, uint64_t from);
     /* Brings out.acked up to date, checked: it never falls, and never passes out.end. */
     void (*collect_credit)(struct channel *);
-    /* Optional zero-copy, for zcopy_threshold bytes or more. Returns how many it accepted, having advanced out.end;
+    /* Optional zero-copy, as zcopy_threshold allows. Returns how many it accepted, having advanced out.end;
      * those past out.acked are in the ring by then. It waits up to a second for the peer, so it is only for a call that
      * may block with no timeout. With 0 the stream copies a piece. */
     size_t (*send_zcopy)(struct channel *, const void *bytes, size_t count);
@@ -160,7 +160,7 @@ struct path_events {
     void (*peer_changed)(struct channel *);  /* see channel_peer_changed */
     void (*bytes_arrived)(struct channel *); /* see report_next_arrival */
     void (*wake)(struct channel *);          /* bytes or credit came for an armed waiter */
-    /* The socket's own SDP_ZCOPY_THRESH, or else the setting. 0 is never. */
+    /* The socket's own SDP_ZCOPY_THRESH, or else the setting. 0 is never; it may be SETTING_AUTO. */
     size_t (*zcopy_threshold)(const struct channel *);
 };
 

@@ -9,6 +9,7 @@
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/path/path.h"
 #include "sdp_core/verbs/notice.h"
+#include "sdp_core/verbs/zcopy_choice.h"
 
 /* After BURST messages that the peer has not answered, small ones merge while the queue is busy. */
 enum { BURST = 8, NOTICE_SLOTS = 256 };
@@ -100,11 +101,13 @@ struct queue_pair {
 
 /* The writer's side of zero-copy, under the outgoing lock. The reader's side is in the inbox. */
 struct zcopy {
-    bool peer_accepts, link_is_fast;
+    bool peer_accepts, link_is_fast, is_chosen;
     unsigned misses;
     uint64_t started_at, round_trip;
     uint64_t copy_until; /* nothing is offered before this offset */
-    struct ring spill;   /* only after a zero-copy send has failed */
+    uint64_t send_ends;  /* the send that `is_chosen` is about */
+    struct zcopy_choice choice;
+    struct ring spill; /* only after a zero-copy send has failed */
 };
 
 enum channel_state { CHANNEL_FREE, CHANNEL_HANDSHAKING, CHANNEL_OPEN, CHANNEL_CLOSED, CHANNEL_DRAINING };

@@ -27,12 +27,24 @@ static bool accept_control(struct inbox *inbox, const struct mailbox *mailbox, s
 
 static bool accept_written(struct inbox *inbox, uint32_t count)
 {
-    if (count > RELAXED(inbox->target_room))
+    if (!count || count > RELAXED(inbox->target_room))
         return false;
     RELEASE(inbox->received, RELAXED(inbox->received) + count);
     RELEASE(inbox->offered, RELAXED(inbox->offered) - count);
-    RELEASE(inbox->landed, RELAXED(inbox->landed) + count);
+    RELEASE(inbox->landed_at, RELAXED(inbox->received));
     RELEASE(inbox->target_room, RELAXED(inbox->target_room) - count);
+    return true;
+}
+
+bool inbox_answer(struct inbox *inbox, uint32_t serial, uint32_t size)
+{
+    bool ring_is_empty = inbox->received == most(inbox->taken, inbox->landed_at);
+    if (serial != inbox->offers || !ring_is_empty || inbox->offered < inbox->target_room + most(size, 1))
+        return false;
+    inbox->target_room += size;
+    inbox->targets++;
+    if (!size)
+        inbox->offered = 0;
     return true;
 }
 
@@ -61,6 +73,7 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
     case NOTICE_OFFER:
         sound = inbox->capacity && !RELAXED(inbox->target_room);
         inbox->offers++;
+        inbox->targets = 0;
         inbox->idle = false;
         if (sound)
             RELEASE(inbox->offered, value);

@@ -15,6 +15,8 @@
 /* Payload in the ring: 0, 14 bits of credit, 17 of length. Anything else: 1, 7 bits of kind, 24 of value. */
 enum { MAX_PIECE = 64 << 10, LENGTH_BITS = 17, MAX_PIGGYBACK_CREDIT = (1 << 14) - 1 };
 enum { VALUE_BITS = 24, MAX_VALUE = (1 << VALUE_BITS) - 1, PROOF_SIZE = 32 };
+/* So many targets can wait to be filled. An answer's value is the offer's serial number, and a count of targets. */
+enum { TARGETS = 3, TARGET_BITS = 8 };
 #define NOTICE_CONTROL (UINT32_C(1) << 31)
 
 enum notice_kind {
@@ -23,10 +25,10 @@ enum notice_kind {
     NOTICE_MESSAGE, /* an enum control_message; the offsets of START and AT are in the mailbox */
     NOTICE_CREDIT,  /* so many more bytes are consumed */
     NOTICE_OFFER,   /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
-    NOTICE_TARGET,  /* write them to the mailbox's target; the value counts the offers */
-    NOTICE_DECLINE, /* use the ring; the same value */
+    NOTICE_TARGET,  /* write them to the mailbox's targets, in turn */
+    NOTICE_DECLINE, /* use the ring */
     NOTICE_POSTED,  /* so many more of the receives that notices as sends have used are replaced */
-    NOTICE_WRITTEN, /* so many went to the target */
+    NOTICE_WRITTEN, /* so many went to a target */
     NOTICE_BYE,
     NOTICE_IDLE, /* the writer has accepted no byte beyond those that came before this */
 };
@@ -47,10 +49,10 @@ struct mailbox {
     struct hello hello;
     uint64_t start;
     struct freeze freeze;
-    struct region target;
+    struct region targets[TARGETS];
 };
 
-_Static_assert(sizeof(struct hello) == 120 && sizeof(struct mailbox) == 168, "the wire format has changed");
+_Static_assert(sizeof(struct hello) == 120 && sizeof(struct mailbox) == 200, "the wire format has changed");
 
 /* Written under the completion queue's lock, but for `taken`. Counts begin at the direction's start. */
 struct inbox {
@@ -63,7 +65,8 @@ struct inbox {
     _Atomic uint32_t offered;     /* what is left of the peer's offer */
     uint32_t offers;              /* how many there have been */
     _Atomic uint32_t target_room; /* what our reader still expects in its buffer */
-    _Atomic uint32_t landed;      /* and what has come */
+    uint32_t targets;             /* how many it has named for this offer */
+    _Atomic uint64_t landed_at;   /* `received` when the last bytes came there */
     _Atomic uint32_t answer;      /* the peer's last TARGET or DECLINE */
 
     unsigned controls;
@@ -91,6 +94,14 @@ static inline uint32_t notice_of(enum notice_kind kind, uint64_t value)
     return NOTICE_CONTROL | (uint32_t)kind << VALUE_BITS | (uint32_t)(value & MAX_VALUE);
 }
 
+static inline uint32_t notice_of_answer(enum notice_kind kind, uint32_t serial, uint32_t targets)
+{
+    return notice_of(kind, (uint64_t)serial << TARGET_BITS | (uint8_t)targets);
+}
+
+/* Our reader names a target of `size` bytes, or with 0 declines. False if that offer has no more such bytes. */
+bool inbox_answer(struct inbox *inbox, uint32_t serial, uint32_t size);
+
 unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size, uint32_t notice);
 
 /* Takes AT from the mailbox if it is there: it counts without its notice. */
@@ -110,7 +121,9 @@ static inline unsigned inbox_accept(struct inbox *inbox, const struct mailbox *m
         return inbox_accept_control(inbox, mailbox, ring_size, notice);
     uint32_t length = notice & ((1U << LENGTH_BITS) - 1), credit = notice >> LENGTH_BITS;
     uint64_t received = RELAXED(inbox->received) + length;
-    if (UNLIKELY(received - RELAXED(inbox->taken) > inbox->capacity)) {
+    /* What has landed in a target is not in the ring, although the reader may not have counted it yet. */
+    if (UNLIKELY(received - RELAXED(inbox->taken) > inbox->capacity) &&
+        received - RELAXED(inbox->landed_at) > inbox->capacity) {
         inbox->corrupt = true;
         return FOR_CONTROL;
     }

@@ -191,7 +191,7 @@ static void post_due(struct sender *sender, enum due due)
         post_credit(sender);
         break;
     case DUE_ANSWER:
-        post_with(sender, &outbox->target, sizeof outbox->target, sender->answer, 0);
+        post_with(sender, outbox->targets, sizeof outbox->targets, sender->answer, 0);
         break;
     case DUE_OFFER:
         sender->offers++;

@@ -1,6 +1,7 @@
-/* Zero-copy. The writer offers its bytes; a reader that comes in time names its buffer, the target; the writer's
- * adapter writes there. Both stay in their calls until that is over, and register exactly the caller's bytes for that
- * long. The reader has asked for these bytes, so they may go beyond the window. */
+/* Zero-copy. The writer offers its bytes; a reader that comes in time names parts of its buffer, the targets; the
+ * writer's adapter writes there. Both stay in their calls until that is over. Each registers the caller's bytes a chunk
+ * at a time, while earlier chunks are on the wire. The reader has asked for these bytes, so they may go beyond the
+ * window. */
 #include "sdp_core/verbs/zcopy.h"
 
 #include "conf/conf.h"
@@ -13,7 +14,7 @@
 #include "sdp_core/verbs/report.h"
 #include "sdp_core/verbs/sender.h"
 
-enum { MAX_OFFER = 4 << 20, MAX_SLOW_OFFER = 1 << 20, ZCOPY_WINDOW = 2 << 20, ZCOPY_PIECE = 1 << 20 };
+enum { MAX_OFFER = 4 << 20, MAX_SLOW_OFFER = 1 << 20, ZCOPY_WINDOW = 2 << 20, CHUNK = 512 << 10 };
 enum { FIRST_COPY = 32 << 10, MAX_MISSES = 6, ROUND_TRIPS = 8 };
 
 #define MIN_ANSWER_TIME (200 * MICROSECOND)
@@ -25,16 +26,33 @@ enum { FIRST_COPY = 32 << 10, MAX_MISSES = 6, ROUND_TRIPS = 8 };
 #define SPIN_TIME (100 * MICROSECOND)
 #define LONGEST_SLEEP (10 * MILLISECOND)
 
+/* A caller's buffer. Chunks are registered and deregistered in order. */
+struct buffer {
+    const char *bytes;
+    size_t count; /* lowered if a chunk cannot be registered */
+    unsigned access, pinned, unpinned;
+    struct ibv_mr *chunks[TARGETS];
+};
+
+struct offer {
+    struct buffer source;
+    uint32_t last_requests[TARGETS]; /* that read each chunk */
+    uint32_t serial, targets;        /* how many are taken */
+    struct region target;            /* what is left of the last */
+    size_t count, written;
+    uint64_t began;
+};
+
 bool zcopy_is_on(void)
 {
     return conf_settings()->zcopy_threshold && ibverbs.fork_is_safe;
 }
 
-static bool zcopy_is_worthwhile(const struct verbs_channel *self, size_t count)
+static bool allows(size_t threshold, size_t count)
 {
-    size_t threshold = path_events.zcopy_threshold(&self->channel);
     /* Registering allocates, which a signal handler must not. */
-    return threshold && count >= threshold && zcopy_is_on() && !deferral_in_handler();
+    return threshold && count >= (threshold == SETTING_AUTO ? LEAST_AUTO_ZCOPY : threshold) && zcopy_is_on() &&
+           !deferral_in_handler();
 }
 
 /* One step of a wait; false when it is over. It spins until SPIN_TIME after the last progress, at `since`, which is
@@ -48,84 +66,160 @@ static bool keep_waiting(struct verbs_channel *self, uint64_t since, uint64_t de
     return now < deadline && !self->receiver.broken;
 }
 
-static struct ibv_mr *pin(const struct verbs_channel *self, const void *bytes, size_t count, unsigned access)
+/* NULL if no further chunk is wanted now, or it fails. */
+static const struct ibv_mr *pin_next(const struct verbs_channel *self, struct buffer *buffer)
 {
+    size_t offset = (size_t)buffer->pinned * CHUNK;
+    if (offset >= buffer->count || buffer->pinned - buffer->unpinned == TARGETS)
+        return NULL;
     int saved = errno;
-    struct ibv_mr *region =
-        memory_register(self->queue_pair.domain, (void *)bytes, count, access | IBV_ACCESS_RELAXED_ORDERING);
+    struct ibv_mr *chunk =
+        memory_register(self->queue_pair.domain, (char *)buffer->bytes + offset, least(buffer->count - offset, CHUNK),
+                        buffer->access | IBV_ACCESS_RELAXED_ORDERING);
     errno = saved;
-    return region;
+    if (chunk)
+        buffer->chunks[buffer->pinned++ % TARGETS] = chunk;
+    else
+        buffer->count = offset;
+    return chunk;
 }
 
-/* Returns the serial number that its answers will bear. */
-static uint32_t offer(struct verbs_channel *self, size_t count)
+static void unpin_oldest(struct buffer *buffer)
 {
-    self->sender.offer = (uint32_t)count;
-    uint32_t serial = self->sender.offers + 1;
+    ibverbs.ibv_dereg_mr(buffer->chunks[buffer->unpinned++ % TARGETS]);
+}
+
+static bool oldest_ends_by(const struct buffer *buffer, size_t offset)
+{
+    return buffer->unpinned < buffer->pinned && least(((size_t)buffer->unpinned + 1) * CHUNK, buffer->count) <= offset;
+}
+
+static void unpin_all(struct buffer *buffer)
+{
+    while (buffer->unpinned < buffer->pinned)
+        unpin_oldest(buffer);
+}
+
+static void make_offer(struct verbs_channel *self, struct offer *offer)
+{
+    RELEASE(self->receiver.inbox.answer, 0);
+    self->sender.offer = (uint32_t)offer->count;
+    offer->serial = self->sender.offers + 1;
     sender_schedule(&self->sender, DUE_OFFER);
-    return serial;
+    pin_next(self, &offer->source);
+    offer->began = clock_now();
 }
 
-static bool await_target(struct zcopy *zcopy, uint32_t serial, struct region *target, uint64_t deadline)
+/* Takes the reader's next target, if it has named one. One that makes no sense breaks the channel. */
+static bool take_target(struct verbs_channel *self, struct offer *offer)
 {
-    struct verbs_channel *self = verbs_of_zcopy(zcopy);
-    struct channel *channel = &self->channel;
-    uint64_t timeout = least(most(ROUND_TRIPS * zcopy->round_trip, MIN_ANSWER_TIME), MAX_ANSWER_TIME);
-    uint64_t since = clock_now();
-    for (bool waiting = true;; waiting = keep_waiting(self, since, least(since + timeout, deadline))) {
-        uint32_t answer = atomic_exchange(&self->receiver.inbox.answer, 0);
-        if (answer == notice_of(NOTICE_TARGET, serial)) {
-            *target = self->queue_pair.control->mailbox.target;
-            return true;
-        }
-        if (!waiting || answer == notice_of(NOTICE_DECLINE, serial) || deferral.deferred ||
-            self->signals & SIGNAL_PEER_CHANGED)
-            return false;
-        /* A reader that is still emptying the ring is on its way. */
-        uint64_t acked = channel->out.acked;
-        verbs_collect_credit(channel);
-        if (channel->out.acked != acked)
-            since = clock_now();
-    }
+    uint32_t answer = ACQUIRE(self->receiver.inbox.answer);
+    if (answer >> TARGET_BITS != notice_of_answer(NOTICE_TARGET, offer->serial, 0) >> TARGET_BITS ||
+        answer == notice_of_answer(NOTICE_TARGET, offer->serial, offer->targets))
+        return false;
+    struct region target = self->queue_pair.control->mailbox.targets[offer->targets++ % TARGETS];
+    if (!target.size || target.size > offer->count - offer->written)
+        verbs_break(self);
+    else
+        offer->target = target;
+    self->zcopy.misses = 0;
+    return true;
 }
 
-/* Under the sender's lock. Returns how many of the `left` bytes at `from` it posted. */
-static size_t post_piece(struct verbs_channel *self, struct ibv_sge from, struct region to, size_t left)
+static bool post_piece(struct verbs_channel *self, struct offer *offer)
 {
     struct sender *sender = &self->sender;
     struct outgoing *out = &self->channel.out;
-    from.length = (uint32_t)least(least(left, ZCOPY_PIECE), ZCOPY_WINDOW - least(out->end - out->acked, ZCOPY_WINDOW));
-    if (!from.length || !sender->live || !sender_has_room(sender))
-        return 0;
-    sender->sent = sender->published = out->end += from.length;
-    sender_write(&self->sender, from, to.address, to.key, notice_of(NOTICE_WRITTEN, from.length),
-                 from.length == left ? IBV_SEND_SIGNALED : 0);
-    return from.length;
+    size_t chunk = offer->written / CHUNK, room = ZCOPY_WINDOW - FIRST_COPY;
+    size_t in_chunk = least((chunk + 1) * CHUNK, offer->source.count) - offer->written;
+    uint32_t length = (uint32_t)least(least(offer->target.size, in_chunk), room - least(out->end - out->acked, room));
+    if (!length || chunk >= offer->source.pinned)
+        return false;
+    lock_take(&sender->lock);
+    bool posts = sender->live && sender_has_room(sender);
+    if (posts) {
+        struct ibv_sge from = {(uintptr_t)offer->source.bytes + offer->written, length,
+                               offer->source.chunks[chunk % TARGETS]->lkey};
+        sender->sent = sender->published = out->end += length;
+        sender_write(sender, from, offer->target.address, offer->target.key, notice_of(NOTICE_WRITTEN, length),
+                     IBV_SEND_SIGNALED);
+        offer->last_requests[chunk % TARGETS] = sender->posted;
+        offer->written += length;
+        offer->target.address += length;
+        offer->target.size -= length;
+    }
+    lock_drop(&sender->lock);
+    return posts;
 }
 
-/* True when the reader has it all, and the adapter is done with the bytes. */
-static bool fill_target(struct verbs_channel *self, struct ibv_sge from, struct region target, uint64_t deadline)
+static bool has_completed(struct sender *sender, uint32_t request)
 {
-    struct channel *channel = &self->channel;
-    struct sender *sender = &self->sender;
-    uint32_t last_request = 0;
-    uint64_t since = clock_now();
-    for (size_t left = target.size;;) {
-        uint64_t acked = channel->out.acked;
-        verbs_collect_credit(channel);
-        lock_take(&sender->lock);
-        size_t posted = post_piece(self, from, target, left);
-        last_request = posted ? sender->posted : last_request;
-        bool completed = (int32_t)(sender->completed - last_request) >= 0;
-        lock_drop(&sender->lock);
-        from.addr += posted;
-        target.address += posted;
-        left -= posted;
-        if (!left && completed && channel->out.acked == channel->out.end)
+    lock_take(&sender->lock);
+    bool completed = (int32_t)(sender->completed - request) >= 0;
+    lock_drop(&sender->lock);
+    return completed;
+}
+
+/* Deregisters a chunk that the adapter is done with. */
+static bool unpin_sent(struct verbs_channel *self, struct offer *offer)
+{
+    bool is_sent = oldest_ends_by(&offer->source, offer->written) &&
+                   has_completed(&self->sender, offer->last_requests[offer->source.unpinned % TARGETS]);
+    if (is_sent)
+        unpin_oldest(&offer->source);
+    return is_sent;
+}
+
+static bool has_fresh_credit(struct channel *channel)
+{
+    uint64_t acked = channel->out.acked;
+    verbs_collect_credit(channel);
+    return channel->out.acked != acked;
+}
+
+/* When to stop waiting for a target. A reader that has not yet acknowledged the last one is still in its call. */
+static uint64_t answer_deadline(const struct verbs_channel *self, const struct offer *offer, uint64_t since)
+{
+    if (RELAXED(self->receiver.inbox.answer) == notice_of_answer(NOTICE_DECLINE, offer->serial, 0) ||
+        deferral.deferred || self->signals & SIGNAL_PEER_CHANGED)
+        return 0;
+    if (offer->written && self->channel.out.acked != self->channel.out.end)
+        return offer->began + START_TIME;
+    uint64_t timeout = least(most(ROUND_TRIPS * self->zcopy.round_trip, MIN_ANSWER_TIME), MAX_ANSWER_TIME);
+    return least(since + timeout, offer->began + START_TIME);
+}
+
+/* False if the reader has failed to name a target. */
+static bool post_all(struct verbs_channel *self, struct offer *offer)
+{
+    for (uint64_t since = offer->began; offer->written < offer->source.count && !self->receiver.broken;) {
+        if (!offer->target.size && offer->written && clock_now() - offer->began >= START_TIME)
             return true;
-        if (channel->out.acked != acked)
+        /* After a miss, registering ahead is likely to be in vain. */
+        if (has_fresh_credit(&self->channel) ||
+            (offer->target.size ? post_piece(self, offer) : take_target(self, offer)) ||
+            (!self->zcopy.misses && pin_next(self, &offer->source)) || unpin_sent(self, offer)) {
             since = clock_now();
-        else if (!posted && !keep_waiting(self, since, deadline))
+        } else if (offer->target.size) {
+            if (offer->written < offer->source.count && !keep_waiting(self, since, offer->began + TRANSFER_TIME))
+                verbs_break(self);
+        } else if (!keep_waiting(self, since, answer_deadline(self, offer, since)) && !take_target(self, offer)) {
+            return false;
+        }
+    }
+    return offer->written;
+}
+
+/* True when the reader has all that was written, up to the offset `end`, and the adapter is done with it. */
+static bool await_delivery(struct verbs_channel *self, struct offer *offer, uint64_t end)
+{
+    uint32_t last_request = offer->last_requests[(offer->written - 1) / CHUNK % TARGETS];
+    for (uint64_t since = clock_now();;) {
+        if (has_fresh_credit(&self->channel) || unpin_sent(self, offer))
+            since = clock_now();
+        else if (self->channel.out.acked >= end && has_completed(&self->sender, last_request))
+            return true;
+        else if (!keep_waiting(self, since, offer->began + TRANSFER_TIME))
             return false;
     }
 }
@@ -161,7 +255,6 @@ static void withdraw(struct verbs_channel *self, const char *bytes, size_t count
     self->sender.due &= ~(unsigned)DUE_OFFER;
     lock_drop(&self->sender.lock);
     uint64_t from = channel->out.end;
-    count = least(least(count, FIRST_COPY), channel_room(channel));
     ring_write(&channel->out_ring, from, bytes, count);
     channel->out.end += count;
     verbs_publish(channel, from);
@@ -175,80 +268,127 @@ static void note_miss(struct zcopy *zcopy)
         zcopy->misses++;
 }
 
+/* The other process is known by its host and the server's port. */
+static uint64_t peer_number(const struct queue_pair *queue_pair)
+{
+    const union address *peer = &queue_pair->peer;
+    uint32_t host = peer->any.sa_family == AF_INET ? peer->v4.sin_addr.s_addr : peer->v6.sin6_addr.s6_addr32[3];
+    return (uint64_t)host << 16 | address_port(queue_pair->role == ROLE_SERVER ? &queue_pair->local : peer);
+}
+
+/* The stream asks again for what is left of a send, which keeps the way that it began with. */
+static bool is_chosen(struct verbs_channel *self, size_t count)
+{
+    struct zcopy *zcopy = &self->zcopy;
+    size_t threshold = path_events.zcopy_threshold(&self->channel);
+    if (!zcopy->peer_accepts || !allows(threshold, count))
+        return false;
+    if (threshold != SETTING_AUTO)
+        return true;
+    if (zcopy->send_ends != self->channel.out.end + count) {
+        zcopy->send_ends = self->channel.out.end + count;
+        zcopy->is_chosen =
+            zcopy_choose(&zcopy->choice, peer_number(&self->queue_pair), count, self->channel.window, clock_now());
+    }
+    return zcopy->is_chosen;
+}
+
 size_t zcopy_send(struct channel *channel, const void *bytes, size_t count)
 {
     struct verbs_channel *self = verbs_of(channel);
     const uint64_t first = channel->out.end;
-    if (first < self->zcopy.copy_until || !self->zcopy.peer_accepts || !zcopy_is_worthwhile(self, count) ||
-        !channel_room(channel) || self->receiver.broken)
+    if (!is_chosen(self, count) || first < self->zcopy.copy_until || !channel_room(channel) || self->receiver.broken)
         return 0;
     count = least(count, self->zcopy.link_is_fast ? MAX_OFFER : MAX_SLOW_OFFER);
-    uint32_t serial = offer(self, count);
-    struct ibv_mr *region = pin(self, bytes, count, 0);
-    const uint64_t began = clock_now();
-    size_t written = 0;
-    bool sound = true;
-    for (struct region target; sound && written < count && zcopy_is_worthwhile(self, count - written);) {
-        if (!region || !await_target(&self->zcopy, serial, &target, began + START_TIME)) {
-            note_miss(&self->zcopy);
-            break;
-        }
-        sound = target.size && target.size <= count - written &&
-                fill_target(self, (struct ibv_sge){(uintptr_t)bytes + written, 0, region->lkey}, target,
-                            began + TRANSFER_TIME);
-        written = channel->out.end - first;
-        self->zcopy.misses = 0;
-        uint64_t took = clock_now() - began;
-        self->zcopy.link_is_fast = took < START_TIME * written / MAX_OFFER;
-        if (took >= START_TIME)
-            break;
-    }
-    if (!sound) {
+    struct offer offer = {.source = {.bytes = bytes, .count = count}, .count = count};
+    make_offer(self, &offer);
+    if (!post_all(self, &offer))
+        note_miss(&self->zcopy);
+    /* A reader that has named a target has emptied the ring. */
+    size_t rest =
+        least(least(count - offer.written, FIRST_COPY), offer.written ? channel->window : channel_room(channel));
+    if (rest)
+        withdraw(self, (const char *)bytes + offer.written, rest);
+    if (offer.written && !await_delivery(self, &offer, first + offer.written)) {
         verbs_break(self);
         queue_pair_stop(&self->queue_pair);
         keep_for_resend(&self->zcopy, bytes, first);
-    } else if (written < count) {
-        withdraw(self, (const char *)bytes + written, count - written);
     }
-    if (region)
-        ibverbs.ibv_dereg_mr(region);
-    channel->zero_copied += written;
+    if (offer.written)
+        self->zcopy.link_is_fast = clock_now() - offer.began < START_TIME * offer.written / MAX_OFFER;
+    unpin_all(&offer.source);
+    channel->zero_copied += offer.written;
     return channel->out.end - first;
 }
 
-/* False if the offer has gone meanwhile. With a target of size 0 it declines. */
-static bool answer_offer(struct verbs_channel *self, struct region target)
+/* Names the chunk as the next target of the offer that has this serial number, or with NULL declines. False if the
+ * offer has gone meanwhile. */
+static bool answer_offer(struct verbs_channel *self, uint32_t serial, const struct ibv_mr *chunk)
 {
     struct inbox *inbox = &self->receiver.inbox;
     lock_take(&self->receiver.completions->lock);
-    bool stands = inbox->received == inbox->taken && inbox->offered >= most(target.size, 1) && !self->receiver.broken;
+    bool stands = !self->receiver.broken && inbox_answer(inbox, serial, chunk ? (uint32_t)chunk->length : 0);
     if (stands) {
-        inbox->landed = 0;
-        inbox->target_room = target.size;
-        if (!target.size)
-            inbox->offered = 0;
         lock_take(&self->sender.lock);
-        self->queue_pair.control->outbox.target = target;
-        self->sender.answer = notice_of(target.size ? NOTICE_TARGET : NOTICE_DECLINE, inbox->offers);
+        if (chunk)
+            self->queue_pair.control->outbox.targets[(inbox->targets - 1) % TARGETS] =
+                (struct region){(uintptr_t)chunk->addr, chunk->rkey, (uint32_t)chunk->length};
+        self->sender.answer = chunk ? notice_of_answer(NOTICE_TARGET, serial, inbox->targets)
+                                    : notice_of_answer(NOTICE_DECLINE, serial, 0);
         lock_drop(&self->sender.lock);
     }
     lock_drop(&self->receiver.completions->lock);
-    if (stands)
-        sender_schedule(&self->sender, DUE_ANSWER);
     return stands;
 }
 
-static size_t await_writes(struct verbs_channel *self)
+static bool name_next_target(struct verbs_channel *self, uint32_t serial, struct buffer *buffer)
+{
+    const struct ibv_mr *chunk = pin_next(self, buffer);
+    if (chunk && answer_offer(self, serial, chunk))
+        return true;
+    if (chunk)
+        buffer->count = (size_t)((const char *)chunk->addr - buffer->bytes);
+    return false;
+}
+
+/* An answer costs a round trip, so it names all the targets that can be registered in that time. */
+static bool name_targets(struct verbs_channel *self, uint32_t serial, struct buffer *buffer)
+{
+    uint64_t until = clock_now() + self->zcopy.round_trip;
+    if (!name_next_target(self, serial, buffer))
+        return false;
+    while (clock_now() < until && name_next_target(self, serial, buffer))
+        continue;
+    sender_schedule(&self->sender, DUE_ANSWER);
+    return true;
+}
+
+/* The writer waits for the credit, however few the bytes. */
+static size_t consume_landed(struct verbs_channel *self)
+{
+    const struct inbox *inbox = &self->receiver.inbox;
+    uint64_t landed_at = ACQUIRE(inbox->landed_at), taken = RELAXED(inbox->taken);
+    if (landed_at <= taken)
+        return 0;
+    verbs_consume(self, landed_at - taken);
+    if (landed_at != RELAXED(self->sender.credit_sent))
+        sender_schedule(&self->sender, DUE_CREDIT);
+    return landed_at - taken;
+}
+
+static size_t await_writes(struct verbs_channel *self, uint32_t serial, struct buffer *buffer)
 {
     struct inbox *inbox = &self->receiver.inbox;
-    size_t consumed = 0;
-    for (uint64_t since = clock_now(), deadline = since + TRANSFER_TIME; inbox->target_room;) {
-        size_t fresh = inbox->landed - consumed;
-        if (fresh) {
-            verbs_consume(self, fresh);
-            consumed += fresh;
+    size_t landed = 0;
+    for (uint64_t since = clock_now(), deadline = since + TRANSFER_TIME;;) {
+        size_t fresh = consume_landed(self);
+        landed += fresh;
+        if (fresh || (RELAXED(inbox->offered) && name_targets(self, serial, buffer))) {
             since = clock_now();
-        } else if (!keep_waiting(self, since, deadline)) {
+            completions_poll(&self->receiver);
+        } else if (oldest_ends_by(buffer, landed)) {
+            unpin_oldest(buffer);
+        } else if (!inbox->target_room || !keep_waiting(self, since, deadline)) {
             break;
         }
     }
@@ -256,30 +396,29 @@ static size_t await_writes(struct verbs_channel *self)
     if (inbox->target_room)
         verbs_break(self);
     inbox->target_room = 0;
-    size_t landed = inbox->landed;
     lock_drop(&self->receiver.completions->lock);
-    verbs_consume(self, landed - consumed);
-    if (landed && inbox->taken != self->sender.credit_sent)
-        sender_schedule(&self->sender, DUE_CREDIT);
-    return landed;
+    return landed + consume_landed(self);
 }
 
 size_t zcopy_receive(struct channel *channel, void *bytes, size_t count)
 {
     struct verbs_channel *self = verbs_of(channel);
-    size_t offered = ACQUIRE(self->receiver.inbox.offered);
-    if (LIKELY(!offered) || self->receiver.broken)
+    const struct inbox *inbox = &self->receiver.inbox;
+    if (LIKELY(!ACQUIRE(inbox->offered)))
         return 0;
-    count = least(count, offered);
-    struct ibv_mr *region = bytes && zcopy_is_worthwhile(self, count)
-                                ? pin(self, bytes, count, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
-                                : NULL;
-    if (!region) {
-        answer_offer(self, (struct region){0});
+    lock_take(&self->receiver.completions->lock);
+    uint32_t serial = inbox->offers;
+    struct buffer buffer = {bytes, least(count, inbox->offered),
+                            .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
+    bool is_next = inbox->received == inbox->taken && !self->receiver.broken;
+    lock_drop(&self->receiver.completions->lock);
+    if (!is_next)
         return 0;
-    }
-    bool expected = answer_offer(self, (struct region){(uintptr_t)bytes, region->rkey, (uint32_t)count});
-    size_t landed = expected ? await_writes(self) : 0;
-    ibverbs.ibv_dereg_mr(region);
+    size_t landed = 0;
+    if (bytes && allows(path_events.zcopy_threshold(channel), count) && name_targets(self, serial, &buffer))
+        landed = await_writes(self, serial, &buffer);
+    else if (answer_offer(self, serial, NULL))
+        sender_schedule(&self->sender, DUE_ANSWER);
+    unpin_all(&buffer);
     return landed;
 }

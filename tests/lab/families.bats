@@ -49,6 +49,7 @@ for _ in range(1000000 // $1): sender.sendall(bytes($1))" || return
 
 # bats test_tags=full,guests
 @test "family 27: SDP_ZCOPY_THRESH decides which sends are not copied" {
+	SDP+=(LIBSDP_ZCOPY_THRESHOLD=64K)
 	on b sh -c "mountpoint -q $TRACING || mount -t tracefs none $TRACING
 		grep -q pin $TRACING/kprobe_events || echo 'p:pin ib_umem_get size=\$arg3:u64' >>$TRACING/kprobe_events
 		echo 1 >$TRACING/events/kprobes/pin/enable"

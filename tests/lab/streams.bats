@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # The long seeded tests on verbs. A failure prints the --seed that repeats it.
-# shellcheck disable=SC2034 # suite.bash reads SETTINGS
+# shellcheck disable=SC2034,SC2030,SC2031 # suite.bash reads SETTINGS
 
 load ../helpers/lab
 load ../support/suite
@@ -13,6 +13,7 @@ teardown() {
 on_verbs() { on_two_sides library library streams --patience 40 "$@"; }
 
 @test "streams: random sends arrive exact, both ways at once" {
+	SETTINGS=(LIBSDP_ZCOPY_THRESHOLD=64K)
 	on_verbs --rounds "$(by_size 2 8)" --slice "$(by_size 2 1)" --seed 2 'duplex.*'
 }
 
@@ -35,6 +36,7 @@ on_verbs() { on_two_sides library library streams --patience 40 "$@"; }
 }
 
 @test "streams: a buffer is reused, unmapped or remapped right after a send" {
+	SETTINGS=(LIBSDP_ZCOPY_THRESHOLD=64K)
 	on_verbs --rounds "$(by_size 2 10)" 'buffers.*'
 }
 

@@ -7,6 +7,11 @@ load ../verbs/traffic
 
 MIB=1048576
 
+setup() {
+	lab_setup
+	SDP+=(LIBSDP_ZCOPY_THRESHOLD=64K) # zcopy.bats tests the default
+}
+
 teardown() {
 	lab_teardown
 	[[ -z ${CUT:-} ]] || restore_roce "$CUT"

@@ -32,27 +32,25 @@ static void try_notices(const uint8_t *bytes, size_t size)
 {
     struct mailbox mailbox;
     struct inbox inbox = {0};
-    uint32_t notice, target_size = 0;
+    uint32_t notice;
+    uint64_t targets_end = 0;
     if (size < sizeof mailbox)
         return;
     memcpy(&mailbox, bytes, sizeof mailbox);
     for (size_t at = sizeof mailbox; at + sizeof notice < size && !inbox.corrupt; at += sizeof notice + 1) {
         memcpy(&notice, bytes + at, sizeof notice);
-        uint64_t credited = inbox.credited, landed = inbox.landed;
+        uint64_t credited = inbox.credited;
         unsigned controls = inbox.controls;
         inbox_accept(&inbox, &mailbox, RING, notice);
-        inbox.taken += inbox.landed - landed;
-        assert(inbox.received - inbox.taken <= RING && inbox.credited >= credited &&
+        assert(inbox.received - most(inbox.taken, inbox.landed_at) <= RING && inbox.credited >= credited &&
                (inbox.controls & controls) == controls);
-        assert(inbox.landed + inbox.target_room <= target_size && inbox.target_room <= inbox.offered);
+        assert(inbox.landed_at + inbox.target_room <= targets_end && inbox.target_room <= inbox.offered);
         assert(inbox.verdict < REFUSAL_COUNT && (!inbox.received || inbox.controls & CONTROL_START));
         uint8_t action = bytes[at + sizeof notice];
         if (action & 1)
             inbox.taken = inbox.received;
-        if (action & 2 && inbox.taken == inbox.received && !inbox.target_room) {
-            inbox.landed = 0;
-            inbox.target_room = target_size = (uint32_t)least(inbox.offered, (size_t)action << 10);
-        }
+        if (action & 2 && inbox_answer(&inbox, inbox.offers, (uint32_t)action << 10))
+            targets_end = inbox.received + inbox.target_room;
     }
 }
 

@@ -8,6 +8,7 @@
 #include "sdp_core/cm/pairing.h"
 #include "sdp_core/verbs/hosts.h"
 #include "sdp_core/verbs/transcript.h"
+#include "sdp_core/verbs/zcopy_choice.h"
 
 static struct port_info info(enum fabric fabric, const char *gid, uint16_t partition)
 {
@@ -290,6 +291,42 @@ static void proofs(void)
         assert(!client_accepts(&old, &others[i], &terms, proof));
 }
 
+struct sending {
+    struct zcopy_choice choice;
+    uint64_t peer, now;
+};
+
+/* Sends 2 GiB that take these times for each KiB, with a long pause now and then. Returns the time for a KiB. */
+static double time_of_sending(struct sending *self, size_t size, uint64_t copied, uint64_t uncopied)
+{
+    const size_t total = (size_t)2 << 30;
+    uint64_t busy = 0;
+    for (size_t count = 1; count <= total / size; count++) {
+        uint64_t time =
+            size / 1024 * (zcopy_choose(&self->choice, self->peer, size, 256 << 10, self->now) ? uncopied : copied);
+        busy += time;
+        self->now += time + (count % 101 ? 0 : SECOND);
+    }
+    return (double)busy * 1024 / (double)total;
+}
+
+static bool begins_uncopied(uint64_t peer, size_t size)
+{
+    return zcopy_choose(&(struct zcopy_choice){0}, peer, size, 256 << 10, 0);
+}
+
+static void choice(void)
+{
+    for (size_t size = 64 << 10; size <= 8 << 20; size *= 2) {
+        struct sending sending = {.peer = size};
+        assert(time_of_sending(&sending, size, 100, 300) < 125 && !begins_uncopied(size, size));
+        time_of_sending(&sending, size, 300, 100); /* it may be resting when the costs change */
+        assert(time_of_sending(&sending, size, 300, 100) < 110 && begins_uncopied(size, size));
+    }
+    /* Sizes and peers are judged apart. */
+    assert(!begins_uncopied(128 << 10, 64 << 10) && !begins_uncopied(1, 128 << 10) && begins_uncopied(1, 1 << 20));
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -297,7 +334,7 @@ int main(int argc, char **argv)
         void (*run)(void);
     } tests[] = {{"obstacles", obstacles}, {"rails", rails},       {"lids", lids},     {"gids", gids},
                  {"ports", ports},         {"messages", messages}, {"proofs", proofs}, {"fabrics", fabrics},
-                 {"processes", processes}, {"probes", probes},     {"idle", idle}};
+                 {"processes", processes}, {"probes", probes},     {"idle", idle},     {"choice", choice}};
     for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
         if (!strcmp(argv[1], tests[i].name)) {
             tests[i].run();

@@ -2,7 +2,8 @@
  * also prints each queue's shape, and at exit how many work requests were posted. With STRICT_FAIL_AFTER set
  * to a count, the request after that many fails, half a second late. Two more stop the process, once, in a zero-copy
  * transfer: STRICT_STOP_AT_OFFER when it has offered or accepted one, and STRICT_STOP_AT_WRITE just before it posts the
- * bytes or sees them arrive. */
+ * bytes or sees them arrive. Registering costs STRICT_REGISTRATION_PRICE, and with STRICT_REFUSE_EVERY set to N, each
+ * Nth registration for zero-copy fails. */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -12,6 +13,8 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "tests/verbs/price.h"
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
@@ -44,6 +47,9 @@ static struct queue_pair *by_number[BUCKETS];
 static struct ibv_context_ops provider;
 static unsigned long requests, signalled;
 static _Atomic long posts_until_failure = -1;
+/* Of the main thread's regions. */
+static size_t largest_region;
+static unsigned registrations, regions, most_regions;
 
 static _Thread_local bool stops_at_next_poll;
 
@@ -157,10 +163,36 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 }
 
 /* Only zero-copy registers memory on the program's own thread. */
+static bool is_for_zcopy(void)
+{
+    return syscall(SYS_gettid) == getpid();
+}
+
+static bool admits_zcopy_region(size_t size)
+{
+    const char *every = getenv("STRICT_REFUSE_EVERY");
+    if (every && ++registrations % strtoul(every, NULL, 10) == 0) {
+        errno = ENOMEM;
+        return false;
+    }
+    largest_region = size > largest_region ? size : largest_region;
+    most_regions += ++regions > most_regions;
+    return true;
+}
+
+int ibv_dereg_mr(struct ibv_mr *region)
+{
+    regions -= regions && is_for_zcopy();
+    return REAL(ibv_dereg_mr)(region);
+}
+
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *bytes, size_t size, uint64_t address, unsigned access)
 {
     static bool has_stopped;
-    if (syscall(SYS_gettid) == getpid() && !has_stopped && getenv("STRICT_STOP_AT_OFFER"))
+    if (is_for_zcopy() && !admits_zcopy_region(size))
+        return NULL;
+    pay(getenv("STRICT_REGISTRATION_PRICE"), size);
+    if (is_for_zcopy() && !has_stopped && getenv("STRICT_STOP_AT_OFFER"))
         has_stopped = stops_at_next_poll = true;
     bool is_relaxed = access & IBV_ACCESS_RELAXED_ORDERING;
     require(!is_relaxed || !(access & IBV_ACCESS_REMOTE_READ), "a read of a relaxed region shows no order");
@@ -264,4 +296,7 @@ __attribute__((destructor)) static void end(void)
 {
     if (getenv("STRICT_REPORT"))
         dprintf(STDERR_FILENO, "strict: %lu requests, %lu signalled\n", requests, signalled);
+    if (getenv("STRICT_REPORT") && most_regions)
+        dprintf(STDERR_FILENO, "strict: the program's bytes were registered %zu at a time, %u regions at once\n",
+                largest_region, most_regions);
 }
