@@ -30,7 +30,7 @@ const struct field setting_fields[] = {
      .min = 128 << 10, .max = 4 << 20},
     {SETTING(memory_limit), parse_large_size_or_auto, "auto",
      .help = "The most that all rings of a process may hold, as 512M or 4G. auto is a quarter of the cgroup's limit or "
-             "of the RAM."},
+             "of the RAM. A job's ranks on a host share it."},
     {SETTING(trust), parse_word, "key", "Between hosts: ask for the shared key, or trust any user of the peer's host.",
      .words = trust_names},
     {SETTING(key_file), parse_string,

@@ -104,6 +104,16 @@ expect_limit() {
 		"/proc/$(pid_of server)/smaps") <= 44 * 1024))
 }
 
+@test "limits: the ranks of a job on one host share memory_limit" {
+	local variable
+	for variable in OMPI_COMM_WORLD_LOCAL_SIZE=2 'SLURM_STEP_TASKS_PER_NODE=2(x9),1'; do
+		serve "${SDP[@]}" $FOR_FIVE "$variable"
+		expect_limit 2 memory-limit
+		stop client
+		stop server
+	done
+}
+
 @test "limits: by default the rings take a quarter of the cgroup's memory, or of the RAM" {
 	serve_with_mocks 'mount -t tmpfs none /sys/fs/cgroup; echo $((112 << 20)) >/sys/fs/cgroup/memory.max'
 	expect_limit 3 memory-limit

@@ -36,6 +36,10 @@ pure() { "$BUILD/tests/verbs_pure" "$1"; }
 	"$BUILD/tests/verbs_pure" idle
 }
 
+@test "verbs: payload leaves the stage for its place in the ring, and cannot run past the stage's end" { pure staging; }
+
+@test "verbs: a node's ranks share an adapter's queue pairs, domains and regions" { pure shares; }
+
 @test "verbs: on arm64 the barrier before a look at the mailbox reaches the adapter" {
 	echo 'void use(void) { device_barrier(); }' |
 		clang --target=aarch64-linux-gnu -ffreestanding -include "$ROOT/sdp_core/verbs/barrier.h" -xc -S -o - - |

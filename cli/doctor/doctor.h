@@ -21,6 +21,6 @@ void examine_process(pid_t pid);
 
 void examine_root(pid_t pid, bool has_moved);
 void examine_process_limits(pid_t pid);
-void examine_locked_memory(pid_t pid, uint32_t ring_size);
+void examine_locked_memory(pid_t pid);
 
 #endif

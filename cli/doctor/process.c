@@ -133,7 +133,7 @@ static void examine_sandbox(pid_t pid)
                     "In a unit, set PrivateDevices=no and DeviceAllow=char-infiniband_verbs; the manual has a recipe "
                     "for Redis.",
                     "it cannot see /dev/infiniband, so connections between hosts stay on TCP");
-    examine_locked_memory(pid, conf_settings()->ring_size);
+    examine_locked_memory(pid);
 }
 
 void examine_process(pid_t pid)

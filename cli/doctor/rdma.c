@@ -18,7 +18,7 @@
 
 enum { ENOUGH_CONNECTIONS = 64 };
 
-void examine_locked_memory(pid_t pid, uint32_t ring_size)
+void examine_locked_memory(pid_t pid)
 {
     static const char name[] = "Max locked memory";
     static const char remedy[] = "Raise `ulimit -l`: memlock in /etc/security/limits.conf, or LimitMEMLOCK in a unit.";
@@ -27,8 +27,8 @@ void examine_locked_memory(pid_t pid, uint32_t ring_size)
     if (!line)
         return;
     uint64_t limit = strtoull(line + strlen(name), &end, 10);
-    /* As sdp_core/verbs/budget.c has it: two rings each, and a quarter to spare. */
-    unsigned long connections = (limit - limit / 4) / (2UL * ring_size + (unsigned long)getpagesize());
+    /* As sdp_core/verbs/budget.c has it: 32 KiB each, in 13 sixteenths of the limit. */
+    unsigned long connections = limit / 16 * 13 / (32 << 10);
     if (end == line + strlen(name) ||
         (proc_status(pid, "CapEff", 16, 0) >> CAP_IPC_LOCK & 1 && !proc_namespace_differs(pid, "user")))
         found_good("memlock", "no limit");
@@ -132,5 +132,5 @@ void examine_rdma(const struct settings *settings)
     examine_adapters();
     if (memchr(settings->cm.items, MANAGER_CMA, settings->cm.count))
         examine_cma();
-    examine_locked_memory(getpid(), settings->ring_size);
+    examine_locked_memory(getpid());
 }

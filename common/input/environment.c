@@ -17,6 +17,8 @@ static atomic_bool captured;
 static struct startup startup = {.mark = STARTUP_MARK};
 static char first_folder[PATH_MAX];
 
+static unsigned local_ranks = 1;
+
 static bool is_ours(const char *entry)
 {
     for (size_t i = 0; i < COUNT_OF(simple_variables); i++)
@@ -71,6 +73,24 @@ static void keep(const char *entry)
     startup.used += (uint32_t)entry_size(name);
 }
 
+/* Slurm lists every node, as "64(x999),32", and the first has the most. */
+static unsigned count_local_ranks(char **environment)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_LOCAL_SIZE=", "MPI_LOCALNRANKS=", "MV2_COMM_WORLD_LOCAL_SIZE=",
+                                        "LOCAL_WORLD_SIZE=", "SLURM_STEP_TASKS_PER_NODE="};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        for (char **entry = environment; entry && *entry; entry++) {
+            const char *digit = text_starts(*entry, names[i]) ? *entry + strlen(names[i]) : "";
+            unsigned count = 0;
+            for (; *digit >= '0' && *digit <= '9' && count <= UINT16_MAX; digit++)
+                count = 10 * count + (unsigned)(*digit - '0');
+            if (count && count <= UINT16_MAX)
+                return count;
+        }
+    }
+    return 1;
+}
+
 void environment_capture(char **argv, char **environment)
 {
     if (atomic_exchange(&captured, true))
@@ -82,6 +102,7 @@ void environment_capture(char **argv, char **environment)
     }
     if (getauxval(AT_SECURE))
         return;
+    local_ranks = count_local_ranks(environment);
     /* The first of a name counts, and a variable that the user set again must win over its inherited encoding. */
     for (int encoded = 0; encoded <= 1; encoded++)
         for (char **entry = environment; entry && *entry; entry++)
@@ -110,6 +131,12 @@ const char *environment_program(void)
 {
     capture_if_early();
     return startup.program;
+}
+
+unsigned environment_local_ranks(void)
+{
+    capture_if_early();
+    return local_ranks;
 }
 
 const char *environment_script(void)

@@ -33,6 +33,9 @@ const char *environment_get(const char *name);
 /* The working folder: as at load if a variable names a log file in it, since a daemon leaves for /. */
 bool environment_folder(char folder[PATH_MAX]);
 
+/* How many processes of this job run on this host, as its launcher says; else 1. */
+unsigned environment_local_ranks(void);
+
 /* Walks the names, from NULL to NULL. */
 const char *environment_next(const char *name);
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "common/input/environment.h"
 #include "conf/conf.h"
 #include "sdp_core/base/cgroup.h"
 #include "sdp_core/base/sys.h"
@@ -60,7 +61,7 @@ static size_t mapping_limit(void)
 enum reason memory_limit_in_the_way(size_t size, size_t count)
 {
     size_t wanted = memory_in_rings + count * size, mappings = mappings_for_rings + count + SPARE_MAPPINGS;
-    if (wanted > ring_memory_limit())
+    if (wanted > ring_memory_limit() / environment_local_ranks())
         return REASON_MEMORY_LIMIT;
     if (wanted > limit_of(RLIMIT_AS) / 4 || (count && mappings > mapping_limit() / 4))
         return REASON_MAPPING_LIMIT;

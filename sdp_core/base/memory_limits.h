@@ -1,5 +1,5 @@
-/* Rings take at most `memory_limit`, and a quarter of the mappings and of the address space that the process may have.
- * Under the control lock. */
+/* Rings take at most this rank's share of `memory_limit`, and a quarter of the mappings and of the address space that
+ * the process may have. Under the control lock. */
 #ifndef SDP_BASE_MEMORY_LIMITS_H
 #define SDP_BASE_MEMORY_LIMITS_H
 

@@ -34,7 +34,7 @@ bool watch_library_fd(struct watch *watch, int *home)
     watch->fd = -1;
     watch->events = 0;
     return own_fd_adopt(home, *home) && !SYS(fcntl, *home, F_SETFL, O_NONBLOCK) && own_fd_copy(&watch->fd, *home) &&
-           watch_set(watch, EPOLLIN);
+           own_fd_charge(watch->fd) && watch_set(watch, EPOLLIN);
 }
 
 struct ibv_comp_channel *cq_events_open(struct ibv_context *context, struct watch *watch)

@@ -246,7 +246,7 @@ static void plan_next_move(struct connection *c, uint64_t now)
 {
     pause_attempts(&c->policy, now);
     c->policy.stalls = now - c->policy.moved_at < STALL_FORGOTTEN_TIME ? c->policy.stalls : 0;
-    if (c->reason == REASON_STALLED)
+    if (c->reason == REASON_STALLED || c->reason == REASON_RESOURCES)
         c->policy.not_before = now + (STALL_PAUSE << 2 * least(c->policy.stalls++, MOST_STALLS));
     /* A peer that forks right after accept has only just returned, and its child will look for us. */
     c->policy.wants_attempt = !c->policy.decision.move_after && c->policy.moves < EAGER_MOVES && !c->stream.returning &&

@@ -1,5 +1,5 @@
 /* One connection's channel on the verbs path. Each part has one lock, and a file that owns it: sender.c, completions.c
- * for the receiver, queue_pair.c, zcopy.c, budget.c and handshake.c. path.c owns the rest.
+ * for the receiver, queue_pair.c, zcopy.c, bulk.c, budget.c and handshake.c. path.c owns the rest.
  * Locks, in order: the stream's, the completion queue's, the sender's. */
 #ifndef SDP_VERBS_CHANNEL_H
 #define SDP_VERBS_CHANNEL_H
@@ -14,17 +14,19 @@
 /* After BURST messages that the peer has not answered, small ones merge while the queue is busy. */
 enum { BURST = 8, NOTICE_SLOTS = 256 };
 
-/* The pinned memory is the incoming ring, the outgoing ring, and this. A completion announces what is in the rings, so
- * their region has relaxed ordering. This has a region of its own, as `struct freeze` relies on the order. */
+/* All the memory that a channel pins until it carries bulk. It lacks relaxed ordering, for `struct freeze`'s sake. */
 struct control_block {
     struct mailbox mailbox; /* the peer writes it */
     struct mailbox outbox;  /* what we write to the peer's */
     struct freeze read_back;
     uint64_t discarded;                                           /* the target of a read that only orders */
     uint32_t notices_in[NOTICE_SLOTS], notices_out[NOTICE_SLOTS]; /* where notices travel as sends */
+    _Alignas(64) char stage_in[STAGE_SIZE], stage_out[STAGE_SIZE];
 };
 
-/* What waits for a free send slot, behind the payload. Lower bits go first. */
+_Static_assert(sizeof(struct control_block) <= 16 << 10, "a channel starts with four pinned pages");
+
+/* What waits for a free send slot, behind the payload that can go. Lower bits go first. */
 enum due {
     DUE_HELLO = 1 << 0,
     DUE_VERDICT = 1 << 1,
@@ -34,7 +36,14 @@ enum due {
     DUE_FIRST_CONTROL = 1 << 5, /* times an enum control_message */
     DUE_IDLE = 1 << 11,
     DUE_PROBE = 1 << 12,
-    DUE_BYE = 1 << 13,
+    DUE_STAGE_FREE = 1 << 13,
+    DUE_RING = 1 << 14,
+    DUE_DIRECT = 1 << 15,
+    DUE_STAGED = 1 << 16,
+    DUE_RING_WANTED = 1 << 17,
+    DUE_STAGE_FULL = 1 << 18,
+    DUE_BYE = 1 << 19,
+    DUE_BEHIND_ALL_PAYLOAD = DUE_OFFER | DUE_IDLE, /* the others pass what waits for the peer's stage */
 };
 
 /* A work request's id. A send's is its number, and may have ID_READ_BACK. */
@@ -52,13 +61,14 @@ struct sender {
     unsigned due;
     uint32_t posted, signalled, completed; /* numbers of work requests */
     uint32_t depth, inline_size, ring_key, control_key;
-    uint64_t sent, published;     /* stream offsets */
-    _Atomic uint64_t credit_sent; /* how much of inbox.taken the peer knows */
-    uint32_t notices;             /* sent as sends, each of which uses a receive of the peer's */
-    uint32_t unreported;          /* our own receives that are replaced, which the peer does not know yet */
+    uint64_t start, sent, published; /* stream offsets */
+    _Atomic uint64_t credit_sent;    /* how much of inbox.taken the peer knows */
+    uint32_t notices;                /* sent as sends, each of which uses a receive of the peer's */
+    uint32_t unreported;             /* our own receives that are replaced, which the peer does not know yet */
     struct ibv_qp *qp;
-    struct region peer_rings, peer_control;
+    struct region peer_ring, peer_control;
     uint32_t quick_until; /* the last request that may be `quick`: inline, unsignalled, and mostly filled in */
+    uint64_t quick_base, quick_end; /* up to that offset, the byte at N goes to the peer's address quick_base + N */
     struct ibv_sge quick_piece;
     struct ibv_send_wr quick, *refused;
     uint32_t verdict, answer, offer, offers;
@@ -66,6 +76,15 @@ struct sender {
     bool said_idle;
     uint32_t idle_request; /* completes when the last IDLE has arrived */
     uint64_t idle_at;      /* `sent` when that was posted */
+
+    bool is_direct;          /* payload goes from our ring to the peer's, not through the stages */
+    bool awaits_stage;       /* a STAGE_FULL is due or unanswered */
+    uint64_t stage_full_at;  /* `sent` when that was posted */
+    uint64_t stage_free_at;  /* and when the last answered one was */
+    uint32_t staged_request; /* completes when the adapter is done with our ring */
+    size_t crowded;          /* bytes sent with half a stage or more unread; bulk.c resets these two */
+    uint64_t stage_time;     /* spent waiting for the stage */
+    uint64_t stage_awaited_since;
 };
 
 /* What the completion queue keeps for one channel, under its lock. */
@@ -88,10 +107,10 @@ struct queue_pair {
     struct control_block *control;
     struct port *port;
     struct ibv_pd *domain;
-    struct ibv_mr *memory, *rings; /* the control block, and the rest */
-    struct cm_connection *cm;      /* once open, only of a manager that routes */
-    union address local, peer;     /* of the TCP connection */
-    struct rail rail;              /* once connected */
+    struct ibv_mr *memory;     /* the control block */
+    struct cm_connection *cm;  /* once open, only of a manager that routes */
+    union address local, peer; /* of the TCP connection */
+    struct rail rail;          /* once connected */
     enum role role;
     uint8_t lid_offset;
     bool owns_receives;
@@ -110,6 +129,16 @@ struct zcopy {
     struct ring spill; /* only after a zero-copy send has failed */
 };
 
+enum bulk_state { BULK_NONE, BULK_ASKED, BULK_REFUSED, BULK_DIRECT, BULK_ENDING };
+
+/* The rings that are pinned. Under the control lock. */
+struct bulk {
+    struct ibv_mr *in, *out;
+    enum bulk_state state; /* of the outgoing direction */
+    uint64_t counting_since;
+    struct timer timer;
+};
+
 enum channel_state { CHANNEL_FREE, CHANNEL_HANDSHAKING, CHANNEL_OPEN, CHANNEL_CLOSED, CHANNEL_DRAINING };
 
 struct verbs_channel {
@@ -122,6 +151,7 @@ struct verbs_channel {
 
     struct queue_pair queue_pair;
     struct zcopy zcopy;
+    struct bulk bulk;
     LIST_ENTRY(verbs_channel) budget_link; /* while it has pinned memory */
 
     /* Under the control lock. */
@@ -157,6 +187,11 @@ static inline struct verbs_channel *verbs_of_queue_pair(const struct queue_pair 
 static inline struct verbs_channel *verbs_of_zcopy(const struct zcopy *zcopy)
 {
     return CONTAINER_OF(zcopy, struct verbs_channel, zcopy);
+}
+
+static inline struct region region_of(const struct ibv_mr *memory)
+{
+    return (struct region){(uintptr_t)memory->addr, memory->rkey, (uint32_t)memory->length};
 }
 
 static inline size_t memory_size(size_t ring_size)

@@ -164,6 +164,8 @@ void completions_notify(struct receiver *receiver, unsigned wakes)
         verbs_break(self);
     else if (wakes & FOR_CONTROL)
         verbs_report(self);
+    if (wakes & FOR_PATH)
+        work_schedule(&self->work);
     if (wakes & FOR_SENDER) {
         sender_resume(&self->sender);
         wakes = FOR_ZCOPY;
@@ -223,7 +225,7 @@ void completions_await(struct receiver *receiver, unsigned who, int64_t credit)
         arm(queue, ARMED_FOR_ALL);
         if (queue->delegated && queue->unattended)
             work_schedule(&cq_watch.hand_back);
-        if (who == FOR_WRITER && !queue->probing) {
+        if (who & (FOR_WRITER | FOR_SENDER) && !queue->probing) {
             queue->probing = true;
             work_schedule(&processing);
         }
@@ -239,12 +241,13 @@ void completions_sleep(struct receiver *receiver, uint64_t longest)
     SYS(futex, &receiver->sleeping, FUTEX_WAIT_PRIVATE, true, &span);
 }
 
-/* A writer that waits for credit has nothing in flight that could show a dead link. */
+/* A writer that waits for credit, or for the stage, has nothing in flight that could show a dead link. */
 static void probe(struct completions *queue)
 {
     queue->probing = false;
     for_each_member (member, queue) {
-        if (!(RELAXED(member->waiting) & FOR_WRITER) || has_wanted_credit(member) || member->broken)
+        unsigned waiting = RELAXED(member->waiting);
+        if (!(waiting & FOR_SENDER || (waiting & FOR_WRITER && !has_wanted_credit(member))) || member->broken)
             continue;
         struct sender *sender = &verbs_of_receiver(member)->sender;
         queue->probing = true;

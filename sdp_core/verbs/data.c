@@ -1,4 +1,4 @@
-/* The hot path. A message is one RDMA write into the peer's ring, whose notice also carries our credit. */
+/* The hot path. A message is one RDMA write into the peer's stage or ring, whose notice also carries our credit. */
 #include "sdp_core/verbs/data.h"
 
 #include "sdp_core/base/clock.h"
@@ -35,11 +35,11 @@ static ALWAYS_INLINE void receive_notice(struct verbs_channel *self, uint32_t no
 {
     if (UNLIKELY(RELAXED(self->receiver.inbox.received) == RELAXED(self->receiver.stamp_offset)))
         stamp_arrival(self, notice);
-    unsigned wakes =
-        inbox_accept(&self->receiver.inbox, &self->queue_pair.control->mailbox, self->channel.in_ring.size, notice);
+    unsigned wakes = inbox_accept(&self->receiver.inbox, &self->queue_pair.control->mailbox,
+                                  self->queue_pair.control->stage_in, &self->channel.in_ring, notice);
     if (!(notice & NOTICE_CONTROL))
         RELEASE(self->sender.burst, 0);
-    if (UNLIKELY(wakes & (RELAXED(self->receiver.waiting) | FOR_CONTROL | FOR_SENDER)))
+    if (UNLIKELY(wakes & (RELAXED(self->receiver.waiting) | FOR_CONTROL | FOR_SENDER | FOR_PATH)))
         notify(self, wakes);
 }
 
@@ -141,7 +141,7 @@ static ALWAYS_INLINE void post_quickly(struct verbs_channel *self, size_t index,
     lock_take(&sender->lock);
     uint64_t end = sender->published = self->channel.out.end;
     unsigned burst = RELAXED(sender->burst) + 1;
-    if (UNLIKELY((int32_t)(sender->quick_until - sender->posted) <= 0 || burst >= BURST)) {
+    if (UNLIKELY((int32_t)(sender->quick_until - sender->posted) <= 0 || burst >= BURST || end > sender->quick_end)) {
         sender_flush_and_unlock(&self->sender);
         return;
     }
@@ -150,7 +150,7 @@ static ALWAYS_INLINE void post_quickly(struct verbs_channel *self, size_t index,
     sender->quick_piece.addr = (uintptr_t)self->channel.out_ring.bytes + index;
     sender->quick_piece.length = (uint32_t)length;
     sender->quick.wr_id = ++sender->posted;
-    sender->quick.wr.rdma.remote_addr = sender->peer_rings.address + index;
+    sender->quick.wr.rdma.remote_addr = sender->quick_base + end - length;
     sender->quick.imm_data = sender_notice_with_credit(&self->sender, length);
     int error = ibv_post_send(sender->qp, &sender->quick, &sender->refused);
     if (UNLIKELY(error))

@@ -39,11 +39,6 @@ bool handshake_nonce(uint8_t nonce[NONCE_SIZE])
     return SYS(getrandom, nonce, NONCE_SIZE, GRND_NONBLOCK) == NONCE_SIZE;
 }
 
-static struct region region_of(const struct ibv_mr *memory)
-{
-    return (struct region){(uintptr_t)memory->addr, memory->rkey, (uint32_t)memory->length};
-}
-
 void handshake_describe_self(const struct handshake *self, struct cm_message *message)
 {
     struct utsname names = {0};
@@ -194,7 +189,7 @@ void handshake_send_hello(struct handshake *self, const struct region *peer_memo
 {
     struct hello *hello = &self->queue_pair->control->outbox.hello;
     *hello = (struct hello){.memory = region_of(self->queue_pair->memory),
-                            .rings = region_of(self->queue_pair->rings),
+                            .ring_size = self->verbs->channel.in_ring.size,
                             .port = self->queue_pair->port->info};
     trust_prove(self, hello);
     self->terms.has_hello = true;
@@ -210,15 +205,12 @@ static void verify_hello(struct handshake *self)
     if (!self->terms.has_hello)
         handshake_send_hello(self, &hello.memory);
     bool valid = trust_verify(self, &hello) && hello.memory.size == self->queue_pair->memory->length &&
-                 hello.rings.size == self->queue_pair->rings->length &&
+                 hello.ring_size == self->verbs->channel.in_ring.size &&
                  !memcmp(&hello.memory, &self->verbs->sender.peer_control, sizeof hello.memory) &&
                  port_info_check(&hello.port);
     if (valid) {
         self->terms.peer_port = hello.port;
         self->queue_pair->rail.theirs = pairing_port_id(&hello.port);
-        lock_take(&self->verbs->sender.lock);
-        sender_set_rings(&self->verbs->sender, &hello.rings);
-        lock_drop(&self->verbs->sender.lock);
     }
     self->terms.has_verdict = true;
     self->verbs->sender.verdict = valid ? REFUSAL_NONE : REFUSAL_WRONG_KEY;

@@ -99,6 +99,26 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
         inbox->idle = true;
         inbox->idle_at = RELAXED(inbox->received);
         break;
+    case NOTICE_STAGE_FULL:
+        inbox->stage_is_full = true;
+        wakes = FOR_SENDER;
+        break;
+    case NOTICE_STAGE_FREE:
+        inbox->stage_is_free = true;
+        wakes = FOR_SENDER;
+        break;
+    case NOTICE_RING_WANTED:
+        inbox->ring_is_wanted = inbox->owes_ring = true;
+        wakes = FOR_PATH;
+        break;
+    case NOTICE_RING:
+        inbox->has_ring = true;
+        wakes = FOR_PATH;
+        break;
+    case NOTICE_DIRECT:
+        inbox->is_direct = inbox->ring_is_wanted = value;
+        wakes = value ? 0 : FOR_PATH;
+        break;
     default:
         sound = false;
     }

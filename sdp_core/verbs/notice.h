@@ -1,7 +1,7 @@
 /* What crosses a queue pair, and the receiver's account of it. No I/O happens here, and nothing is trusted.
  *
  * Every RDMA write ends in a notice of 32 bits: its immediate data, or a small send behind it. Payload goes to the
- * peer's ring, or to a buffer that its reader named. What a notice cannot hold goes to the peer's mailbox. */
+ * peer's stage or ring, or to a buffer that its reader named. What a notice cannot hold goes to the peer's mailbox. */
 #ifndef SDP_VERBS_NOTICE_H
 #define SDP_VERBS_NOTICE_H
 
@@ -10,13 +10,15 @@
 
 #include "sdp_core/base/sys.h"
 #include "sdp_core/cm/message.h"
-#include "sdp_core/protocol/machine.h"
+#include "sdp_core/path/path.h"
 
 /* Payload in the ring: 0, 14 bits of credit, 17 of length. Anything else: 1, 7 bits of kind, 24 of value. */
 enum { MAX_PIECE = 64 << 10, LENGTH_BITS = 17, MAX_PIGGYBACK_CREDIT = (1 << 14) - 1 };
 enum { VALUE_BITS = 24, MAX_VALUE = (1 << VALUE_BITS) - 1, PROOF_SIZE = 32 };
 /* So many targets can wait to be filled. An answer's value is the offer's serial number, and a count of targets. */
 enum { TARGETS = 3, TARGET_BITS = 8 };
+/* A direction's byte N, counted from its start, passes through both stages at N % STAGE_SIZE. */
+enum { STAGE_SIZE = 6 << 10 };
 #define NOTICE_CONTROL (UINT32_C(1) << 31)
 
 enum notice_kind {
@@ -30,11 +32,17 @@ enum notice_kind {
     NOTICE_POSTED,  /* so many more of the receives that notices as sends have used are replaced */
     NOTICE_WRITTEN, /* so many went to a target */
     NOTICE_BYE,
-    NOTICE_IDLE, /* the writer has accepted no byte beyond those that came before this */
+    NOTICE_IDLE,        /* the writer has accepted no byte beyond those that came before this */
+    NOTICE_STAGE_FULL,  /* the writer waits for a STAGE_FREE */
+    NOTICE_STAGE_FREE,  /* all that came before the STAGE_FULL has left the stage */
+    NOTICE_RING_WANTED, /* the writer asks the reader to register its ring */
+    NOTICE_RING,        /* see the mailbox; a size of 0 refuses */
+    NOTICE_DIRECT,      /* 1: payload goes to that ring from now on; 0: to the stage, and the ring is not wanted */
 };
 
 struct hello {
-    struct region memory, rings; /* the first is the control block */
+    struct region memory; /* the control block */
+    uint64_t ring_size;
     struct port_info port;
     uint8_t proof[PROOF_SIZE];
 };
@@ -49,18 +57,21 @@ struct mailbox {
     struct hello hello;
     uint64_t start;
     struct freeze freeze;
-    struct region targets[TARGETS];
+    struct region targets[TARGETS], ring;
 };
 
-_Static_assert(sizeof(struct hello) == 120 && sizeof(struct mailbox) == 200, "the wire format has changed");
+_Static_assert(sizeof(struct hello) == 112 && sizeof(struct mailbox) == 208, "the wire format has changed");
 
 /* Written under the completion queue's lock, but for `taken`. Counts begin at the direction's start. */
 struct inbox {
-    _Atomic uint64_t received; /* payload */
-    _Atomic uint64_t taken;    /* of that, by the reader */
-    _Atomic uint64_t credited; /* of our own payload, by the peer's reader */
-    _Atomic uint32_t replaced; /* of the peer's receives */
-    size_t capacity;           /* the ring's size once START has come, else 0 */
+    _Atomic uint64_t received;         /* payload */
+    _Atomic uint64_t taken;            /* of that, by the reader */
+    _Atomic uint64_t credited;         /* of our own payload, by the peer's reader */
+    _Atomic uint32_t replaced;         /* of the peer's receives */
+    size_t capacity;                   /* the ring's size once START has come, else 0 */
+    bool is_direct;                    /* payload comes into the ring, not the stage */
+    bool stage_is_full, stage_is_free; /* those notices have come, and the sender has yet to learn of them */
+    bool ring_is_wanted, owes_ring, has_ring;
 
     _Atomic uint32_t offered;     /* what is left of the peer's offer */
     uint32_t offers;              /* how many there have been */
@@ -78,7 +89,15 @@ struct inbox {
 };
 
 /* Who should know of a completion. */
-enum { FOR_READER = 1, FOR_WRITER = 2, FOR_SENDER = 4, FOR_READ_BACK = 8, FOR_ZCOPY = 16, FOR_CONTROL = 32 };
+enum {
+    FOR_READER = 1,
+    FOR_WRITER = 2,
+    FOR_SENDER = 4,
+    FOR_READ_BACK = 8,
+    FOR_ZCOPY = 16,
+    FOR_CONTROL = 32,
+    FOR_PATH = 64, /* the channel's work item */
+};
 
 #define RELAXED(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define ACQUIRE(variable) atomic_load_explicit(&(variable), memory_order_acquire)
@@ -114,19 +133,23 @@ static inline bool inbox_is_complete(const struct inbox *inbox)
 }
 
 /* Returns FOR_* bits. */
-static inline unsigned inbox_accept(struct inbox *inbox, const struct mailbox *mailbox, size_t ring_size,
-                                    uint32_t notice)
+static inline unsigned inbox_accept(struct inbox *inbox, const struct mailbox *mailbox, const char *stage,
+                                    const struct ring *ring, uint32_t notice)
 {
     if (UNLIKELY(notice & NOTICE_CONTROL))
-        return inbox_accept_control(inbox, mailbox, ring_size, notice);
+        return inbox_accept_control(inbox, mailbox, ring->size, notice);
     uint32_t length = notice & ((1U << LENGTH_BITS) - 1), credit = notice >> LENGTH_BITS;
-    uint64_t received = RELAXED(inbox->received) + length;
+    uint64_t before = RELAXED(inbox->received), received = before + length;
+    size_t place = before % STAGE_SIZE;
     /* What has landed in a target is not in the ring, although the reader may not have counted it yet. */
-    if (UNLIKELY(received - RELAXED(inbox->taken) > inbox->capacity) &&
-        received - RELAXED(inbox->landed_at) > inbox->capacity) {
+    bool overruns = UNLIKELY(received - RELAXED(inbox->taken) > inbox->capacity) &&
+                    received - RELAXED(inbox->landed_at) > inbox->capacity;
+    if (UNLIKELY(overruns || (!inbox->is_direct && place + length > STAGE_SIZE))) {
         inbox->corrupt = true;
         return FOR_CONTROL;
     }
+    if (!inbox->is_direct)
+        ring_write(ring, inbox->start + before, stage + place, length);
     RELEASE(inbox->credited, RELAXED(inbox->credited) + credit);
     RELEASE(inbox->received, received);
     RELEASE(inbox->offered, 0);

@@ -4,6 +4,7 @@
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/verbs/barrier.h"
 #include "sdp_core/verbs/budget.h"
+#include "sdp_core/verbs/bulk.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/data.h"
 #include "sdp_core/verbs/handshake.h"
@@ -87,6 +88,13 @@ static void finish_closing(struct verbs_channel *self)
         timer_set(&self->timer, now + (now - self->drain_began) + MILLISECOND);
 }
 
+static void serve(struct verbs_channel *self)
+{
+    bulk_process(self);
+    if (self->sender.stalled)
+        sender_schedule(&self->sender, 0);
+}
+
 static void process(struct work_item *work)
 {
     struct verbs_channel *self = CONTAINER_OF(work, struct verbs_channel, work);
@@ -94,6 +102,8 @@ static void process(struct work_item *work)
         finish_closing(self);
     else if (self->handshake)
         handshake_process(self->handshake);
+    else if (self->state == CHANNEL_OPEN)
+        serve(self);
 }
 
 /* An end that waits for READY or START has nothing in flight, so it would never learn that the peer has fenced. */
@@ -213,7 +223,7 @@ static void send_control(struct channel *channel, enum control_message message, 
         return;
     lock_take(&self->sender.lock);
     if (message == CONTROL_START) {
-        outbox->start = self->sender.sent = self->sender.published = offset;
+        outbox->start = self->sender.start = self->sender.sent = self->sender.published = offset;
         self->zcopy.started_at = clock_now();
     } else if (message == CONTROL_AT) {
         outbox->freeze.at = self->sender.frozen_at = offset;

@@ -4,6 +4,7 @@
 #include "common/log/log.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/verbs/budget.h"
+#include "sdp_core/verbs/bulk.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/hosts.h"
 #include "sdp_core/verbs/sender.h"
@@ -99,6 +100,8 @@ bool queue_pair_create(struct queue_pair *queue_pair, struct port *port, const s
     struct verbs_channel *self = verbs_of_queue_pair(queue_pair);
     struct sender *sender = &self->sender;
     memcpy(queue_pair->device, port->info.device, sizeof queue_pair->device);
+    if (!budget_adapter_has_room(port->adapter))
+        return false;
     queue_pair->owns_receives = port_wants_sends(port);
     queue_pair->reserved_completions = port->info.queue_depth + (queue_pair->owns_receives ? NOTICE_SLOTS : 0U);
     if (!completions_join(&self->receiver, port->adapter, queue_pair->reserved_completions, queue_pair->owns_receives))
@@ -119,17 +122,12 @@ bool queue_pair_add_memory(struct queue_pair *queue_pair, size_t ring_size)
 {
     struct verbs_channel *self = verbs_of_queue_pair(queue_pair);
     size_t size = memory_size(ring_size);
-    char *pages = budget_has_room() ? pages_for_adapter(size) : NULL;
+    char *pages = budget_has_memory() ? pages_for_adapter(size) : NULL;
     if (!pages)
         return false;
-    queue_pair->rings = memory_register(queue_pair->domain, pages, 2 * ring_size,
-                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING);
-    if (queue_pair->rings)
-        queue_pair->memory = memory_register(queue_pair->domain, pages + 2 * ring_size, sizeof *queue_pair->control,
-                                             IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
+    queue_pair->memory = memory_register(queue_pair->domain, pages + 2 * ring_size, sizeof *queue_pair->control,
+                                         IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
     if (!queue_pair->memory) {
-        if (queue_pair->rings)
-            ibverbs.ibv_dereg_mr(queue_pair->rings);
         budget_exhausted();
         pages_give(pages, size);
         return failed(queue_pair, "registering memory");
@@ -140,7 +138,6 @@ bool queue_pair_add_memory(struct queue_pair *queue_pair, size_t ring_size)
     budget_charge(self);
     /* The peer's window may be far smaller than a large ring. */
     self->credit_step = least(ring_size / 4, MAX_CREDIT_STEP);
-    self->sender.ring_key = queue_pair->rings->lkey;
     self->sender.control_key = queue_pair->memory->lkey;
     return true;
 }
@@ -197,9 +194,9 @@ void queue_pair_destroy(struct queue_pair *queue_pair)
     if (self->sender.qp)
         ibverbs.ibv_destroy_qp(self->sender.qp);
     if (queue_pair->memory) {
+        bulk_end(self);
         budget_refund(self);
         ibverbs.ibv_dereg_mr(queue_pair->memory);
-        ibverbs.ibv_dereg_mr(queue_pair->rings);
         pages_give(self->channel.in_ring.bytes, memory_size(self->channel.in_ring.size));
     }
     if (self->zcopy.spill.bytes)
@@ -210,7 +207,7 @@ void queue_pair_destroy(struct queue_pair *queue_pair)
     completions_leave(&self->receiver, queue_pair->reserved_completions);
     queue_pair->port = NULL;
     queue_pair->domain = NULL;
-    queue_pair->memory = queue_pair->rings = NULL;
+    queue_pair->memory = NULL;
     self->receiver.broken = false;
     memset(&self->sender, 0, sizeof self->sender);
     memset(&self->receiver.inbox, 0, sizeof self->receiver.inbox);

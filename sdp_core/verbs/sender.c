@@ -1,6 +1,8 @@
 /* The send queue: what goes out when, and what is signalled. Only data.c's short cut posts without it. */
 #include "sdp_core/verbs/sender.h"
 
+#include "sdp_core/base/clock.h"
+#include "sdp_core/verbs/bulk.h"
 #include "sdp_core/verbs/completions.h"
 #include "sdp_core/verbs/report.h"
 
@@ -29,17 +31,10 @@ void sender_start(struct sender *sender, const struct region *peer_control)
 {
     sender->live = true;
     sender->peer_control = *peer_control;
-}
-
-void sender_set_rings(struct sender *sender, const struct region *peer_rings)
-{
-    sender->peer_rings = *peer_rings;
-    sender->quick_piece.lkey = sender->ring_key;
     sender->quick = (struct ibv_send_wr){.sg_list = &sender->quick_piece,
                                          .num_sge = 1,
                                          .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                                         .send_flags = IBV_SEND_INLINE,
-                                         .wr.rdma.rkey = peer_rings->key};
+                                         .send_flags = IBV_SEND_INLINE};
 }
 
 void sender_stop(struct sender *sender)
@@ -203,6 +198,29 @@ static void post_due(struct sender *sender, enum due due)
     case DUE_PROBE:
         post_without_notice(sender, IBV_WR_RDMA_WRITE, local_piece(sender, NULL, 0), IBV_SEND_SIGNALED);
         break;
+    case DUE_STAGE_FULL:
+        sender->stage_full_at = sender->sent;
+        sender->stage_awaited_since = clock_now();
+        post_notice(sender, notice_of(NOTICE_STAGE_FULL, 0), IBV_SEND_SOLICITED);
+        break;
+    case DUE_STAGE_FREE:
+        post_notice(sender, notice_of(NOTICE_STAGE_FREE, 0), IBV_SEND_SOLICITED);
+        break;
+    case DUE_RING_WANTED:
+        post_notice(sender, notice_of(NOTICE_RING_WANTED, 0), IBV_SEND_SOLICITED);
+        break;
+    case DUE_RING:
+        post_with(sender, &outbox->ring, sizeof outbox->ring, notice_of(NOTICE_RING, 0), IBV_SEND_SOLICITED);
+        break;
+    case DUE_DIRECT:
+        sender->is_direct = true;
+        post_notice(sender, notice_of(NOTICE_DIRECT, 1), 0);
+        break;
+    case DUE_STAGED:
+        sender->is_direct = false;
+        post_notice(sender, notice_of(NOTICE_DIRECT, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
+        sender->staged_request = sender->posted;
+        break;
     case DUE_BYE:
         post_notice(sender, notice_of(NOTICE_BYE, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
         break;
@@ -211,15 +229,55 @@ static void post_due(struct sender *sender, enum due due)
     }
 }
 
-static void post_payload(struct sender *sender, size_t length, unsigned burst)
+/* Where the next bytes go at the peer, and how many of them can in one piece. */
+static struct region destination(const struct sender *sender)
+{
+    const struct verbs_channel *self = verbs_of_sender(sender);
+    if (sender->is_direct) {
+        size_t index = sender->sent & (sender->peer_ring.size - 1);
+        return (struct region){sender->peer_ring.address + index, sender->peer_ring.key,
+                               sender->peer_ring.size - (uint32_t)index};
+    }
+    uint64_t has_left = most(sender->start + ACQUIRE(self->receiver.inbox.credited), sender->stage_free_at);
+    size_t place = (sender->sent - sender->start) % STAGE_SIZE;
+    size_t room = STAGE_SIZE - least(sender->sent - has_left, STAGE_SIZE);
+    return (struct region){sender->peer_control.address + offsetof(struct control_block, stage_in) + place,
+                           sender->peer_control.key, (uint32_t)least(room, STAGE_SIZE - place)};
+}
+
+/* Our stage mirrors the peer's, so a place in it is free when the same place there is. */
+static struct ibv_sge source(struct sender *sender, size_t length)
 {
     struct verbs_channel *self = verbs_of_sender(sender);
-    size_t index = ring_index(&self->channel.out_ring, sender->sent);
+    const struct ring *ring = &self->channel.out_ring;
+    if (sender->is_direct)
+        return (struct ibv_sge){(uintptr_t)ring->bytes + ring_index(ring, sender->sent), (uint32_t)length,
+                                sender->ring_key};
+    char *place = self->queue_pair.control->stage_out + (sender->sent - sender->start) % STAGE_SIZE;
+    ring_read(ring, sender->sent, place, length);
+    return local_piece(sender, place, length);
+}
+
+static void count_bulk(struct sender *sender, size_t length)
+{
+    struct verbs_channel *self = verbs_of_sender(sender);
+    if (sender->published - sender->start - RELAXED(self->receiver.inbox.credited) <= STAGE_SIZE / 2)
+        return;
+    bool was_bulk = sender->crowded >= BULK_SIZE;
+    /* What waits counts at once, so that one large send is enough. */
+    sender->crowded = most(sender->crowded + length, sender->published - sender->sent);
+    if (!was_bulk && sender->crowded >= BULK_SIZE && !sender->is_direct)
+        work_schedule(&self->work);
+}
+
+static void post_payload(struct sender *sender, struct region to, size_t length, unsigned burst)
+{
+    struct ibv_sge from = source(sender, length);
+    count_bulk(sender, length);
     RELEASE(sender->burst, burst + 1);
     sender->sent += length;
-    struct ibv_sge from = {(uintptr_t)self->channel.out_ring.bytes + index, (uint32_t)length, sender->ring_key};
-    sender_write(sender, from, sender->peer_rings.address + index, sender->peer_rings.key,
-                 sender_notice_with_credit(sender, length), burst + 1 >= BURST ? IBV_SEND_SIGNALED : 0);
+    sender_write(sender, from, to.address, to.key, sender_notice_with_credit(sender, length),
+                 burst + 1 >= BURST ? IBV_SEND_SIGNALED : 0);
 }
 
 /* How many messages can go with no look at the queue: they need no signal, and find a slot. */
@@ -229,6 +287,15 @@ static uint32_t quick_allowance(const struct sender *sender)
         return 0;
     uint32_t before_signal = sender->depth / 2 - 1 - (sender->posted - sender->signalled);
     return (uint32_t)least(before_signal, sender->depth - (sender->posted - sender->completed));
+}
+
+static void prepare_quick_request(struct sender *sender)
+{
+    struct region to = destination(sender);
+    sender->quick_until = sender->posted + quick_allowance(sender);
+    sender->quick_base = to.address - sender->sent;
+    sender->quick_end = sender->sent + to.size;
+    sender->quick.wr.rdma.rkey = to.key;
 }
 
 void sender_flush(struct sender *sender)
@@ -241,14 +308,18 @@ void sender_flush(struct sender *sender)
     while (sender->live && sender_has_room(sender)) {
         size_t pending = sender->published - sender->sent;
         unsigned burst = RELAXED(sender->burst);
-        if (pending) {
+        struct region to = destination(sender);
+        if (pending && !to.size && !sender->awaits_stage) {
+            sender->awaits_stage = true;
+            sender->due |= DUE_STAGE_FULL;
+        }
+        unsigned due = pending ? sender->due & ~(unsigned)DUE_BEHIND_ALL_PAYLOAD : sender->due;
+        if (pending && to.size) {
             if (burst >= BURST && pending < MERGE_SIZE && sender->signalled != sender->completed && !sender->due)
                 break;
-            post_payload(sender,
-                         ring_run(&verbs_of_sender(sender)->channel.out_ring, sender->sent, least(pending, MAX_PIECE)),
-                         burst);
-        } else if (sender->due) {
-            enum due next = sender->due & -sender->due;
+            post_payload(sender, to, least(least(pending, MAX_PIECE), to.size), burst);
+        } else if (due) {
+            enum due next = due & -due;
             sender->due &= ~next;
             post_due(sender, next);
         } else {
@@ -257,7 +328,7 @@ void sender_flush(struct sender *sender)
     }
     bool has_more = sender->due || sender->published != sender->sent || sender->unreported >= REPORT_STEP;
     RELEASE(sender->stalled, sender->live && has_more);
-    sender->quick_until = sender->posted + quick_allowance(sender);
+    prepare_quick_request(sender);
 }
 
 void sender_complete(struct sender *sender, uint64_t id)
@@ -287,10 +358,21 @@ void sender_complete(struct sender *sender, uint64_t id)
 
 void sender_resume(struct sender *sender)
 {
+    struct receiver *receiver = &verbs_of_sender(sender)->receiver;
     lock_take(&sender->lock);
+    if (receiver->inbox.stage_is_full)
+        sender->due |= DUE_STAGE_FREE;
+    if (receiver->inbox.stage_is_free && sender->awaits_stage && !(sender->due & DUE_STAGE_FULL)) {
+        sender->stage_time += clock_now() - sender->stage_awaited_since;
+        sender->stage_free_at = sender->stage_full_at;
+        sender->awaits_stage = false;
+    }
+    receiver->inbox.stage_is_full = receiver->inbox.stage_is_free = false;
     sender_flush(sender);
     if (!RELAXED(sender->stalled))
-        completions_disarm(&verbs_of_sender(sender)->receiver, FOR_SENDER);
+        completions_disarm(receiver, FOR_SENDER);
+    else if (!(RELAXED(receiver->waiting) & FOR_SENDER)) /* arming needs the lock that the caller holds */
+        work_schedule(&verbs_of_sender(sender)->work);
     lock_drop(&sender->lock);
 }
 
@@ -322,7 +404,7 @@ void sender_schedule(struct sender *sender, unsigned due)
     sender_flush_and_unlock(sender);
 }
 
-static bool is_in_flight(const struct sender *sender, uint32_t request)
+bool sender_is_in_flight(const struct sender *sender, uint32_t request)
 {
     return request - sender->completed - 1 < sender->posted - sender->completed;
 }
@@ -333,7 +415,7 @@ bool verbs_confirm_delivery(struct channel *channel)
     struct sender *sender = &self->sender;
     completions_poll(&self->receiver);
     lock_take(&sender->lock);
-    bool pending = sender->due & DUE_IDLE || (sender->said_idle && is_in_flight(sender, sender->idle_request));
+    bool pending = sender->due & DUE_IDLE || (sender->said_idle && sender_is_in_flight(sender, sender->idle_request));
     bool confirmed = !pending && sender->said_idle && sender->idle_at == channel->out.end;
     /* Bytes that the stream still holds back have not been published. */
     bool asks = !pending && !confirmed && sender->published == channel->out.end;

@@ -11,16 +11,16 @@ bool verbs_confirm_delivery(struct channel *channel);
 /* Under the completion queue's lock. */
 void sender_complete(struct sender *sender, uint64_t id);
 void sender_note_replaced_receive(struct sender *sender);
-void sender_resume(struct sender *sender); /* the peer has replaced some */
+void sender_resume(struct sender *sender); /* the peer has replaced some, or has said something of a stage */
 
 /* Under the sender's lock. */
 void sender_flush(struct sender *sender);
 void sender_flush_and_unlock(struct sender *sender);
 void sender_start(struct sender *sender, const struct region *peer_control);
-void sender_set_rings(struct sender *sender, const struct region *peer_rings); /* before any payload */
 void sender_stop(struct sender *sender);
 void sender_fail(struct sender *sender, int error);
 bool sender_has_room(const struct sender *sender);
+bool sender_is_in_flight(const struct sender *sender, uint32_t request);
 void sender_write(struct sender *sender, struct ibv_sge from, uint64_t to, uint32_t key, uint32_t notice,
                   unsigned flags);
 

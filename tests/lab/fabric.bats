@@ -179,13 +179,6 @@ behaviour_by() {
 
 has_moved_at_least() { (($(count_resources "$1" qp 'type RC state RTS') >= $2)); }
 
-holds_nothing() {
-	local kind
-	for kind in qp cq srq mr cm_id; do
-		[[ -z $(resources "$1" $kind) ]] || return
-	done
-}
-
 # bats test_tags=full
 @test "fabric: 1,000 busy connections move, on one shared receive queue, and leave nothing behind" {
 	# On a loaded machine a guest takes seconds to acknowledge a burst of a thousand.
@@ -203,34 +196,6 @@ holds_nothing() {
 	done
 	finish client
 	eventually 120 holds_nothing a
-}
-
-with_default_locked_memory() {
-	use_ordinary_user
-	SDP=(prlimit --memlock=8388608 "${AS_USER[@]}" "${SDP[@]}")
-}
-
-# bats test_tags=full
-@test "fabric: within 8 MiB of locked memory 1,000 connections work, and at least 10 move" {
-	with_default_locked_memory
-	start_asking 1000
-	await client "moved to verbs" 10 200
-	await client "stays on TCP (resources)" 900 200
-	eventually 60 has_moved_at_least a 10
-	finish client
-	eventually 120 holds_nothing a
-}
-
-# bats test_tags=full
-@test "fabric: idle connections give their locked memory to a busy one" {
-	with_default_locked_memory
-	start_asking 12 1
-	await server "moved to verbs" 11
-	start b busy "${SDP[@]}" "$TRAFFIC" ask "$(address a)" "$PORT" 1 0
-	await busy "moved to verbs"
-	assert_logged server "returned to TCP (resources)"
-	asking_goes_by_roce 1000
-	finish busy
 }
 
 # Sets $FIRST and $SECOND: the packets that a's two devices have received.

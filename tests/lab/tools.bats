@@ -36,9 +36,9 @@ start_listener() {
 	use_ordinary_user
 	run -0 on a env LIBSDP_TRUST=hosts "$BUILD/sdp" doctor
 	[[ $output == *"port: rxe0:1 is active"* && $output == *"rxe0 opens"* ]]
-	run -1 on a unshare --mount sh -c 'mount -t tmpfs none /dev/infiniband; ulimit -l 64; exec "$@"' - \
+	run -1 on a unshare --mount sh -c 'mount -t tmpfs none /dev/infiniband; ulimit -l 32; exec "$@"' - \
 		"${AS_USER[@]}" "$BUILD/sdp" doctor
-	[[ $output == *"problem verbs: "*"/dev/infiniband"* && $output == *"problem memlock: 65.5k bytes"*LimitMEMLOCK* ]]
+	[[ $output == *"problem verbs: "*"/dev/infiniband"* && $output == *"problem memlock: 32.8k bytes"*LimitMEMLOCK* ]]
 }
 
 # bats test_tags=guests

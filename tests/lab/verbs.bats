@@ -193,7 +193,7 @@ hand_over_under_cut() {
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000 STRICT_REPORT=1)
 	start_asking 1 $rounds
 	await client ": done"
-	(($(resources a mr | awk '{ for (i = 1; i < NF; i++) if ($i == "mrlen") sum += $(i + 1) } END { print sum }') <= 640 * 1024))
+	(($(pinned_kib server) <= 32))
 	sleep 1
 	switches=$(on a sh -c "cat /proc/$(pid_of server)/task/*/status | grep ctxt; sleep 1; cat /proc/$(pid_of server)/task/*/status | grep ctxt" |
 		awk '{ count[NR] = $2 } END { for (i = 1; i <= NR / 2; i++) sum += count[i + NR / 2] - count[i]; print sum }')

@@ -289,6 +289,7 @@ static void make_world(uint64_t seed)
 {
     world = (struct world){.random = seed, .channel = seed % 4 ? &verbs_model : &shm_model};
     world.window = 8 + random_below(120);
+    world.stage = one_in(2) ? world.window : 4 + random_below(world.window);
     world.cramped = one_in(5);
     /* With an even secret, a look-alike payload resembles it from any offset. */
     bool even = one_in(2);

@@ -103,7 +103,8 @@ static void complete(struct end *end)
 static bool can_fail(const struct end *end)
 {
     const struct queue_pair *pair = &end->queue_pair, *other = &end->peer->queue_pair;
-    return pair->completed < pair->posted && !pair->in_error &&
+    bool probes = pair->sent < pair->published;
+    return (pair->completed < pair->posted || probes) && !pair->in_error &&
            (pair->link_down || other->link_down || (other->in_error && !can_deliver(end->peer)));
 }
 
@@ -126,6 +127,7 @@ static void mend_link(struct end *end)
 
 static void send_control(struct end *end, enum control_message message, uint64_t offset)
 {
+    world.reached[PASSED_DATA] |= end->queue_pair.sent < end->queue_pair.published;
     post(end, message, offset);
 }
 
@@ -134,16 +136,39 @@ static void read_peer_state(struct end *end, struct peer_state *peer)
     *peer = end->queue_pair.peer;
 }
 
+static void fill_stage(struct end *end)
+{
+    struct queue_pair *pair = &end->queue_pair;
+    uint64_t last = smaller(pair->published, pair->stage_free_at + world.stage);
+    if (last > pair->sent)
+        post(end, MESSAGE_DATA, end->out.start + (pair->sent = last));
+}
+
 static void publish(struct end *end)
 {
-    if (end->out.end > end->out.start)
-        post(end, MESSAGE_DATA, end->out.end);
+    end->queue_pair.published = end->out.end - end->out.start;
+    fill_stage(end);
+}
+
+/* Unlike the rest, this needs the library at both ends. */
+static bool can_free_stage(const struct end *end)
+{
+    const struct queue_pair *pair = &end->queue_pair, *other = &end->peer->queue_pair;
+    return pair->sent < pair->published && pair->delivered == pair->posted && end->has_channel &&
+           end->peer->has_channel && !end->peer->stopped && !pair->in_error && !other->in_error && !pair->link_down &&
+           !other->link_down;
+}
+
+static void free_stage(struct end *end)
+{
+    end->queue_pair.stage_free_at = end->queue_pair.sent;
+    fill_stage(end);
 }
 
 static bool confirm_delivery(struct end *end)
 {
     struct queue_pair *pair = &end->queue_pair;
-    if (pair->in_error || pair->completed < pair->idle_message)
+    if (pair->in_error || pair->completed < pair->idle_message || pair->sent < pair->published)
         return false;
     if (pair->idle_message && pair->idle_at == end->out.end)
         return true;
@@ -176,6 +201,7 @@ static const struct event events[] = {
     {"its RDMA write travels", NETWORK, can_deliver, deliver},
     {"its RDMA write completes", NETWORK, can_complete, complete},
     {"its RDMA write fails", NETWORK, can_fail, fail},
+    {"learns that the stage is free", LIBRARY, can_free_stage, free_stage},
     {"its link comes back", OUTSIDE, link_is_down, mend_link},
     {0},
 };

@@ -39,7 +39,8 @@ struct queue_pair {
     size_t last_delivery, last_completion; /* a failure spares only what is already on the wire */
     bool in_error, link_down;
     uint64_t credit, told;
-    size_t idle_message; /* counted from 1 */
+    uint64_t published, sent, stage_free_at; /* from the start offset */
+    size_t idle_message;                     /* counted from 1 */
     uint64_t idle_at;
     struct peer_state peer;
 };
@@ -127,6 +128,7 @@ struct channel_model {
     X(ANSWERED, "a marker sent on request")                \
     X(DUPLICATES, "duplicates removed")                    \
     X(LOOKALIKE, "payload seen that began as a marker")    \
+    X(PASSED_DATA, "a control message that passed data")   \
     X(FALSE_ERROR, "a delivered write that failed")        \
     X(LOST_AT, "an AT lost")                               \
     X(UNCONFIRMED_AT, "an AT delivered, unconfirmed")      \
@@ -157,7 +159,7 @@ struct world {
     struct end ends[2];
     const struct channel_model *channel;
     uint8_t secret[SECRET_SIZE];
-    size_t window;
+    size_t window, stage;
     uint64_t now, random;
     bool cramped;  /* the send buffer cannot be raised for a resend */
     bool link_cut; /* at some time */

@@ -30,6 +30,7 @@ static void try_message(const uint8_t *bytes, size_t size)
 /* After the mailbox, each step is a notice and a byte that says what our reader does next. */
 static void try_notices(const uint8_t *bytes, size_t size)
 {
+    static char stage[STAGE_SIZE], ring[RING];
     struct mailbox mailbox;
     struct inbox inbox = {0};
     uint32_t notice;
@@ -41,7 +42,7 @@ static void try_notices(const uint8_t *bytes, size_t size)
         memcpy(&notice, bytes + at, sizeof notice);
         uint64_t credited = inbox.credited;
         unsigned controls = inbox.controls;
-        inbox_accept(&inbox, &mailbox, RING, notice);
+        inbox_accept(&inbox, &mailbox, stage, &(struct ring){ring, RING}, notice);
         assert(inbox.received - most(inbox.taken, inbox.landed_at) <= RING && inbox.credited >= credited &&
                (inbox.controls & controls) == controls);
         assert(inbox.landed_at + inbox.target_room <= targets_end && inbox.target_room <= inbox.offered);

@@ -6,6 +6,7 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/cm/directory.h"
 #include "sdp_core/cm/pairing.h"
+#include "sdp_core/verbs/budget.h"
 #include "sdp_core/verbs/hosts.h"
 #include "sdp_core/verbs/transcript.h"
 #include "sdp_core/verbs/zcopy_choice.h"
@@ -146,9 +147,43 @@ static void messages(void)
     assert(cm_message_decode(&got, &sent, 12) == REASON_VERSION && got.client_port == 7);
 }
 
+static char stage[STAGE_SIZE], ring[1 << MIN_RING_BITS];
+
+static unsigned notify(struct inbox *inbox, uint32_t notice)
+{
+    return inbox_accept(inbox, &(struct mailbox){.start = sizeof ring - 2}, stage, &(struct ring){ring, sizeof ring},
+                        notice);
+}
+
+static void staging(void)
+{
+    struct inbox inbox = {0};
+    strcpy(stage, "staged");
+    notify(&inbox, notice_of(NOTICE_MESSAGE, CONTROL_START));
+    notify(&inbox, notice_of_payload(4, 0));
+    assert(!memcmp(ring + sizeof ring - 2, "st", 2) && !strcmp(ring, "ag"));
+    notify(&inbox, notice_of(NOTICE_DIRECT, 1));
+    notify(&inbox, notice_of_payload(STAGE_SIZE + 1, 0));
+    assert(!strcmp(ring, "ag") && !inbox.corrupt);
+    assert(notify(&inbox, notice_of(NOTICE_DIRECT, 0)) == FOR_PATH);
+    notify(&inbox, notice_of_payload(STAGE_SIZE - 5, 0));
+    assert(ring[STAGE_SIZE + 3] == 'd' && !inbox.corrupt);
+    notify(&inbox, notice_of_payload(STAGE_SIZE + 1, 0));
+    assert(inbox.corrupt);
+}
+
+static void shares(void)
+{
+    assert(budget_share_of_adapter(&(struct ibv_device_attr){.max_qp = 1024, .max_pd = 4096, .max_mr = 1 << 20}, 8) ==
+           96);
+    assert(budget_share_of_adapter(&(struct ibv_device_attr){.max_qp = 1024, .max_pd = 64, .max_mr = 1 << 20}, 1) ==
+           48);
+    assert(budget_share_of_adapter(&(struct ibv_device_attr){.max_qp = 1024, .max_pd = 4096, .max_mr = 200}, 2) == 15);
+}
+
 static bool is_complete_after(struct inbox *inbox, uint32_t notice)
 {
-    inbox_accept(inbox, &(struct mailbox){0}, 1 << MIN_RING_BITS, notice);
+    notify(inbox, notice);
     assert(!inbox->corrupt);
     return inbox_is_complete(inbox);
 }
@@ -162,7 +197,7 @@ static void idle(void)
     assert(!is_complete_after(&inbox, notice_of_payload(1, 0)));
     assert(is_complete_after(&inbox, notice_of(NOTICE_IDLE, 0)));
     assert(!is_complete_after(&inbox, notice_of(NOTICE_OFFER, 1)));
-    assert(inbox_accept(&inbox, &(struct mailbox){0}, 1 << MIN_RING_BITS, notice_of(NOTICE_IDLE, 0)) & FOR_CONTROL);
+    assert(notify(&inbox, notice_of(NOTICE_IDLE, 0)) & FOR_CONTROL);
 }
 
 static struct port_info named(struct port_info info, const char *device)
@@ -334,7 +369,8 @@ int main(int argc, char **argv)
         void (*run)(void);
     } tests[] = {{"obstacles", obstacles}, {"rails", rails},       {"lids", lids},     {"gids", gids},
                  {"ports", ports},         {"messages", messages}, {"proofs", proofs}, {"fabrics", fabrics},
-                 {"processes", processes}, {"probes", probes},     {"idle", idle},     {"choice", choice}};
+                 {"processes", processes}, {"probes", probes},     {"idle", idle},     {"staging", staging},
+                 {"shares", shares},       {"choice", choice}};
     for (size_t i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
         if (!strcmp(argv[1], tests[i].name)) {
             tests[i].run();

@@ -27,7 +27,7 @@ enum {
     LARGEST_COPIED_WRITE = 64 << 10
 };
 
-enum { LARGEST_ORDERED_REGION = 256 << 10 }; /* below the smallest pair of rings */
+enum { LARGEST_ORDERED_REGION = 256 << 10 }; /* a ring of the default size */
 
 struct queue_pair {
     struct queue_pair *next;
@@ -160,6 +160,16 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
         context->num_comp_vectors = VECTORS;
     }
     return context;
+}
+
+/* STRICT_MAX_QP makes the adapter a small one. */
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits)
+{
+    int error = REAL(ibv_query_device)(context, limits);
+    const char *max_qp = getenv("STRICT_MAX_QP");
+    if (max_qp)
+        limits->max_qp = (int)strtol(max_qp, NULL, 10);
+    return error;
 }
 
 /* Only zero-copy registers memory on the program's own thread. */

@@ -78,4 +78,14 @@ roce_has_counted() { (($(roce_packets_counted) >= $1)); }
 # resources SIDE KIND   The lines of `rdma resource` that belong to the library's thread.
 resources() { on "$1" rdma resource show "$2" | grep -F 'comm libsdp' || true; }
 
+# By the kernel's count.
+pinned_kib() { on "$(side_of "$1")" cat "/proc/$(pid_of "$1")/status" | awk '$1 == "VmPin:" { print $2 }'; }
+
+holds_nothing() {
+	local kind
+	for kind in qp cq srq mr cm_id; do
+		[[ -z $(resources "$1" $kind) ]] || return
+	done
+}
+
 count_resources() { resources "$1" "$2" | grep -cF -- "${3:-}" || true; }

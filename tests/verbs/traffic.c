@@ -1,7 +1,8 @@
 /* Plain TCP programs that check every byte. Each says "done" after its work, and stays until SIGTERM.
  *
  *   echo PORT                              serves any number of connections
- *   ask ADDRESS PORT CONNECTIONS ROUNDS    a word on each and back, a round; 0 rounds go on until SIGTERM
+ *   ask ADDRESS PORT CONNECTIONS ROUNDS    a word on each and back, a round; 0 rounds go on until SIGTERM;
+ *                                          SIGUSR1 turns bulk on the first connection on and off
  *   bequeath ADDRESS PORT ROUNDS           asks on one connection, and says "idle"; at SIGTERM a child asks once more
  *   sink PORT SIZE COUNT read|poll|epoll   receives COUNT messages of SIZE bytes, and how it waits
  *   source ADDRESS PORT SIZE COUNT         sends them, and makes no call afterwards
@@ -28,7 +29,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static volatile sig_atomic_t stopping;
+static volatile sig_atomic_t stopping, has_bulk;
 
 static long must(long result, const char *what)
 {
@@ -105,6 +106,17 @@ static void echo(char **words)
     }
 }
 
+static void ask_in_bulk(int fd)
+{
+    static size_t next, block[8192], answer[8192];
+    for (size_t i = 0; i < sizeof block / sizeof *block; i++)
+        block[i] = next++;
+    send_all(fd, block, sizeof block);
+    receive_all(fd, answer, sizeof answer, "read", -1);
+    if (memcmp(block, answer, sizeof block) != 0)
+        errx(1, "a wrong block");
+}
+
 static void ask(char **words)
 {
     size_t count = number(words[2]), rounds = number(words[3]);
@@ -118,6 +130,8 @@ static void ask(char **words)
             receive_all(fds[i], &message, sizeof message, "read", -1);
             if (message != round * count + i)
                 errx(1, "a wrong answer on connection %zu in round %zu", i, round);
+            if (has_bulk && i % 32 == 0)
+                ask_in_bulk(fds[0]);
         }
     }
     free(fds);
@@ -315,6 +329,12 @@ static void stop(int signal)
     stopping = 1;
 }
 
+static void toggle_bulk(int signal)
+{
+    (void)signal;
+    has_bulk = !has_bulk;
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -340,6 +360,7 @@ int main(int argc, char **argv)
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
     signal(SIGTERM, stop);
+    signal(SIGUSR1, toggle_bulk);
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
         if (argc != commands[i].words + 2 || strcmp(argv[1], commands[i].name) != 0)
             continue;
