@@ -174,3 +174,16 @@ bool conf_names_kernel_family(void)
 {
     return ensure_loaded() && names_kernel_family;
 }
+
+bool conf_allows_shm(void)
+{
+    if (replacement)
+        return true;
+    for (unsigned i = 0; ensure_loaded() && !broken && i < ruleset.rule_count; i++) {
+        struct decision decision = matcher_decide(&matcher, &ruleset.rules[i]);
+        for (unsigned k = 0; decision.use != USE_TCP && k < decision.transports.count; k++)
+            if (decision.transports.items[k] == TRANSPORT_SHM)
+                return true;
+    }
+    return false;
+}

@@ -40,6 +40,9 @@ struct decision conf_decide_for_sdp_family(void);
 struct flat_rules;
 void conf_replace_rules(const struct flat_rules *rules);
 
+/* False if no rule can lead to shm. */
+bool conf_allows_shm(void);
+
 /* False if no rule can lead to kernel-sdp or smc. */
 bool conf_names_kernel_family(void);
 

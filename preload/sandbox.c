@@ -12,6 +12,7 @@
 #include "preload/table/track.h"
 #include "preload/waiting.h"
 #include "sdp_core/base/log_fd.h"
+#include "sdp_core/process/lock_in.h"
 #include "sdp_core/process/process.h"
 
 /* The kernel refuses a poll of more entries than the descriptor limit, and our sleeps add some. */
@@ -90,6 +91,9 @@ WRAPPER int prlimit(pid_t process, __rlimit_resource_t resource, const struct rl
     if (resource == RLIMIT_NOFILE && limit && limit->rlim_cur < FEWEST_DESCRIPTORS &&
         (!process || process == SYS(getpid)))
         confine();
+    if (resource == RLIMIT_NPROC && limit && limit->rlim_cur <= 1 && (!process || process == SYS(getpid)) &&
+        track_has_tcp_socket())
+        lock_in_threads();
     long result = SYS(prlimit64, process, resource, limit, old);
     poll_forget_limit();
     if (limit && (resource == RLIMIT_AS || resource == RLIMIT_MEMLOCK))

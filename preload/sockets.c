@@ -9,6 +9,7 @@
 #include "preload/libc/real.h"
 #include "preload/table/track.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/tcp.h"
 #include "sdp_core/connection/claim.h"
 #include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/return.h"
@@ -51,13 +52,6 @@ WRAPPER int listen(int fd, int backlog)
     return result;
 }
 
-/* A listener that came by exec or SCM_RIGHTS is not in the table. */
-static bool is_kernel_tcp(int fd)
-{
-    return is_tcp(sys_option(fd, SOL_SOCKET, SO_DOMAIN, 0), SOCK_STREAM, 0) &&
-           sys_option(fd, SOL_SOCKET, SO_PROTOCOL, 0) == IPPROTO_TCP;
-}
-
 static int accepted(struct connection *listener, int fd, int flags, bool by_second)
 {
     union address peer;
@@ -66,7 +60,7 @@ static int accepted(struct connection *listener, int fd, int flags, bool by_seco
     bool is_of_family = by_second || kernel_family_has(listener);
     if (is_of_family && address_of_peer(&peer, fd))
         kernel_family_accepted(listener, fd, &peer);
-    else if (!is_of_family && (listener || is_kernel_tcp(fd)))
+    else if (!is_of_family && (listener || tcp_is_socket(fd))) /* one that came by exec is not in the table */
         track_accepted(fd, flags, listener);
     else
         untrack(fd);

@@ -9,6 +9,7 @@
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/log_fd.h"
+#include "sdp_core/base/tcp.h"
 #include "sdp_core/base/totals.h"
 #include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/lifetime.h"
@@ -16,6 +17,10 @@
 #include "sdp_core/connection/summary.h"
 #include "sdp_core/poll/epoll_set.h"
 #include "sdp_core/process/process.h"
+
+enum { INHERITED_DESCRIPTORS = 64 };
+
+static pthread_once_t is_prepared = PTHREAD_ONCE_INIT;
 
 /* Now, before the program can lose the means: by chroot, a sandbox or a signal handler. */
 static void prepare_for_sockets(void)
@@ -34,6 +39,20 @@ static bool may_track(void)
     return !deferral.depth && !process_is_confined() && !is_vfork_child();
 }
 
+bool track_has_tcp_socket(void)
+{
+    if (!may_track())
+        return false;
+    bool has_one = connection_table.size;
+    for (int fd = 0; fd < INHERITED_DESCRIPTORS && !has_one; fd++)
+        has_one = tcp_is_socket(fd);
+    int saved = errno;
+    if (has_one)
+        pthread_once(&is_prepared, prepare_for_sockets);
+    errno = saved;
+    return has_one;
+}
+
 /* Under the control lock. The number's last user may have been closed where we could not see it, as by fclose. */
 static bool claim_number(struct table *table, int fd)
 {
@@ -44,11 +63,10 @@ static bool claim_number(struct table *table, int fd)
 /* Takes the control lock if it gives a connection. */
 static struct connection *create_and_lock(int fd, int flags)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!may_track())
         return NULL;
     int saved = errno;
-    pthread_once(&once, prepare_for_sockets);
+    pthread_once(&is_prepared, prepare_for_sockets);
     control_lock();
     struct connection *c = claim_number(&connection_table, fd) ? connection_create(fd) : NULL;
     errno = saved;

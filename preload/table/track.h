@@ -12,6 +12,10 @@ void track_socket(int fd, int flags, const struct sdp_options *sdp_options);
 void track_accepted(int fd, int flags, struct connection *listener);
 void track_epoll_set(int fd);
 
+/* Whether the process has had a TCP socket, or has inherited one, as the children of Postfix's master do. Then the
+ * rules have been read. */
+bool track_has_tcp_socket(void);
+
 /* Whether closing or copying the descriptor concerns us. */
 static inline bool is_tracked(int fd)
 {

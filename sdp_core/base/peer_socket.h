@@ -31,6 +31,9 @@ void peer_socket_close_shared(int fd); /* one that was passed to us: its sender 
 void peer_socket_close_link(struct watch *link);
 void peer_socket_close_listener(struct watch *listener);
 
+/* False once several sockets could not be closed safely, for want of a thread: then accept and dial no more. */
+bool peer_socket_takes_links(void);
+
 /* For a descriptor that a peek gave, while its message is still unread. Peek only if `count` more can be closed. */
 bool peer_socket_can_close_passed(unsigned count);
 void peer_socket_close_passed(int fd);

@@ -111,6 +111,7 @@ static const struct call {
     TRIES(VERBS, socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_ROUTE),
     TRIES(VERBS, socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_RDMA),
     TRIES(VERBS, uname, BAD_ADDRESS),
+    NEEDS(CHOWN, fchown, NO_FD),
 };
 
 /* A forked child has the same filters, and keeps these. */
@@ -207,9 +208,9 @@ static long child_survives(unsigned sets)
 }
 
 /* The sets that are allowed, or a negative errno. */
-static long find_allowed_sets(void)
+static long find_allowed_sets(unsigned sets)
 {
-    static const unsigned char candidates[] = {CALLS_OF_ANY_PATH, CALLS_OF_SHM, CALLS_OF_VERBS};
+    const unsigned candidates[] = {sets, sets & CALLS_OF_SHM, sets & CALLS_OF_VERBS};
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         long result = child_survives(candidates[i]);
         if (result)
@@ -236,8 +237,10 @@ static void trapped(int number, siginfo_t *info, void *context)
 }
 
 /* The filter may answer the child's very making with SIGSYS. No other handler runs meanwhile, nor in the child. */
-static long find_allowed_sets_with_traps_caught(void)
+static long with_traps_caught(long (*examine)(unsigned sets), unsigned sets)
 {
+    if (child_would_be_init())
+        return -EAGAIN;
     uint64_t all_others = ~signal_bit(SIGSYS), mask = 0;
     SYS(rt_sigprocmask, SIG_SETMASK, &all_others, &mask, sizeof mask);
     SYS(rt_sigaction, SIGSYS, NULL, &programs_action, sizeof mask);
@@ -246,7 +249,7 @@ static long find_allowed_sets_with_traps_caught(void)
     sigaction(SIGSYS, &(struct sigaction){.sa_sigaction = trapped, .sa_flags = SA_SIGINFO}, NULL);
     errno = saved;
     is_examining = true;
-    long allowed = find_allowed_sets();
+    long allowed = examine(sets);
     is_examining = false;
     SYS(rt_sigaction, SIGSYS, &programs_action, NULL, sizeof mask);
     SYS(rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
@@ -260,7 +263,7 @@ bool seccomp_examine(void)
     long filters = count_filters();
     if (!filters || filters == filters_examined)
         return true;
-    long allowed = child_would_be_init() ? -EAGAIN : find_allowed_sets_with_traps_caught();
+    long allowed = with_traps_caught(find_allowed_sets, CALLS_OF_ANY_PATH);
     if (allowed == -EAGAIN || allowed == -ENOMEM || allowed == -ECHILD)
         return false;
     filters_examined = filters;
@@ -271,4 +274,17 @@ bool seccomp_examine(void)
 bool seccomp_forbids(enum call_set sets)
 {
     return (forbidden & sets) == sets;
+}
+
+bool seccomp_allows(enum call_set set)
+{
+    static unsigned examined;
+    if (!(examined & set)) {
+        long result = count_filters() ? with_traps_caught(child_survives, set) : 1;
+        if (result < 0)
+            return false;
+        examined |= set;
+        forbidden |= result ? 0U : set;
+    }
+    return !seccomp_forbids(set);
 }

@@ -6,12 +6,21 @@
 #include <stdbool.h>
 
 /* The calls that a path needs, with those of the service thread. */
-enum call_set { CALLS_OF_SHM = 1, CALLS_OF_VERBS = 2, CALLS_OF_ANY_PATH = CALLS_OF_SHM | CALLS_OF_VERBS };
+enum call_set {
+    CALLS_OF_SHM = 1,
+    CALLS_OF_VERBS = 2,
+    CALLS_OF_ANY_PATH = CALLS_OF_SHM | CALLS_OF_VERBS,
+    /* Few processes need these, and they are tried only then. */
+    CALLS_OF_CHOWN = 4,
+};
 
 /* Before the service thread starts. False if no path is allowed, or if processes are too short to find out. */
 bool seccomp_examine(void);
 
 /* Whether it has found every one of the sets forbidden. */
 bool seccomp_forbids(enum call_set sets);
+
+/* For one of the sets that seccomp_examine leaves out. */
+bool seccomp_allows(enum call_set set);
 
 #endif

@@ -400,6 +400,33 @@ bool service_replace_thread(void)
     return true;
 }
 
+struct call {
+    struct work_item work;
+    long number, result;
+    const long *arguments;
+    bool is_done;
+};
+
+static void make_call(struct work_item *work)
+{
+    struct call *call = CONTAINER_OF(work, struct call, work);
+    const long *a = call->arguments;
+    call->result = sys_call(call->number, a[0], a[1], a[2], a[3], a[4], a[5]);
+    call->is_done = true;
+    control_announce();
+}
+
+long service_call(long number, const long arguments[6])
+{
+    struct call call = {.work.run = make_call, .number = number, .arguments = arguments};
+    if (state != RUNNING)
+        return -ESRCH;
+    work_schedule(&call.work);
+    while (!call.is_done)
+        control_wait(clock_now() + SECOND);
+    return call.result;
+}
+
 void service_stop(void)
 {
     if (state != RUNNING)

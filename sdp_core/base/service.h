@@ -59,6 +59,8 @@ void service_stop(void);
 /* A new thread, which inherits the caller's privileges, takes over all watches, timers and work. False if there can be
  * none just now: then the old one serves on. */
 bool service_replace_thread(void);
+/* Has the thread make a system call. Its result, or a negative errno. */
+long service_call(long number, const long arguments[6]);
 
 void service_forked(void);
 

@@ -193,3 +193,9 @@ bool tcp_refill(int fd, size_t kept, const struct iovec parts[2])
         pages_give(unread, kept);
     return done && tcp_unread(fd) == total;
 }
+
+bool tcp_is_socket(int fd)
+{
+    int family = sys_option(fd, SOL_SOCKET, SO_DOMAIN, 0);
+    return (family == AF_INET || family == AF_INET6) && sys_option(fd, SOL_SOCKET, SO_PROTOCOL, 0) == IPPROTO_TCP;
+}

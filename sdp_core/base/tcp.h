@@ -27,4 +27,6 @@ bool tcp_abort(int fd);
  * socket. On failure it may have lost the unread ones. */
 bool tcp_refill(int fd, size_t kept, const struct iovec parts[2]);
 
+bool tcp_is_socket(int fd);
+
 #endif

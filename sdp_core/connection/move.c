@@ -44,6 +44,11 @@ enum reason move_halt(enum reason reason)
     return before;
 }
 
+bool move_is_halted(void)
+{
+    return halted;
+}
+
 static void pause_attempts(struct move_policy *policy, uint64_t now)
 {
     policy->not_before = now + least(SHORTEST_PAUSE << least(policy->attempts++, 16), LONGEST_PAUSE);

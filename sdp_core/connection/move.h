@@ -36,5 +36,6 @@ static inline void move_silent_connections(void)
 
 /* Under the control lock. While any reason is set, no move begins. Returns the one before. */
 enum reason move_halt(enum reason reason);
+bool move_is_halted(void);
 
 #endif

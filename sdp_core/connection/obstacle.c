@@ -92,6 +92,8 @@ static void walk_on(struct work_item *work)
 {
     uint64_t began = clock_now(), now;
     long size;
+    if (survey.folder < 0) /* obstacle_survey_now has overtaken it */
+        return;
     do {
         size = note_some_descriptors();
         now = clock_now();
@@ -106,14 +108,26 @@ static void walk_on(struct work_item *work)
         conclude(now);
 }
 
-static void begin_survey(uint64_t now)
+static bool open_survey(uint64_t now)
 {
     survey = (struct survey){.began = now, .known_epoll_descriptors = connection_events.count_epoll_descriptors()};
     long folder = SYS(openat, AT_FDCWD, "/proc/thread-self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (own_fd_adopt(&survey.folder, folder))
-        walk_on(&next_slice);
-    else
-        conclude(now);
+        return true;
+    conclude(now);
+    findings.has_unknown_epoll_set = true; /* for all that we know */
+    return false;
+}
+
+void obstacle_survey_now(void)
+{
+    own_fd_close(&survey.folder);
+    if (!open_survey(clock_now()))
+        return;
+    while (note_some_descriptors() > 0)
+        continue;
+    own_fd_close(&survey.folder);
+    conclude(clock_now());
 }
 
 uint64_t obstacle_survey(uint64_t first_asked_at)
@@ -121,8 +135,8 @@ uint64_t obstacle_survey(uint64_t first_asked_at)
     uint64_t now = clock_now();
     if (findings.has_io_uring || now < stale_at || found_at > first_asked_at)
         return 0;
-    if (survey.folder < 0)
-        begin_survey(now);
+    if (survey.folder < 0 && open_survey(now))
+        walk_on(&next_slice);
     return found_at >= now ? 0 : now + most((now - survey.began) / 2, SLICE_TIME);
 }
 

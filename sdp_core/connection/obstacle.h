@@ -12,6 +12,7 @@ bool obstacle_is_option(int level, int name, const void *value, socklen_t size);
  */
 uint64_t obstacle_survey(uint64_t first_asked_at);
 enum reason obstacle_in_process(const struct stream *stream);
+void obstacle_survey_now(void); /* on any thread, in one go */
 void obstacle_forked(void);
 
 #endif

@@ -58,6 +58,11 @@ struct rendezvous {
     bool is_urgent;   /* it must go on while the program is busy elsewhere: see service_may_open */
 };
 
+static inline bool rendezvous_is_local(const struct rendezvous *rendezvous)
+{
+    return address_is_loopback(&rendezvous->peer) || address_same_host(&rendezvous->local, &rendezvous->peer);
+}
+
 struct path {
     const char *name;
     enum transport transport;
@@ -82,6 +87,8 @@ struct path {
     void (*retire)(void);
     /* Optional. Our privileges have changed: the processes that we have met serve only the channels that are open. */
     void (*forget_peers)(void);
+    /* Optional. The process is about to lose sight of /proc. */
+    void (*before_losing_files)(void);
     /* Optional. In a forked child, whose copies of our descriptors are closed: forget all, and destroy nothing. */
     void (*forked)(void);
     /* Optional. Forked children get the open channel's memory from now on. */

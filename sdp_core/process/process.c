@@ -170,6 +170,18 @@ void process_follow_caller(void)
     control_unlock();
 }
 
+void process_follow_call(long number, const long arguments[6], long result)
+{
+    if (!process_can_start_over())
+        return;
+    control_lock();
+    if (deferral_in_handler())
+        process_start_over(REASON_SANDBOX);
+    else if (!service_replace_thread() && service_call(number, arguments) != result)
+        process_start_over(REASON_RESOURCES);
+    control_unlock();
+}
+
 void process_forget_peers(void)
 {
     if (!process_can_start_over())

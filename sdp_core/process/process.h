@@ -32,6 +32,8 @@ void process_fit_memory_limits(void);
 
 /* Gives the service thread, if there is one, the privileges of the calling thread; or else ends it. */
 void process_follow_caller(void);
+/* The same after a system call has changed them. Where no new thread is allowed, the old one repeats the call. */
+void process_follow_call(long number, const long arguments[6], long result);
 
 /* After a change of privileges: the processes that have met us must do so anew. Open channels stay. */
 void process_forget_peers(void);

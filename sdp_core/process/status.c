@@ -177,7 +177,7 @@ static void admit(struct watch *watch, uint32_t events)
     struct asker *asker = askers;
     while (asker < askers + ASKERS && asker->link.events)
         asker++;
-    long link = asker < askers + ASKERS ? accept_asker() : -EMFILE;
+    long link = asker < askers + ASKERS && peer_socket_takes_links() ? accept_asker() : -EMFILE;
     if (link == -EAGAIN)
         return;
     if (link < 0) { /* the backlog keeps them meanwhile */

@@ -12,11 +12,6 @@ enum { MOST_CHANNELS = 20000 };
 static struct pool pool = {.size = sizeof(struct shm_channel)};
 static unsigned channel_count;
 
-static bool is_local(const struct rendezvous *rendezvous)
-{
-    return address_is_loopback(&rendezvous->peer) || address_same_host(&rendezvous->local, &rendezvous->peer);
-}
-
 static enum reason obstacle(const struct rendezvous *rendezvous, struct tcp_peer *tcp_peer)
 {
     long found = -EPERM;
@@ -24,7 +19,7 @@ static enum reason obstacle(const struct rendezvous *rendezvous, struct tcp_peer
         proof_prepare();
         found = proof_find_peer(rendezvous, tcp_peer);
     }
-    if (found < 0 && !is_local(rendezvous))
+    if (found < 0 && !rendezvous_is_local(rendezvous))
         return REASON_NO_PATH;
     if (found < 0 && found != -ESRCH)
         return reason_of_error(found);
@@ -91,6 +86,7 @@ void shm_close(struct channel *channel)
 void shm_forget_peers(void)
 {
     peers_retire();
+    rendezvous_listen_anew();
     proof_retire();
 }
 
@@ -123,5 +119,5 @@ void shm_disown(struct channel *channel)
 
 bool shm_peer_has_closed(const struct rendezvous *rendezvous)
 {
-    return is_local(rendezvous) && proof_peer_has_closed(rendezvous);
+    return rendezvous_is_local(rendezvous) && proof_peer_has_closed(rendezvous);
 }

@@ -1,5 +1,6 @@
 #include "sdp_core/shm/proof.h"
 
+#include <fcntl.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
@@ -23,6 +24,11 @@ union diag_answer {
 
 static int standing_socket = -1;
 
+/* /proc's file about the descriptor `number`. That is `slot`, unless the program has claimed it since. */
+static struct {
+    int file, slot, number;
+} fdinfo = {-1, -1, -1};
+
 static long open_diag(void)
 {
     return SYS(socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
@@ -41,7 +47,18 @@ void proof_retire(void)
 
 void proof_forked(void)
 {
-    standing_socket = -1;
+    standing_socket = fdinfo.file = fdinfo.slot = -1;
+}
+
+void proof_keep_fdinfo(void)
+{
+    char path[64];
+    if (fdinfo.file >= 0 || !own_fd_adopt(&fdinfo.slot, SYS(epoll_create1, EPOLL_CLOEXEC)))
+        return;
+    fdinfo.number = fdinfo.slot;
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", fdinfo.number);
+    if (!own_fd_adopt(&fdinfo.file, SYS(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC)))
+        own_fd_close(&fdinfo.slot);
 }
 
 /* One sock_diag question about one socket, on `standing` or with -1 on a new one. The size of the answer's body, or a
@@ -143,7 +160,7 @@ struct link_ends proof_identify(int link)
 
 bool proof_is_peers_user(const struct rendezvous *rendezvous, struct tcp_peer *peer, const struct link_ends *ends)
 {
-    if (!peer->inode)
+    if (!peer->inode || peer->user != ends->peer_user) /* root may have given it away */
         proof_find_peer(rendezvous, peer);
     return peer->inode && peer->user == ends->peer_user;
 }
@@ -165,13 +182,26 @@ static uint64_t hex_field(const char *line, const char *name)
     return field ? strtoull(field + strlen(name), NULL, 16) : 0;
 }
 
+/* As text_file_read. */
+static long read_fdinfo(int fd, char *text, size_t size)
+{
+    if (fdinfo.file < 0 || fdinfo.slot != fdinfo.number) {
+        char path[64];
+        snprintf(path, sizeof path, "/proc/thread-self/fdinfo/%d", fd);
+        return text_file_read(path, text, size);
+    }
+    long count = SYS(dup3, fd, fdinfo.slot, O_CLOEXEC);
+    if (count >= 0 && (count = SYS(pread64, fdinfo.file, text, size - 1, 0)) >= 0)
+        text[count] = 0;
+    return count;
+}
+
 enum reason proof_check(const struct tcp_peer *peer, const struct link_ends *ends, int proof)
 {
-    char path[64], text[512];
+    char text[512];
     if (proof < 0)
         return REASON_UNPROVEN;
-    snprintf(path, sizeof path, "/proc/thread-self/fdinfo/%d", proof);
-    long count = text_file_read(path, text, sizeof text);
+    long count = read_fdinfo(proof, text, sizeof text);
     if (count < 0)
         return reason_of_error(count);
     const char *entry = strstr(text, "\ntfd:");

@@ -32,6 +32,9 @@ void proof_prepare(void);
 void proof_retire(void);
 void proof_forked(void);
 
+/* Lets proofs be checked without /proc from now on. It keeps one plain file of /proc open, which leads nowhere. */
+void proof_keep_fdinfo(void);
+
 /* 0 if the TCP peer's socket is in this network namespace; else a negative errno, -ESRCH if it simply is not. */
 long proof_find_peer(const struct rendezvous *rendezvous, struct tcp_peer *peer);
 

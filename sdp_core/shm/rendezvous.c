@@ -198,7 +198,7 @@ static void someone_dialled(struct watch *watch, uint32_t events)
         watch_postpone(watch);
         return;
     }
-    long fd = SYS(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    long fd = peer_socket_takes_links() ? SYS(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -EMFILE;
     if (fd == -EAGAIN)
         return;
     if (fd < 0) {
@@ -278,7 +278,7 @@ static enum reason dial_or_listen(struct shm_channel *shm)
 {
     struct sockaddr_un name;
     socklen_t size = name_rendezvous_point(shm->rendezvous, &name);
-    long fd = SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    long fd = peer_socket_takes_links() ? SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0) : -EMFILE;
     if (fd < 0)
         return reason_of_error(fd);
     bool listens = may_listen(shm), has_room = !listens || peers_make_room(NULL, 0);
@@ -325,6 +325,14 @@ enum reason rendezvous_begin(struct shm_channel *shm)
         return failure ? failure : dial_or_listen(shm);
     retry_after(shm, shm->peer ? CLAIM_TIME : MILLISECOND);
     return REASON_NONE;
+}
+
+void rendezvous_listen_anew(void)
+{
+    for (struct shm_channel *shm; (shm = TAILQ_FIRST(&listeners));) {
+        rendezvous_end(shm);
+        rendezvous_retry_soon(shm);
+    }
 }
 
 void rendezvous_forked(void)

@@ -11,6 +11,9 @@ void rendezvous_end(struct shm_channel *shm);
 /* The peer from which the connection was being claimed has gone. */
 void rendezvous_retry_soon(struct shm_channel *shm);
 
+/* Our privileges have changed, and a listener tells those that it was made with. */
+void rendezvous_listen_anew(void);
+
 void rendezvous_forked(void);
 
 #endif

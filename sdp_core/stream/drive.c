@@ -179,8 +179,7 @@ void drive_step(struct stream *s)
     stream_unlock(s);
 }
 
-/* What the kernel's send buffer can be made to take at once. */
-static size_t resend_capacity(void)
+size_t drive_resend_capacity(void)
 {
     static size_t capacity;
     if (!capacity) {
@@ -193,7 +192,7 @@ static size_t resend_capacity(void)
 
 void drive_size_window(struct stream *s)
 {
-    size_t window = least(s->channel->out_ring.size, resend_capacity());
+    size_t window = least(s->channel->out_ring.size, drive_resend_capacity());
     s->channel->window = s->send_buffer ? least(window, most(s->send_buffer, LEAST_WINDOW)) : window;
 }
 

@@ -24,6 +24,9 @@ void drive_size_window(struct stream *stream);
 /* Under the outgoing lock. */
 void drive_open_sending_lane(struct stream *stream);
 
+/* What the kernel's send buffer can be made to take at once. */
+size_t drive_resend_capacity(void);
+
 /* Under neither. */
 void drive_step(struct stream *stream);
 

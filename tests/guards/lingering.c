@@ -1,6 +1,7 @@
 /* A peer passes a socket whose last close would block. The service thread goes on, and moves another connection. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <stddef.h>
 #include <sys/prctl.h>
 
@@ -110,6 +111,31 @@ BODY(pass_in_the_hello)
 ROW(as_the_proof, UNCONNECTED | FAST, pass_in_the_hello, 0)
 ROW(as_the_memory, UNCONNECTED | FAST, pass_in_the_hello, 1)
 ROW(as_one_too_many, UNCONNECTED | FAST, pass_in_the_hello, 2)
+
+/* As under RLIMIT_NPROC 0, for the threads that have no stack. */
+static void forbid_closing_threads(void)
+{
+    struct sock_filter filter[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 3),
+                                   BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+                                   BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, CLONE_THREAD, 0, 1),
+                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EAGAIN),
+                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    OK(RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1));
+    OK(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
+           (long)&(struct sock_fprog){COUNT_OF(filter), filter}));
+}
+
+BODY(pass_where_no_thread_can_start)
+{
+    open_busy_connection();
+    AWAIT(find_point(point.name.sun_path + 1));
+    forbid_closing_threads();
+    pass_from_another_process((int)variant);
+    open_connection((struct opening){0});
+}
+ROW(with_no_thread_to_close_it, UNCONNECTED | FAST, pass_where_no_thread_can_start, 0)
+ROW(as_one_too_many_with_no_thread, UNCONNECTED | FAST, pass_where_no_thread_can_start, 2)
 
 CASE(to_the_status_socket, ONE_ROLE | UNCONNECTED | FAST)
 {

@@ -1,0 +1,59 @@
+#include "sdp_core/process/lock_in.h"
+
+#include <sys/stat.h>
+
+#include "sdp_core/base/control.h"
+#include "sdp_core/base/memory_limits.h"
+#include "sdp_core/base/seccomp.h"
+#include "sdp_core/connection/move.h"
+#include "sdp_core/connection/obstacle.h"
+#include "sdp_core/stream/drive.h"
+#include "sdp_core/stream/paths.h"
+
+static bool may_move(void)
+{
+    return conf_allows_shm() && !move_is_halted();
+}
+
+/* Under the lock to the end, so that the service thread has no folder of /proc open at that moment. */
+long lock_in_files(long number, const long a[6])
+{
+    control_lock();
+    if (may_move()) {
+        obstacle_survey_now();
+        memory_limit_in_the_way(0, 1); /* these two read their limits once */
+        drive_resend_capacity();
+        path_of(TRANSPORT_SHM)->before_losing_files();
+    }
+    long result = sys_call(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+    control_unlock();
+    return result;
+}
+
+void lock_in_threads(void)
+{
+    control_lock();
+    if (may_move())
+        service_start();
+    control_unlock();
+}
+
+/* Between hosts the owner proves nothing, and may choose the route. */
+static bool may_move_within_host(struct connection *c)
+{
+    struct stream *s = &c->stream;
+    return s->connected && !c->tcp_only && c->descriptors && !holders_are_several(&s->holders) &&
+           (address_port(&s->rendezvous.local) || stream_learn_addresses(s)) && rendezvous_is_local(&s->rendezvous);
+}
+
+void lock_in_give_sockets(uid_t from, uid_t to)
+{
+    control_lock();
+    list_for_each (c, LIST_FIRST(&connections), link.le_next) {
+        struct stat status = {0};
+        if (may_move_within_host(c) && !SYS(fstat, c->stream.fd, &status) && S_ISSOCK(status.st_mode) &&
+            status.st_uid == from && may_move() && seccomp_allows(CALLS_OF_CHOWN))
+            SYS(fchown, c->stream.fd, to, -1);
+    }
+    control_unlock();
+}
