@@ -4,6 +4,8 @@
 source "$here/../tests/helpers/one-host.bash"
 # shellcheck source=bench/servers.bash
 source "$here/servers.bash"
+# shellcheck source=bench/programs.bash
+source "$here/programs.bash"
 # shellcheck source=bench/sweeps.bash
 source "$here/sweeps.bash"
 

@@ -193,6 +193,14 @@ bool parse_destination(const struct field *field, char *text, void *value, struc
     return parse_string(field, text, value, report);
 }
 
+bool parse_folder(const struct field *field, char *text, void *value, struct report *report)
+{
+    if (*text != '/' || strlen(text) > LONGEST_FOLDER)
+        return report_error(report, "%s must be an absolute path of at most %d bytes, not \"%.60s\"", field->name,
+                            LONGEST_FOLDER, text);
+    return parse_string(field, text, value, report);
+}
+
 const struct field *field_find(const struct field *table, const char *name)
 {
     for (; table->name; table++)
@@ -203,7 +211,7 @@ const struct field *field_find(const struct field *table, const char *name)
 
 bool field_is_string(const struct field *field)
 {
-    return field->parse == parse_string || field->parse == parse_destination;
+    return field->parse == parse_string || field->parse == parse_destination || field->parse == parse_folder;
 }
 
 bool field_set(const struct field *field, void *owner, const char *text, struct report *report)

@@ -34,7 +34,7 @@ field_parser parse_boolean;            /* bool */
 field_parser parse_word;               /* an enum that indexes field->words */
 field_parser parse_preference;         /* struct preference, from words between commas */
 field_parser parse_string;             /* char *, owned by the struct */
-field_parser parse_destination;
+field_parser parse_destination, parse_folder;
 
 /* Puts a zeroed item of `size` bytes at the head of a list field's value. NULL after an error. */
 void *field_add_item(void *value, size_t size, struct report *report);

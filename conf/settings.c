@@ -35,6 +35,9 @@ const struct field setting_fields[] = {
      .words = trust_names},
     {SETTING(key_file), parse_string,
      .help = "The key. Unset: /etc/libsdp.key if readable, else ~/.config/libsdp/key."},
+    {SETTING(shm_folder), parse_folder,
+     .help = "A folder that containers of one host share, with the key, to move to shm. Unset: shm needs one network "
+             "namespace."},
     {SETTING(tunnel), parse_word, "stay",
      "Where TCP's route leaves by a tunnel or under IPsec: stay on TCP, or bypass it by unencrypted RDMA.",
      .words = tunnel_names},

@@ -19,6 +19,8 @@ static inline bool transport_is_kernel_family(enum transport transport)
 /* It exists while the ib_sdp module is loaded. */
 #define KERNEL_SDP_FILE "/proc/net/sdp"
 
+enum { LONGEST_FOLDER = 200 };
+
 /* A number that was left to the library. */
 #define SETTING_AUTO UINT32_MAX
 #define LARGE_SIZE_AUTO UINT64_MAX
@@ -49,7 +51,8 @@ struct settings {
     uint64_t memory_limit;     /* bytes in all the rings of a process, or LARGE_SIZE_AUTO */
     enum trust trust;
     enum tunnel tunnel;
-    const char *key_file; /* NULL: look in the default places */
+    const char *key_file;   /* NULL: look in the default places */
+    const char *shm_folder; /* NULL: shm stays within one network namespace */
     bool deny_io_uring;
     enum scope scope;
     uint32_t log_level;

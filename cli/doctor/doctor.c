@@ -81,7 +81,7 @@ static void examine_rules(struct ruleset *ruleset)
 static void print_fingerprints(struct keys *keys)
 {
     static const struct transcript blank;
-    const char *failure = transcript_load_hmac();
+    const char *failure = hmac_load();
 
     if (failure)
         found_problem("key", "Install Nettle (libnettle8).", "it cannot be proved: %s", failure);

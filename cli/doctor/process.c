@@ -124,8 +124,8 @@ static void examine_sandbox(pid_t pid)
         found_limit("sandbox", advice_for(reason_code(REASON_FORBIDDEN)).remedy,
                     "a seccomp filter is in force; a connection that it holds back has the reason `forbidden`");
     if (proc_namespace_differs(pid, "net"))
-        found_limit("sandbox", "Run its peers in that namespace, or give it the host's network.",
-                    "it is in another network namespace, and shm reaches only peers in there");
+        found_limit("sandbox", "Run its peers in that namespace, or give both ends the key and one `shm_folder`.",
+                    "it is in another network namespace, and without a shared folder shm reaches only peers in there");
     if (!host_has_rdma_device())
         return;
     if (access(proc_path(pid, "root/dev/infiniband").text, F_OK))

@@ -29,7 +29,8 @@ static bool can_prove(int socket, const struct tcp_peer *seen, const int links[2
     struct link_ends prover = proof_identify(links[0]), checker = proof_identify(links[1]);
 
     proof_find_link_peer(&checker);
-    return !proof_check(seen, &checker, (int)proof_make(socket, &prover));
+    int proof;
+    return !proof_make(socket, &prover, &proof) && !proof_check(seen, &checker, proof);
 }
 
 void examine_shm(void)

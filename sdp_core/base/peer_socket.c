@@ -171,9 +171,12 @@ void peer_socket_close_link(struct watch *link)
 
 void peer_socket_close_listener(struct watch *listener)
 {
-    if (listener->fd < 0)
-        return;
-    int fd = release(listener);
+    if (listener->fd >= 0)
+        peer_socket_close_backlog(release(listener));
+}
+
+void peer_socket_close_backlog(int fd)
+{
     if (sys_poll_now(fd, POLLIN) & POLLIN) {
         if (close_by_ending_thread(fd))
             return;

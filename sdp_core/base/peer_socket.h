@@ -30,6 +30,7 @@ void peer_socket_close(int fd);
 void peer_socket_close_shared(int fd); /* one that was passed to us: its sender could make even a peek block */
 void peer_socket_close_link(struct watch *link);
 void peer_socket_close_listener(struct watch *listener);
+void peer_socket_close_backlog(int fd); /* a listener that is not watched */
 
 /* False once several sockets could not be closed safely, for want of a thread: then accept and dial no more. */
 bool peer_socket_takes_links(void);

@@ -24,7 +24,7 @@ REASON(RELOADED, "reloaded", true, "`sdp reload` changed how it may move",
 REASON(RENDEZVOUS, "meeting", true, "it is looking for the peer",
        "Ask again in a few seconds. The search goes on only while the program makes socket calls.")
 REASON(NO_PATH, "no-path", false, "none of the allowed transports reaches the peer",
-       "In `transports`, allow `shm` for a peer in this network namespace, and `verbs` for any other.")
+       "In `transports`, allow `shm` for a peer on this host, and `verbs` for any other.")
 REASON(KERNEL_FAMILY, "kernel-family", false, "the kernel alone serves the socket",
        "None is needed: the rules chose `smc` or `kernel-sdp`. That family's own tools, such as `smcss`, show its "
        "path.")
@@ -34,7 +34,7 @@ REASON(NO_DEVICE, "no-device", true, "this host has no usable RDMA device",
        "`sdp doctor` says which device, port, library or permission is missing.")
 REASON(NO_PEER, "no-peer", true, "no libsdp answered at the other end",
        "Load the library there too, and look at its reason. Both ends must see the same addresses, with no NAT or "
-       "proxy between them. Without `cma`, another connection may be using the client's port.")
+       "proxy between them. Containers need the same host and `shm_folder`. Without `cma`, another connection may be using the client's port.")
 REASON(DECLINED, "declined", true, "the peer's libsdp keeps it on TCP",
        "`sdp stat` shows the peer's reason beside this one. Follow that reason's remedy at the other end.")
 REASON(NO_MANAGER, "no-manager", true, "the ends have no connection manager in common",
@@ -43,7 +43,8 @@ REASON(PORTS_DIFFER, "ports-differ", true, "no RDMA port of this host can talk t
        "The log names both ports. Put them on one fabric, or choose others with `rdma_ports` and `gid_index`.")
 REASON(TUNNEL, "tunnel", false, "TCP's route leaves by a tunnel, which RDMA would bypass",
        "IPsec counts as a tunnel, and so does a virtual device such as veth or macvlan. If the RDMA network may "
-       "carry the stream unencrypted, set `tunnel = \"bypass\"` at both ends.")
+       "carry the stream unencrypted, set `tunnel = \"bypass\"` at both ends. For a container on this host, set "
+       "`shm_folder`.")
 REASON(VERSION, "version", false, "the peer's libsdp speaks another version",
        "Install the same release at both ends, and restart both programs.")
 REASON(UNPROVEN, "unproven", true, "whoever answered did not prove to be the TCP peer",
@@ -114,4 +115,10 @@ REASON(MEMORY_LIMIT, "memory-limit", true, "the rings of other connections fill 
 REASON(MAPPING_LIMIT, "mapping-limit", true, "the library has used its share of the process's mappings or address space",
        "Raise `vm.max_map_count` or `ulimit -v` (`LimitAS` in a unit), or lower `ring_size`. The library takes at "
        "most a quarter of each, and meanwhile the busiest connections keep the fast path.")
+REASON(NO_FOLDER, "no-folder", true, "the peer is outside this network namespace, and there is no usable shm_folder",
+       "For a container on this host, give both ends the key and one folder that they can write, and set `shm_folder`. "
+       "A peer on another host needs an RDMA device.")
+REASON(NO_PROBE, "no-probe", true, "a libsdp in shm_folder has the same addresses, but no probe by UDP reached it",
+       "Let the client send UDP to the server's ephemeral ports, and let the answer back. If it can, that process "
+       "belongs to another network with the same addresses, and was given nothing.")
 /* clang-format on */

@@ -112,6 +112,11 @@ static const struct call {
     TRIES(VERBS, socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_RDMA),
     TRIES(VERBS, uname, BAD_ADDRESS),
     NEEDS(CHOWN, fchown, NO_FD),
+    NEEDS(FOLDER, fchmodat, NO_FD, BAD_ADDRESS),
+    NEEDS(FOLDER, getdents64, NO_FD),
+    NEEDS(FOLDER, getrandom, 0, 0, GRND_NONBLOCK),
+    NEEDS(FOLDER, socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK),
+    NEEDS(FOLDER, unlinkat, NO_FD, BAD_ADDRESS),
 };
 
 /* A forked child has the same filters, and keeps these. */

@@ -12,6 +12,7 @@ enum call_set {
     CALLS_OF_ANY_PATH = CALLS_OF_SHM | CALLS_OF_VERBS,
     /* Few processes need these, and they are tried only then. */
     CALLS_OF_CHOWN = 4,
+    CALLS_OF_FOLDER = 8,
 };
 
 /* Before the service thread starts. False if no path is allowed, or if processes are too short to find out. */

@@ -23,6 +23,7 @@
 #include "sdp_core/stream/drive.h"
 #include "sdp_core/stream/flow_monitor.h"
 #include "sdp_core/stream/paths.h"
+#include "sdp_core/verbs/tunnel.h"
 
 /* An attempt outlasts the longest pause, so that two ends which keep trying are sure to overlap. */
 #define ATTEMPT_TIME (3 * SECOND)
@@ -90,7 +91,7 @@ static void give_up_attempt(struct connection *c, enum reason reason, uint64_t n
     }
     if (!reason_may_pass(reason) && !c->tcp_only)
         c->tcp_only = reason;
-    if (c->stream.move_required && (c->tcp_only || reason == REASON_NO_DEVICE))
+    if (c->stream.move_required && (c->tcp_only || reason == REASON_NO_DEVICE || reason == REASON_NO_FOLDER))
         stop_requiring_move(&c->stream, reason);
 }
 
@@ -132,9 +133,26 @@ static enum reason meet_shortage(struct connection *c, const struct path *path, 
     return reason;
 }
 
+/* `so_far` is why no other path could begin. */
+static enum reason open_between_namespaces(struct connection *c, const struct path *path, enum reason so_far,
+                                           uint64_t now)
+{
+    enum reason why_not = REASON_NONE;
+    if (!service_is_this_thread())
+        return REASON_RENDEZVOUS;
+    bool is_worth_a_look = conf_settings()->shm_folder || so_far == REASON_NO_DEVICE || so_far == REASON_NO_PATH;
+    if (!is_worth_a_look || seccomp_forbids(CALLS_OF_VERBS) || !tunnel_is_container_link(&c->stream.rendezvous))
+        return so_far;
+    if (!(c->policy.attempt = path->open_between_namespaces(&c->stream.rendezvous, &why_not)))
+        return meet_shortage(c, path, why_not, now);
+    c->policy.attempt->stream = &c->stream;
+    return REASON_NONE;
+}
+
 static enum reason open_some_path(struct connection *c, uint64_t now)
 {
     enum reason first = REASON_NO_PATH;
+    const struct path *last_resort = NULL;
     /* The kernel's address of the peer, which differs from connect's for a wildcard address. */
     struct rendezvous *r = &c->stream.rendezvous;
     if ((r->role == ROLE_CLIENT || !address_port(&r->peer)) && !address_of_peer(&r->peer, c->stream.fd))
@@ -150,8 +168,10 @@ static enum reason open_some_path(struct connection *c, uint64_t now)
         }
         if (path && first == REASON_NO_PATH)
             first = meet_shortage(c, path, why_not, now);
+        if (path && path->open_between_namespaces && why_not == REASON_NO_PATH)
+            last_resort = path;
     }
-    return first;
+    return last_resort ? open_between_namespaces(c, last_resort, first, now) : first;
 }
 
 static bool awaits_survey(struct move_policy *policy, uint64_t now)

@@ -76,6 +76,9 @@ struct path {
      * path_events.opened or path_events.failed. `rendezvous` lasts as long as the channel. NULL and a reason if it
      * cannot begin: REASON_NO_PATH passes the turn to the next path. */
     struct channel *(*open)(const struct rendezvous *rendezvous, enum reason *why_not);
+    /* Optional. As `open`, on the service thread, for a peer that may be in another network namespace of this host.
+     * That cannot be known beforehand, so its turn comes when no path could begin. */
+    struct channel *(*open_between_namespaces)(const struct rendezvous *rendezvous, enum reason *why_not);
     /* Optional. A limit of the path's own admits no further channel, until one of its open ones closes. */
     bool (*is_full)(void);
     /* Optional. The attempt's time is up, but it is getting on, or waits behind others that are. */

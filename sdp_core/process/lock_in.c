@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/keyring.h"
 #include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/connection/move.h"
@@ -25,6 +26,7 @@ long lock_in_files(long number, const long a[6])
         drive_resend_capacity();
         path_of(TRANSPORT_SHM)->before_losing_files();
     }
+    keyring_forget();
     long result = sys_call(number, a[0], a[1], a[2], a[3], a[4], a[5]);
     control_unlock();
     return result;

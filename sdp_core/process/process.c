@@ -5,6 +5,7 @@
 
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
+#include "sdp_core/base/keyring.h"
 #include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/signal_order.h"
@@ -189,6 +190,7 @@ void process_forget_peers(void)
     int saved = errno;
     control_lock();
     TELL_PATHS(forget_peers);
+    keyring_forget();
     control_unlock();
     errno = saved;
 }

@@ -12,6 +12,14 @@ enum { MOST_CHANNELS = 20000 };
 static struct pool pool = {.size = sizeof(struct shm_channel)};
 static unsigned channel_count;
 
+static bool has_peer_for(const struct rendezvous *rendezvous, const struct tcp_peer *tcp_peer)
+{
+    list_for_each (peer, TAILQ_FIRST(&peers), of_all.tqe_next)
+        if (peer_takes_claims(peer) && proof_link_fits(rendezvous, tcp_peer, &peer->ends))
+            return true;
+    return false;
+}
+
 static enum reason obstacle(const struct rendezvous *rendezvous, struct tcp_peer *tcp_peer)
 {
     long found = -EPERM;
@@ -19,13 +27,15 @@ static enum reason obstacle(const struct rendezvous *rendezvous, struct tcp_peer
         proof_prepare();
         found = proof_find_peer(rendezvous, tcp_peer);
     }
-    if (found < 0 && !rendezvous_is_local(rendezvous))
-        return REASON_NO_PATH;
-    if (found < 0 && found != -ESRCH)
-        return reason_of_error(found);
-    return channel_count < MOST_CHANNELS && shm_memory_has_room(shm_channel_size(conf_settings()->ring_size))
-               ? REASON_NONE
-               : REASON_RESOURCES;
+    tcp_peer->is_elsewhere = found < 0 && !rendezvous_is_local(rendezvous);
+    if (tcp_peer->is_elsewhere)
+        return has_peer_for(rendezvous, tcp_peer) ? REASON_NONE : REASON_NO_PATH;
+    return found < 0 && found != -ESRCH ? reason_of_error(found) : REASON_NONE;
+}
+
+static bool has_room(void)
+{
+    return channel_count < MOST_CHANNELS && shm_memory_has_room(shm_channel_size(conf_settings()->ring_size));
 }
 
 static struct shm_channel *take(void)
@@ -42,12 +52,10 @@ static void give(struct shm_channel *shm)
     pool_give(&pool, shm);
 }
 
-struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reason *why_not)
+static struct channel *begin_attempt(const struct rendezvous *rendezvous, struct tcp_peer tcp_peer,
+                                     enum reason *why_not)
 {
-    struct tcp_peer tcp_peer = {0};
-    if ((*why_not = obstacle(rendezvous, &tcp_peer)))
-        return NULL;
-    struct shm_channel *shm = take();
+    struct shm_channel *shm = has_room() ? take() : NULL;
     if (!shm) {
         *why_not = REASON_RESOURCES;
         return NULL;
@@ -66,6 +74,24 @@ struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reaso
     if (!(*why_not = rendezvous_begin(shm)))
         return &shm->channel;
     shm_close(&shm->channel);
+    return NULL;
+}
+
+struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reason *why_not)
+{
+    struct tcp_peer tcp_peer = {0};
+    *why_not = obstacle(rendezvous, &tcp_peer);
+    return *why_not ? NULL : begin_attempt(rendezvous, tcp_peer, why_not);
+}
+
+struct channel *shm_open_between_namespaces(const struct rendezvous *rendezvous, enum reason *why_not)
+{
+    if (!conf_settings()->shm_folder)
+        *why_not = REASON_NO_FOLDER;
+    else if (seccomp_forbids(CALLS_OF_SHM) || !seccomp_allows(CALLS_OF_FOLDER))
+        *why_not = REASON_FORBIDDEN;
+    else
+        return begin_attempt(rendezvous, (struct tcp_peer){.is_elsewhere = true}, why_not);
     return NULL;
 }
 
@@ -97,6 +123,7 @@ void shm_forked(void)
     claim_forked(give);
     rendezvous_forked();
     doorbells_forked();
+    introduction_forked();
     proof_forked();
     shm_memory_forked();
 }

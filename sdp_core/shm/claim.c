@@ -133,9 +133,9 @@ static bool map(struct shm_channel *shm, struct peer *peer, int fd)
 /* A peer that has left, or does not read, is no cause to end the attempt: another may have the connection. */
 static enum reason send_with_proof(struct shm_channel *shm, const struct message *message, long memory)
 {
-    long proof = proof_make(*shm->rendezvous->socket, &shm->peer->ends);
-    struct passed passed = {proof < 0 ? -1 : (int)proof, (int)memory, -1};
-    long result = proof < 0 ? proof : message_send(shm->peer->link.fd, message, passed);
+    struct passed passed = {-1, (int)memory, -1};
+    long result = proof_make(*shm->rendezvous->socket, &shm->peer->ends, &passed.proof)
+                      ?: message_send(shm->peer->link.fd, message, passed);
     passed_close(&passed);
     if (result == -EPIPE || result == -EAGAIN)
         return REASON_NO_PEER;
@@ -178,7 +178,8 @@ enum reason claim_from(struct shm_channel *shm, struct peer *peer)
 
 static enum reason post_and_claim(struct shm_channel *shm, struct peer *peer)
 {
-    bool is_posted = !shm->peer && peer_takes_claims(peer) && post(shm, peer);
+    bool is_posted = !shm->peer && peer_takes_claims(peer) &&
+                     proof_link_fits(shm->rendezvous, &shm->attempt.tcp_peer, &peer->ends) && post(shm, peer);
     return is_posted && shm->attempt.declines < MOST_DECLINES ? claim_from(shm, peer) : REASON_NONE;
 }
 

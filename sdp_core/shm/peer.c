@@ -103,10 +103,17 @@ unsigned peer_channels_of_process(const struct peer *peer)
     return count;
 }
 
+static bool joins_same_hosts(const struct link_ends *a, const struct link_ends *b)
+{
+    return !a->is_elsewhere ||
+           (a->trust == b->trust && address_same_host(&a->local, &b->local) && address_same_host(&a->peer, &b->peer));
+}
+
 struct peer *peer_find(const struct link_ends *ends)
 {
     list_for_each (peer, TAILQ_FIRST(&peers), of_all.tqe_next)
-        if (is_same_process(peer, ends) && peer->ends.peer_user == ends->peer_user && peer_takes_claims(peer))
+        if (is_same_process(peer, ends) && peer->ends.peer_user == ends->peer_user &&
+            joins_same_hosts(&peer->ends, ends) && peer_takes_claims(peer))
             return peer;
     return NULL;
 }

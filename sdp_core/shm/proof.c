@@ -115,7 +115,7 @@ static long find_tcp_peer(int standing, const struct rendezvous *rendezvous, str
     /* Lacking the connection, the kernel answers with a listener on that port. */
     if ((size_t)size < sizeof found || found.id.idiag_dport != request.id.idiag_dport)
         return -ESRCH;
-    *peer = (struct tcp_peer){found.idiag_inode, found.idiag_uid};
+    *peer = (struct tcp_peer){.inode = found.idiag_inode, .user = found.idiag_uid};
     return 0;
 }
 
@@ -158,22 +158,44 @@ struct link_ends proof_identify(int link)
                               .peer_user = peer.uid};
 }
 
+bool proof_link_fits(const struct rendezvous *rendezvous, const struct tcp_peer *peer, const struct link_ends *ends)
+{
+    if (!peer->is_elsewhere || !ends->is_elsewhere)
+        return peer->is_elsewhere == ends->is_elsewhere;
+    return ends->trust == rendezvous->trust && address_same_host(&ends->local, &rendezvous->local) &&
+           address_same_host(&ends->peer, &rendezvous->peer);
+}
+
+bool proof_socket_is_current(const struct rendezvous *rendezvous)
+{
+    struct tcp_peer own = {0};
+    struct stat status = {0};
+    struct rendezvous reverse = {.local = rendezvous->peer, .peer = rendezvous->local};
+    return !proof_find_peer(&reverse, &own) && !SYS(fstat, *rendezvous->socket, &status) &&
+           own.inode == (uint32_t)status.st_ino;
+}
+
 bool proof_is_peers_user(const struct rendezvous *rendezvous, struct tcp_peer *peer, const struct link_ends *ends)
 {
+    if (!proof_link_fits(rendezvous, peer, ends))
+        return false;
+    if (peer->is_elsewhere)
+        return proof_socket_is_current(rendezvous);
     if (!peer->inode || peer->user != ends->peer_user) /* root may have given it away */
         proof_find_peer(rendezvous, peer);
     return peer->inode && peer->user == ends->peer_user;
 }
 
-long proof_make(int socket, const struct link_ends *ends)
+long proof_make(int socket, const struct link_ends *ends, int *proof)
 {
-    long proof = SYS(epoll_create1, EPOLL_CLOEXEC);
-    if (proof < 0)
-        return proof;
-    long result = SYS(epoll_ctl, proof, EPOLL_CTL_ADD, socket, (&(struct epoll_event){0, {.u64 = ends->inode}}));
-    if (result < 0)
-        SYS(close, proof);
-    return result < 0 ? result : proof;
+    *proof = -1;
+    if (ends->is_elsewhere)
+        return 0;
+    long fd = SYS(epoll_create1, EPOLL_CLOEXEC);
+    if (fd < 0)
+        return fd;
+    *proof = (int)fd;
+    return SYS(epoll_ctl, fd, EPOLL_CTL_ADD, socket, (&(struct epoll_event){0, {.u64 = ends->inode}}));
 }
 
 static uint64_t hex_field(const char *line, const char *name)
@@ -199,6 +221,8 @@ static long read_fdinfo(int fd, char *text, size_t size)
 enum reason proof_check(const struct tcp_peer *peer, const struct link_ends *ends, int proof)
 {
     char text[512];
+    if (ends->is_elsewhere)
+        return REASON_NONE;
     if (proof < 0)
         return REASON_UNPROVEN;
     long count = read_fdinfo(proof, text, sizeof text);

@@ -1,12 +1,14 @@
 /* The rendezvous point is an abstract Unix socket named after the connection: whoever is first listens there, and the
  * other dials. The dialler proves itself, and the listener answers with its own proof and a board. They are then peers,
- * and open the channel as they would any other. */
+ * and open the channel as they would any other. Between network namespaces the point is in shm_folder (folder.h), and
+ * an introduction takes the place of the proofs (introduction.h). */
 #include "sdp_core/shm/rendezvous.h"
 
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/un.h>
 
+#include "common/log/log.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/peer_socket.h"
 #include "sdp_core/shm/claim.h"
@@ -17,7 +19,7 @@
 #define CLAIM_TIME (100 * MILLISECOND)
 /* After this a listener gives way to a newer attempt, which is likelier to be met. */
 #define LISTENING_TIME (100 * MILLISECOND)
-enum { MOST_LISTENERS = 4, BACKLOG = 8, TRIES_BEFORE_LISTENING = 2, TRIES_WITHOUT_ROOM = 4 };
+enum { MOST_LISTENERS = 4, BACKLOG = 8, TRIES_BEFORE_LISTENING = 2, TRIES_WITHOUT_ROOM = 4, MOST_PROBES = 4 };
 
 static TAILQ_HEAD(, shm_channel) listeners = TAILQ_HEAD_INITIALIZER(listeners); /* oldest first */
 static unsigned listener_count;
@@ -42,15 +44,23 @@ static void stop_listening(struct shm_channel *shm)
 {
     if (shm->attempt.listener.fd < 0)
         return;
+    if (shm->attempt.tcp_peer.is_elsewhere)
+        folder_remove(&shm->attempt.entry);
     peer_socket_close_listener(&shm->attempt.listener);
     TAILQ_REMOVE(&listeners, shm, attempt.of_listeners);
     listener_count--;
 }
 
+static void close_link(struct attempt *attempt)
+{
+    introduction_cancel(&attempt->introduction);
+    peer_socket_close_link(&attempt->link);
+}
+
 void rendezvous_end(struct shm_channel *shm)
 {
     stop_listening(shm);
-    peer_socket_close_link(&shm->attempt.link);
+    close_link(&shm->attempt);
     timer_set(&shm->attempt.retry, NEVER);
 }
 
@@ -60,7 +70,9 @@ static void drop_link(struct shm_channel *shm, enum reason reason)
     struct attempt *attempt = &shm->attempt;
     if (reason == REASON_UNPROVEN && sys_poll_now(attempt->link.fd, 0) & POLLHUP) /* it left before we could check */
         reason = REASON_NO_PEER;
-    peer_socket_close_link(&attempt->link);
+    if (reason == REASON_NO_PROBE && ++attempt->failed_probes < MOST_PROBES) /* the next may be the right one */
+        reason = REASON_NO_PEER;
+    close_link(attempt);
     if (reason != REASON_NO_PEER && (attempt->is_dialler || reason != REASON_UNPROVEN))
         path_events.failed(&shm->channel, reason);
     else if (attempt->listener.fd < 0)
@@ -70,10 +82,10 @@ static void drop_link(struct shm_channel *shm, enum reason reason)
 /* Closes `board`, which may be -1. */
 static enum reason greet(struct shm_channel *shm, size_t ring_size, long board)
 {
-    long proof = proof_make(*shm->rendezvous->socket, &shm->attempt.ends);
-    struct passed passed = {proof < 0 ? -1 : (int)proof, (int)board, -1};
+    struct passed passed = {-1, (int)board, -1};
     struct hello hello = hello_make(ring_size);
-    long result = proof < 0 ? proof : message_send(shm->attempt.link.fd, &hello, passed);
+    long result = proof_make(*shm->rendezvous->socket, &shm->attempt.ends, &passed.proof)
+                      ?: message_send(shm->attempt.link.fd, &hello, passed);
     passed_close(&passed);
     if (result == -EPIPE)
         return REASON_NO_PEER;
@@ -111,7 +123,8 @@ static enum reason become_peers(struct shm_channel *shm, size_t ring_size, int o
 
 static enum reason check_proof(struct attempt *attempt, int proof)
 {
-    proof_find_link_peer(&attempt->ends);
+    if (!attempt->ends.is_elsewhere)
+        proof_find_link_peer(&attempt->ends);
     return proof_check(&attempt->tcp_peer, &attempt->ends, proof);
 }
 
@@ -188,6 +201,51 @@ static bool adopt_link(struct attempt *attempt, long fd)
     return false;
 }
 
+/* REASON_NO_PEER asks for another try. */
+static enum reason greet_or_claim(struct shm_channel *shm)
+{
+    struct peer *known = peer_find(&shm->attempt.ends);
+    if (known)
+        return claim_from(shm, known) ?: REASON_NO_PEER;
+    return peers_make_room(&shm->attempt.ends, 1) ? greet(shm, conf_settings()->ring_size, -1)
+                                                  : REASON_DESCRIPTOR_LIMIT;
+}
+
+static void introduced(struct introduction *introduction, enum reason failure)
+{
+    struct shm_channel *shm = CONTAINER_OF(introduction, struct shm_channel, attempt.introduction);
+    shm->attempt.link.ready = hello_came;
+    if (!failure)
+        introduction_describe(introduction, &shm->attempt.ends);
+    if (failure || (shm->attempt.is_dialler && (failure = greet_or_claim(shm))))
+        drop_link(shm, failure);
+}
+
+static void introduction_goes_on(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, attempt.link);
+    /* The last step may claim the connection. */
+    if (shm->attempt.introduction.stage == STAGE_PROOF && !service_may_open(shm->rendezvous->is_urgent))
+        watch_postpone(watch);
+    else
+        introduction_hear_link(&shm->attempt.introduction);
+}
+
+/* Takes `fd`, a link in the folder. */
+static enum reason introduce(struct shm_channel *shm, long fd)
+{
+    struct attempt *attempt = &shm->attempt;
+    close_link(attempt);
+    attempt->ends = proof_identify((int)fd);
+    if (!adopt_link(attempt, fd))
+        return REASON_DESCRIPTOR_LIMIT;
+    attempt->link.ready = introduction_goes_on;
+    attempt->introduction = (struct introduction){shm->rendezvous, &attempt->link, attempt->entry.file,
+                                                  attempt->is_dialler, .ended = introduced};
+    return introduction_begin(&attempt->introduction);
+}
+
 /* The newest caller wins, so that a silent one blocks nobody; a peer that loses its place dials again. */
 static void someone_dialled(struct watch *watch, uint32_t events)
 {
@@ -203,6 +261,12 @@ static void someone_dialled(struct watch *watch, uint32_t events)
         return;
     if (fd < 0) {
         path_events.failed(&shm->channel, reason_of_error(fd));
+        return;
+    }
+    if (attempt->tcp_peer.is_elsewhere) {
+        enum reason failure = introduce(shm, fd);
+        if (failure)
+            drop_link(shm, failure);
         return;
     }
     struct link_ends ends = proof_identify((int)fd);
@@ -246,7 +310,6 @@ static enum reason listen_on(struct shm_channel *shm, long fd)
         stop_listening(oldest);
         retry_after(oldest, SECOND / 2);
     }
-    SYS(listen, fd, BACKLOG);
     if (!own_fd_adopt(&attempt->listener.fd, fd))
         return REASON_DESCRIPTOR_LIMIT;
     attempt->is_dialler = false;
@@ -274,21 +337,68 @@ static enum reason call(struct shm_channel *shm, int fd)
     return failure ? failure : REASON_NO_PEER;
 }
 
-static enum reason dial_or_listen(struct shm_channel *shm)
+/* These two give REASON_NO_PEER unless they have a link or a listener. */
+static enum reason meet_in_namespace(struct shm_channel *shm, bool listens)
 {
     struct sockaddr_un name;
     socklen_t size = name_rendezvous_point(shm->rendezvous, &name);
-    long fd = peer_socket_takes_links() ? SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0) : -EMFILE;
+    long fd = SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return reason_of_error(fd);
-    bool listens = may_listen(shm), has_room = !listens || peers_make_room(NULL, 0);
-    if (listens && has_room && !SYS(bind, fd, &name, size))
+    if (listens && !SYS(bind, fd, &name, size)) {
+        SYS(listen, fd, BACKLOG);
         return listen_on(shm, fd);
-    enum reason failure = REASON_NO_PEER;
-    if (SYS(connect, fd, &name, size))
-        SYS(close, fd);
-    else
-        failure = call(shm, (int)fd);
+    }
+    if (!SYS(connect, fd, &name, size))
+        return call(shm, (int)fd);
+    SYS(close, fd);
+    return REASON_NO_PEER;
+}
+
+static enum reason folder_has_failed(long error)
+{
+    static bool is_logged;
+    if (error == -EMFILE || error == -ENFILE || error == -ENOMEM)
+        return REASON_RESOURCES;
+    if (!is_logged)
+        log_line(LOG_AT_ERROR, "cannot use shm_folder %s: %s; it must be a writable folder, and /proc must be mounted",
+                 conf_settings()->shm_folder, strerror((int)-error));
+    is_logged = true;
+    return REASON_NO_FOLDER;
+}
+
+static enum reason meet_in_folder(struct shm_channel *shm, bool listens)
+{
+    struct attempt *attempt = &shm->attempt;
+    struct folder_entry theirs = {.key = attempt->key, .role = !shm->rendezvous->role};
+    long link = folder_dial(&theirs);
+    if (link == -ECONNREFUSED && listens) {
+        attempt->entry = (struct folder_entry){.key = attempt->key, .role = shm->rendezvous->role};
+        long listener = folder_listen(&attempt->entry, BACKLOG);
+        if (listener < 0)
+            return folder_has_failed(listener);
+        enum reason failure = listen_on(shm, listener);
+        if (attempt->listener.fd < 0)
+            folder_remove(&attempt->entry);
+        /* Listen, then look; so does the other end. */
+        if (failure || (link = folder_dial(&theirs)) < 0)
+            return failure;
+        stop_listening(shm);
+    }
+    if (link < 0)
+        return link == -ECONNREFUSED ? REASON_NO_PEER : folder_has_failed(link);
+    attempt->is_dialler = true;
+    attempt->entry = theirs;
+    return introduce(shm, link);
+}
+
+static enum reason dial_or_listen(struct shm_channel *shm)
+{
+    if (!peer_socket_takes_links())
+        return REASON_RESOURCES;
+    bool listens = may_listen(shm), has_room = !listens || peers_make_room(NULL, 0);
+    enum reason failure =
+        (shm->attempt.tcp_peer.is_elsewhere ? meet_in_folder : meet_in_namespace)(shm, listens && has_room);
     if (failure != REASON_NO_PEER)
         return failure;
     /* A peer that we have needs no more descriptors, so it gets a while to claim the connection. */

@@ -357,6 +357,7 @@ const struct path shm_path = {
     .receive_tiny = shm_receive_tiny,
     .open = shm_open_channel,
     .close = shm_close,
+    .open_between_namespaces = shm_open_between_namespaces,
     .before_losing_files = proof_keep_fdinfo,
     .forget_peers = shm_forget_peers,
     .retire = shm_forget_peers,

@@ -6,6 +6,8 @@
 #include "sdp_core/base/lock.h"
 #include "sdp_core/base/service.h"
 #include "sdp_core/path/path.h"
+#include "sdp_core/shm/folder.h"
+#include "sdp_core/shm/introduction.h"
 #include "sdp_core/shm/layout.h"
 #include "sdp_core/shm/proof.h"
 
@@ -31,6 +33,9 @@ struct attempt {
     bool is_dialler;
     uint64_t listening_since;
     TAILQ_ENTRY(shm_channel) of_listeners;
+    struct folder_entry entry; /* between namespaces: the one that we listen on, or have dialled */
+    struct introduction introduction;
+    unsigned failed_probes;
 };
 
 struct shm_channel {
@@ -70,6 +75,7 @@ struct shm_channel {
 extern const struct path shm_path __attribute__((visibility("hidden")));
 
 struct channel *shm_open_channel(const struct rendezvous *rendezvous, enum reason *why_not);
+struct channel *shm_open_between_namespaces(const struct rendezvous *rendezvous, enum reason *why_not);
 void shm_close(struct channel *channel);
 void shm_forget_peers(void);
 void shm_forked(void);

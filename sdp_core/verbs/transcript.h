@@ -2,7 +2,7 @@
 #ifndef SDP_VERBS_TRANSCRIPT_H
 #define SDP_VERBS_TRANSCRIPT_H
 
-#include "common/keys/key.h"
+#include "common/keys/hmac.h"
 #include "sdp_core/verbs/queue_pair.h"
 
 struct transcript {
@@ -23,8 +23,7 @@ _Static_assert(sizeof(struct transcript) == 144, "the wire format has changed");
 struct transcript transcript_of(const struct rendezvous *rendezvous, const struct terms *terms, enum role prover,
                                 const struct region *memory);
 
-/* NULL, or why there can be no proofs. */
-const char *transcript_load_hmac(void);
+/* After hmac_load. */
 void transcript_prove(const struct keys *keys, const struct transcript *transcript, uint8_t proof[PROOF_SIZE]);
 bool transcript_is_proven(const struct keys *keys, const struct transcript *transcript,
                           const uint8_t proof[PROOF_SIZE]);

@@ -1,38 +1,20 @@
 /* Which peers are trusted: those that prove the key, or with trust = "hosts" any at the TCP peer's address. */
-#include <stdio.h>
-
 #include "common/log/log.h"
-#include "sdp_core/base/clock.h"
+#include "sdp_core/base/keyring.h"
 #include "sdp_core/verbs/handshake.h"
 #include "sdp_core/verbs/transcript.h"
 
-static struct keys keys;
-
-/* The file is read again now and then, so that a key can be added or rotated under a running program. */
-static bool have_keys(void)
+/* A change of privileges may have come in mid-handshake. */
+static bool has_keys(void)
 {
-    static uint64_t fresh_until;
-    static bool loaded;
-    if (clock_now() < fresh_until)
-        return loaded;
-    fresh_until = clock_now() + SECOND;
-    service_may_open(true);
-    loaded = keys_load(conf_settings()->key_file, &keys) == KEY_LOADED;
-    const char *failure = loaded ? transcript_load_hmac() : NULL;
-    if (failure) {
-        snprintf(keys.remedy, sizeof keys.remedy, "proving a key needs Nettle: %s", failure);
-        loaded = false;
-    }
-    if (!loaded)
-        keys.count = 0;
-    return loaded;
+    return keyring.count || keyring_load();
 }
 
 enum credential trust_credential(enum trust trust)
 {
     if (trust == TRUST_HOSTS)
         return CREDENTIAL_HOST;
-    return have_keys() ? CREDENTIAL_KEY : CREDENTIAL_MISSING;
+    return keyring_load() ? CREDENTIAL_KEY : CREDENTIAL_MISSING;
 }
 
 enum refusal trust_compare(enum credential ours, enum credential theirs)
@@ -46,15 +28,16 @@ void trust_prove(const struct handshake *self, struct hello *hello)
 {
     struct transcript transcript =
         transcript_of(&self->rendezvous, &self->terms, self->rendezvous.role, &hello->memory);
-    if (self->credential == CREDENTIAL_KEY && keys.count)
-        transcript_prove(&keys, &transcript, hello->proof);
+    if (self->credential == CREDENTIAL_KEY && has_keys())
+        transcript_prove(&keyring, &transcript, hello->proof);
 }
 
 bool trust_verify(const struct handshake *self, const struct hello *hello)
 {
     struct transcript transcript =
         transcript_of(&self->rendezvous, &self->terms, !self->rendezvous.role, &hello->memory);
-    return self->credential == CREDENTIAL_HOST || transcript_is_proven(&keys, &transcript, hello->proof);
+    return self->credential == CREDENTIAL_HOST ||
+           (has_keys() && transcript_is_proven(&keyring, &transcript, hello->proof));
 }
 
 void trust_log_remedy(const struct handshake *self, enum reason reason)
@@ -66,7 +49,7 @@ void trust_log_remedy(const struct handshake *self, enum reason reason)
     struct address_text peer = address_text(&self->rendezvous.peer);
     const char *code = reason_code(reason);
     if (self->credential == CREDENTIAL_MISSING)
-        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): %s", peer.text, code, keys.remedy);
+        log_line(LOG_AT_ERROR, "no RDMA with %s (%s): %s", peer.text, code, keyring.remedy);
     else if (reason == REASON_TRUST_DIFFERS)
         log_line(LOG_AT_ERROR, "no RDMA with %s (%s): trust is \"%s\" only here; set it alike at both ends", peer.text,
                  code, trust_names[self->rendezvous.trust]);
@@ -74,5 +57,5 @@ void trust_log_remedy(const struct handshake *self, enum reason reason)
         log_line(LOG_AT_ERROR, "no RDMA with %s (%s): it has no usable key; " NO_KEY_REMEDY, peer.text, code);
     else
         log_line(LOG_AT_ERROR, "no RDMA with %s (%s): it has another key; give both hosts the same key, as in %s",
-                 peer.text, code, keys.path);
+                 peer.text, code, keyring.path);
 }

@@ -37,6 +37,7 @@ struct survey {
     unsigned count;  /* of `devices` */
     uint32_t device; /* the one being examined */
     bool has_members;
+    bool has_container_link;
     uint32_t devices[MAX_DEVICES]; /* all that the packets may pass, upper ones first */
 };
 
@@ -215,6 +216,8 @@ static enum reason read_device(struct survey *survey, const struct nlmsghdr *rep
     struct attributes kind = find(find(list, IFLA_LINKINFO), IFLA_INFO_KIND);
     survey->mtu = survey->mtu ?: device_mtu(survey, list);
     survey->has_members = spells(kind, "bond") || spells(kind, "team") || spells(kind, "bridge");
+    survey->has_container_link |= spells(kind, "veth") || spells(kind, "netkit") || spells(kind, "macvlan") ||
+                                  spells(kind, "ipvlan") || spells(kind, "openvswitch");
     if (device->ifi_type != ARPHRD_ETHER && device->ifi_type != ARPHRD_INFINIBAND)
         return REASON_TUNNEL;
     if (spells(kind, "vlan") && !find(list, IFLA_LINK_NETNSID).size)
@@ -288,4 +291,18 @@ enum reason tunnel_obstacle(const struct rendezvous *rendezvous)
     enum reason verdict = examine(&survey, *rendezvous->socket, &rendezvous->local, &rendezvous->peer);
     SYS(close, netlink);
     return verdict;
+}
+
+bool tunnel_is_container_link(const struct rendezvous *rendezvous)
+{
+    service_may_open(true);
+    long netlink = SYS(socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (netlink < 0)
+        return false;
+    struct survey survey = {.netlink = (int)netlink, .is_ipv6 = rendezvous->peer.any.sa_family == AF_INET6};
+    follow_route(&survey, *rendezvous->socket, &rendezvous->local, &rendezvous->peer);
+    for (unsigned i = 0; !survey.has_container_link && i < survey.count; i++)
+        examine_device(&survey, survey.devices[i]);
+    SYS(close, netlink);
+    return survey.has_container_link;
 }

@@ -9,4 +9,8 @@
  * asked. */
 enum reason tunnel_obstacle(const struct rendezvous *rendezvous);
 
+/* Whether the route leaves by a device of the kinds that join network namespaces, or by a bridge that has one. Only
+ * then can the peer be a container of this host. */
+bool tunnel_is_container_link(const struct rendezvous *rendezvous);
+
 #endif

@@ -301,7 +301,7 @@ static void proofs(void)
     const struct rendezvous client = meeting_of(ROLE_CLIENT), server = meeting_of(ROLE_SERVER);
     const struct terms terms = {{1}, {2}, .names = {{17, 0, {3}}, {18, 0, {4}}}};
     uint8_t proof[PROOF_SIZE];
-    assert(!transcript_load_hmac());
+    assert(!hmac_load());
     struct transcript transcript = transcript_of(&server, &terms, ROLE_SERVER, &(struct region){0});
     transcript_prove(&old, &transcript, proof);
     assert(client_accepts(&old, &client, &terms, proof) && client_accepts(&both, &client, &terms, proof));

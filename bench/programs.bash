@@ -1,0 +1,79 @@
+# The one-host parts about HAProxy, gRPC, MariaDB and containers.
+# shellcheck disable=SC2154,SC2034 # bench/run and sampling.bash share their variables with this file
+
+# Both servers are on the server's core. HAProxy has its jail if we are root.
+haproxy_wrk() {
+	local row='HAProxy before nginx, wrk' front count jail=()
+	start_nginx
+	front=$(free_port a)
+	mkdir -p "$WORK/jail"
+	((UID != 0)) || jail=("chroot $WORK/jail" 'user haproxy' 'group haproxy')
+	printf '%s\n' global "${jail[@]}" defaults 'mode http' 'timeout connect 5s' 'timeout client 50s' 'timeout server 50s' \
+		'listen web' "bind 127.0.0.1:$front" "server nginx 127.0.0.1:$port" >"$WORK/haproxy.cfg"
+	start a haproxy "${server[@]}" haproxy -db -f "$WORK/haproxy.cfg"
+	trap 'stop haproxy' EXIT
+	wait_for_port a "$front"
+	load wrk -t 1 -c 48 -d "$seconds" "http://127.0.0.1:$front/"
+	[[ $output != *'Socket errors'* && $output != *Non-2xx* ]] || fail "$output"
+	count=$(figure '([0-9]+) requests in')
+	load_left_tcp "$count" 320
+	record "$row" k/s "$(figure 'Requests/sec: *([0-9.]+)') / 1000"
+	record_cpu "$row" "$count"
+}
+
+part_haproxy() { compare 'libsdp tcp' haproxy_wrk; }
+
+grpc_calls() {
+	local row='gRPC unary calls, Python' count=$((seconds * 8000)) program=(/usr/bin/python3 "$FIXTURES/grpc_echo.py")
+	start a server "${server[@]}" "${program[@]}" server "127.0.0.1:$port"
+	wait_for_port a "$port"
+	load "${program[@]}" client "127.0.0.1:$port" "$count" 100
+	load_left_tcp "$count" 100
+	record "$row" k/s "$count / ${output#* } / 1000"
+	record_cpu "$row" "$count"
+}
+
+part_grpc() { compare 'libsdp tcp' grpc_calls; }
+
+mariadb_selects() {
+	local row='MariaDB point selects' count=$((seconds * 40000)) where=(--no-defaults -h 127.0.0.1 -P "$port")
+	[[ $peer != unix ]] || where=(--no-defaults -S "$WORK/socket")
+	mkdir -p "$WORK/mariadb"
+	start a server "${server[@]}" mariadbd --no-defaults --user="$(id -un)" --datadir="$WORK/mariadb" --skip-grant-tables \
+		--bind-address=127.0.0.1 --port="$port" --socket="$WORK/socket"
+	eventually 60 grep -qs 'ready for connections' "$WORK/server.log"
+	on b mariadb "${where[@]}" -e 'create database if not exists shop; use shop;
+		create table if not exists items (id int primary key) select seq as id, md5(seq) as text from seq_1_to_1000'
+	load mariadb-slap "${where[@]}" --create-schema=shop --query='select text from items where id = 500' \
+		--number-of-queries="$count"
+	load_left_tcp "$count" 120
+	record "$row" k/s "$count / $(figure 'Average number of seconds to run all queries: ([0-9.]+)') / 1000"
+	record_cpu "$row" "$count"
+}
+
+part_mariadb() { compare 'libsdp tcp unix' mariadb_selects; }
+
+redis_in_containers() {
+	local row='Redis GET between two namespaces' count=$((seconds * 1500000)) host
+	local shared=(env "LIBSDP_SHM_FOLDER=$WORK/folder" "LIBSDP_KEY_FILE=$WORK/key")
+	host=$(address a)
+	[[ $peer != tcp ]] || count=$((count / 10))
+	if [[ $peer == one-namespace ]]; then
+		peer=libsdp choose_peer
+		NAMESPACES[b]=${NAMESPACES[a]}
+	fi
+	start a server "${shared[@]}" "${server[@]}" redis-server --bind "$host" --port "$port" --protected-mode no --save '' --dir "$WORK"
+	wait_for_port a "$port"
+	client=("${shared[@]}" "${client[@]}")
+	load redis-benchmark -h "$host" -p "$port" -t get -c 50 -n "$count" --csv
+	load_left_tcp "$count" 40
+	record "$row" k/s "$(figure '"GET","([0-9.]+)"') / 1000"
+	record_cpu "$row" "$count"
+}
+
+part_containers() {
+	# shellcheck source=tests/helpers/containers.bash
+	source "$here/../tests/helpers/containers.bash"
+	add_containers
+	compare 'libsdp one-namespace tcp' redis_in_containers
+}
