@@ -6,6 +6,8 @@ source "$here/../tests/helpers/one-host.bash"
 source "$here/servers.bash"
 # shellcheck source=bench/programs.bash
 source "$here/programs.bash"
+# shellcheck source=bench/cpu.bash
+source "$here/cpu.bash"
 # shellcheck source=bench/sweeps.bash
 source "$here/sweeps.bash"
 
@@ -51,12 +53,13 @@ latency() {
 bandwidth() {
 	traffic stream "$1"
 	record_bandwidth "$(size_name "$1") sends${2:-}" "$1"
-	[[ $peer == ring ]] || record_cpu "$(size_name "$1") sends${2:-}" "${result[messages]}"
+	record_cpu "$(size_name "$1") sends${2:-}" "${result[messages]}"
 }
 
 rate() {
 	traffic stream "$1"
 	record "$(size_name "$1") messages" k/s "${result[rate]} / 1000"
+	record_cpu "$(size_name "$1") messages" "${result[messages]}"
 }
 
 round_trips() {
@@ -78,8 +81,11 @@ part_rate() {
 }
 
 beside_busy_loop() {
-	traffic stream 1048576
-	record_bandwidth '1 MiB sends on one core, beside a busy loop' 1048576
+	local row='1 MiB sends on one core, beside a busy loop'
+	start_measure_server serve
+	measure stream -s 1048576 -P "$(pid_of server)"
+	record_bandwidth "$row" 1048576
+	record_cpu "$row" "${result[messages]}"
 }
 
 part_one_core() {
@@ -96,6 +102,7 @@ crowd() {
 	[[ $peer != alone ]] || count=0
 	measure crowd -n "$count" -c "$server_cpu" -i "$seconds"
 	record 'a busy connection beside 5,000 idle' k/s "${result[rate]} / 1000"
+	record_cpu 'a busy connection beside 5,000 idle' "${result[requests]}"
 	((count)) || return 0
 	record 'CPU while all are idle' % "${result[cpu_percent]}"
 	record 'own descriptors for each' '' "${result[descriptors]} / $count"
@@ -144,6 +151,7 @@ connections() {
 	measure connections -n "$1" -s 100 -t "$(calculate "$seconds / 2")"
 	[[ -z $must_move ]] || left_tcp "${result[payload]}" "${result[tcp_bytes]}" "$3"
 	record "$2" /s "${result[rate]}"
+	record_cpu "$2" "${result[connections]}"
 }
 
 part_connections() {
@@ -158,6 +166,7 @@ part_connections() {
 thousands() {
 	measure thousands -n 9000 -s 100 -c "$server_cpu" -t "$(calculate "$seconds / 4")"
 	record 'opening 9,000 connections, 40 requests on each' /s "9000 / ${result[opening_seconds]}"
+	record 'opening 9,000 connections, 40 requests on each, CPU for each' us "1e6 * ${result[opening_cpu_seconds]} / 9000"
 	record 'descriptors at an end with those 9,000' '' "${result[descriptors]}"
 	record 'poll over 9,000, one of them busy, CPU for each' us "${result[poll_us]}"
 	record 'one more connection beside 9,000, CPU for each' us "${result[beside_us]}"
@@ -177,6 +186,7 @@ part_thousands() {
 plain_peer() {
 	traffic ping-pong 8
 	record 'round trips with the library at one end' k/s "1e6 / (2 * ${result[median]})"
+	record_cpu 'round trips with the library at one end' "(${result[messages]} / 2)"
 }
 
 part_plain_peer() { compare 'client-only server-only tcp' plain_peer; }

@@ -51,6 +51,7 @@ redis_reconnecting() {
 	start_redis
 	load redis-benchmark -h 127.0.0.1 -p "$port" -t get -k 0 -n $((seconds * 10000)) --csv 2>/dev/null
 	record 'Redis GET, a connection for each, on one core' k/s "$(figure '"GET","([0-9.]+)"') / 1000"
+	record_cpu 'Redis GET, a connection for each, on one core' $((seconds * 10000))
 }
 
 redis_fork() {
@@ -72,12 +73,18 @@ prepare_postgres() {
 	"${AS_USER[@]}" initdb --no-sync --auth=trust --username=bench "$WORK/data" >/dev/null
 }
 
-postgres() {
-	local where=(-h 127.0.0.1 -p "$port" -U bench) count rate
+# Sets $where, for its clients.
+start_postgres() {
+	where=(-h 127.0.0.1 -p "$port" -U bench)
 	[[ $peer != unix ]] || where[1]=$WORK
 	start a server "${AS_USER[@]}" "${server[@]}" postgres -D "$WORK/data" -h 127.0.0.1 -p "$port" -k "$WORK"
 	eventually 30 on b pg_isready --quiet "${where[@]}" -d postgres
 	[[ -e $WORK/filled ]] || on b pgbench "${where[@]}" --initialize --quiet postgres 2>"$WORK/filled"
+}
+
+postgres() {
+	local count rate
+	start_postgres
 	load pgbench "${where[@]}" --select-only --no-vacuum -c "$workers" -j "$workers" -T "$seconds" postgres
 	count=$(figure 'actually processed: ([0-9]+)')
 	rate=$(figure 'tps = ([0-9.]+)')
@@ -91,21 +98,21 @@ part_postgres() {
 	compare 'libsdp tcp unix' postgres
 }
 
-start_nginx() {
+# start_nginx_with HTTP_SETTINGS SERVER_SETTINGS
+start_nginx_with() {
 	cat >"$WORK/nginx.conf" <<-END
 		daemon off;
 		pid nginx.pid;
 		worker_processes $workers;
 		events {}
 		http {
-			access_log off;
-			keepalive_requests 1000000000;
+			$1
 			client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
 			uwsgi_temp_path temp; scgi_temp_path temp;
 			server {
 				listen "unix:$WORK/socket";
 				listen 127.0.0.1:$port reuseport;
-				return 200 "hello\n";
+				$2
 			}
 		}
 	END
@@ -114,16 +121,22 @@ start_nginx() {
 	wait_for_port a "$port"
 }
 
-nginx_wrk() {
-	local count rate
-	start_nginx
-	load wrk -t "$workers" -c 48 -d "$seconds" "http://127.0.0.1:$port/"
+start_nginx() { start_nginx_with 'access_log off; keepalive_requests 1000000000;' 'return 200 "hello\n";'; }
+
+# load_with_wrk ROW CONNECTIONS PATH BYTES
+load_with_wrk() {
+	local count
+	load wrk -t "$workers" -c "$2" -d "$seconds" "http://127.0.0.1:$port/$3"
 	[[ $output != *'Socket errors'* && $output != *Non-2xx* ]] || fail "$output"
 	count=$(figure '([0-9]+) requests in')
-	rate=$(figure 'Requests/sec: *([0-9.]+)')
-	load_left_tcp "$count" 180
-	record "nginx, wrk$condition" k/s "$rate / 1000"
-	record_cpu "nginx, wrk$condition" "$count"
+	load_left_tcp "$count" "$4"
+	record "$1" k/s "$(figure 'Requests/sec: *([0-9.]+)') / 1000"
+	record_cpu "$1" "$count"
+}
+
+nginx_wrk() {
+	start_nginx
+	load_with_wrk "nginx, wrk$condition" 48 '' 180
 }
 
 # wrk cannot use a Unix socket.
@@ -131,6 +144,7 @@ nginx_requests() {
 	start_nginx
 	measure requests -n 48 -q $'GET / HTTP/1.1\r\nHost: bench\r\n\r\n' -r $'hello\n'
 	record 'nginx, our client' k/s "${result[rate]} / 1000"
+	record_cpu 'nginx, our client' "${result[requests]}"
 }
 
 part_nginx() {

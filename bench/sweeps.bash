@@ -9,7 +9,7 @@ part_sweep_move_after() {
 
 part_sweep_spin() {
 	local peers
-	peers=$(echo spin_us={0,10,50,100,1000})
+	peers=$(echo spin_us={0,10,auto,100,1000})
 	condition=', by spin_us'
 	compare "$peers" bandwidth 1048576 "$condition"
 	prepare_postgres

@@ -177,6 +177,7 @@ void crowd(void)
     size_t trips = repeat_for(options.seconds, busy_round_trip, NULL);
     print_result("rate", (double)trips / (now() - began));
     print_proof(fds, 1, before, trips * 2 * SMALL);
+    print_result("requests", (double)trips);
     check_still_moved();
 }
 
@@ -248,7 +249,9 @@ void thousands(void)
 {
     start_ends();
     print_cost_of_a_connection("alone_us");
+    struct gauge cpu = start_gauge(cpu_seconds);
     print_result("opening_seconds", open_until_all_have_moved());
+    print_result("opening_cpu_seconds", growth_of_both(&cpu));
     print_result("descriptors", growth(&(struct gauge){descriptors, {0, 0}}));
     stay_idle(1.5); /* each of them is sampled for a second after its last byte, which is no cost of the next move */
     print_cost_of_a_connection("beside_us");

@@ -21,6 +21,9 @@ static const struct {
     {"round-trips", round_trips, "the same, untimed, for its CPU"},
     {"stream", stream, "sends of SIZE bytes, one way"},
     {"connections", connections, "COUNT requests of SIZE bytes on each new connection"},
+    {"epoll-serve", epoll_serve, "the other end of the next: waits in epoll, and computes for WORK_US"},
+    {"paced", paced, "a request of SIZE bytes every PERIOD_US, by blocking calls"},
+    {"eventfd", eventfd_trips, "those two with a bare eventfd each way"},
     {"ring-ping-pong", ring_ping_pong, "a cache line's crossing"},
     {"ring-stream", ring_stream, "SIZE bytes at a time through a bare ring"},
     {"verbs-serve", verbs_serve, "the other end of the next"},
@@ -57,7 +60,7 @@ void *allocate(size_t size)
 
 void print_result(const char *name, double value)
 {
-    printf("%s %.3f\n", name, value);
+    printf("%s %.6f\n", name, value);
 }
 
 void announce_listening(void)
@@ -82,7 +85,8 @@ int fork_server(void)
 static int usage(void)
 {
     fputs("usage: measure COMMAND [-a {tcp|polled|smc}:IPV4:PORT|unix:PATH] [-s SIZE] [-n COUNT] [-j THREADS]\n"
-          "       [-t SECONDS] [-i IDLE_SECONDS] [-c SERVER_CPU] [-q REQUEST] [-r REPLY] [-l LIBRARY] [-m]\n"
+          "       [-t SECONDS] [-i IDLE_SECONDS] [-c SERVER_CPU] [-q REQUEST] [-r REPLY] [-l LIBRARY]\n"
+          "       [-p PERIOD_US] [-w WORK_US] [-P SERVER_PID] [-m]\n"
           "-m warms up until the connections have left TCP; `polled` is TCP with a reader that never sleeps\n",
           stderr);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
@@ -112,6 +116,9 @@ static bool take_option(int letter)
     case 'j': options.threads = (size_t)number(); break;
     case 't': options.seconds = number(); break;
     case 'i': options.idle_seconds = number(); break;
+    case 'p': options.period_us = number(); break;
+    case 'w': options.work_us = number(); break;
+    case 'P': options.server_pid = (int)number(); break;
     case 'c': options.server_cpu = (int)number(); break;
     case 'm': options.await_move = true; break;
     default: return false;
@@ -122,7 +129,7 @@ static bool take_option(int letter)
 
 int main(int argc, char **argv)
 {
-    for (int letter; (letter = getopt(argc, argv, "a:q:r:l:s:n:j:t:i:c:m")) != -1;)
+    for (int letter; (letter = getopt(argc, argv, "a:q:r:l:s:n:j:t:i:p:w:P:c:m")) != -1;)
         if (!take_option(letter))
             return usage();
     for (size_t i = 0; i < COMMAND_COUNT && optind == argc - 1; i++) {

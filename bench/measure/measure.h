@@ -13,8 +13,10 @@ struct options {
     const char *request, *reply, *library;
     size_t size, count, threads;
     double seconds, idle_seconds;
-    int server_cpu;  /* for the commands that fork their other end */
-    bool await_move; /* warm up until TCP falls silent */
+    double period_us, work_us; /* from one request to the next, and the server's time for each */
+    int server_cpu;            /* for the commands that fork their other end */
+    int server_pid;            /* if known, the CPU is that of the two processes, and not of their cores */
+    bool await_move;           /* warm up until TCP falls silent */
 };
 extern struct options options;
 
@@ -62,6 +64,7 @@ void serve(void), ping_pong(void), round_trips(void), stream(void), connections(
 void ring_ping_pong(void), ring_stream(void);
 void verbs_serve(void), verbs_ping_pong(void);
 void crowd(void), thousands(void), crowd_serve(void), crowd_move(void), bystander(void), idle_memory(void);
+void epoll_serve(void), paced(void), eventfd_trips(void);
 void requests(void), redis_fork(void);
 void calls(void), remote_calls(void), start_process(void), cpu_time(void);
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "bench/measure/measure.h"
@@ -88,6 +89,14 @@ static double cpu_seconds(void)
     return (double)ticks / (double)sysconf(_SC_CLK_TCK);
 }
 
+static double cpu_seconds_of(pid_t process)
+{
+    clockid_t clock = 0;
+    struct timespec used = {0};
+    check(!clock_getcpuclockid(process, &clock) && !clock_gettime(clock, &used), "reading a process's CPU time");
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
 void cpu_time(void)
 {
     print_result("cpu_seconds", cpu_seconds());
@@ -107,7 +116,8 @@ void warm_up(const int *fds, size_t count, operation *run, void *context)
 
 struct counters read_counters(const int *fds, size_t count)
 {
-    return (struct counters){tcp_bytes(fds, count), rdma_packets(), cpu_seconds()};
+    double cpu = options.server_pid ? cpu_seconds_of(getpid()) + cpu_seconds_of(options.server_pid) : cpu_seconds();
+    return (struct counters){tcp_bytes(fds, count), rdma_packets(), cpu};
 }
 
 void print_proof(const int *fds, size_t count, struct counters before, size_t payload)

@@ -85,9 +85,12 @@ void ring_stream(void)
         read_for_ever();
     char *message = allocate(options.size);
     warm_up(NULL, 0, write_message, message);
+    struct counters before = read_counters(NULL, 0);
     double began = now();
     size_t messages = repeat_for(options.seconds, write_message, message);
     while (LOAD(read) != cursor)
         continue;
     print_result("rate", (double)messages / (now() - began));
+    print_proof(NULL, 0, before, messages * options.size);
+    print_result("messages", (double)messages);
 }
