@@ -1,4 +1,4 @@
-/* sendfile to a moved connection: the file's bytes pass through a buffer. */
+/* sendfile to a moved connection: the file is read into the ring, or else passes through a buffer and `send`. */
 #include <fcntl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -15,6 +15,12 @@ static bool is_regular_file(int fd)
 {
     struct stat status = {0};
     return !SYS(fstat, fd, &status) && S_ISREG(status.st_mode);
+}
+
+static bool is_open_for_reading(int fd)
+{
+    long flags = SYS(fcntl, fd, F_GETFL);
+    return flags >= 0 && (flags & O_ACCMODE) != O_WRONLY;
 }
 
 struct copy {
@@ -55,6 +61,16 @@ static enum outcome send_long_piece(struct copy *copy)
     return outcome;
 }
 
+static bool read_into_ring(struct copy *copy)
+{
+    struct connection *c = connection_at(copy->socket);
+    size_t length = c ? quick_send_file(copy->socket, copy->file, copy->from + (off_t)copy->done,
+                                        copy->count - copy->done, &c->stream.out)
+                      : 0;
+    copy->done += length;
+    return length;
+}
+
 static OUT_OF_LINE ssize_t send_pieces(int socket, int file, off_t from, size_t count)
 {
     struct copy copy = {socket, file, from, count, .done = 0};
@@ -62,6 +78,8 @@ static OUT_OF_LINE ssize_t send_pieces(int socket, int file, off_t from, size_t 
     int saved = errno;
     while (outcome == SENT_WHOLE && copy.done < count) {
         char buffer[SHORT_PIECE];
+        if (read_into_ring(&copy))
+            continue;
         if (count - copy.done <= sizeof buffer || (outcome = send_long_piece(&copy)) == SOCKET_FULL)
             outcome = send_piece(&copy, buffer, sizeof buffer, 0);
     }
@@ -77,13 +95,12 @@ static OUT_OF_LINE ssize_t send_pieces(int socket, int file, off_t from, size_t 
 
 static ssize_t send_file(int socket, int file, off_t *offset, size_t count)
 {
-    long access = SYS(fcntl, file, F_GETFL);
-    if (access < 0 || (access & O_ACCMODE) == O_WRONLY)
-        return libc_result(-EBADF);
     off_t from = offset ? *offset : SYS(lseek, file, 0, SEEK_CUR);
-    if (from < 0 || !is_regular_file(file))
-        return ONLY_THE_KERNEL_CAN;
-    ssize_t sent = send_pieces(socket, file, from, least(count, LONGEST_CALL));
+    ssize_t sent = ONLY_THE_KERNEL_CAN;
+    if (from >= 0 && is_regular_file(file))
+        sent = send_pieces(socket, file, from, least(count, LONGEST_CALL));
+    if ((!sent || sent == ONLY_THE_KERNEL_CAN) && !is_open_for_reading(file))
+        return libc_result(-EBADF);
     if (sent > 0 && offset)
         *offset += sent;
     else if (sent > 0)

@@ -56,7 +56,8 @@ static long set_locked(struct stream *s, int level, int name, const void *value,
         if (s->channel)
             drive_size_window(s);
     }
-    s->blocking.known = 0;
+    if (level == SOL_SOCKET)
+        s->blocking.known = 0;
     return result;
 }
 

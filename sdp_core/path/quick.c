@@ -1,5 +1,7 @@
 #include "sdp_core/path/quick.h"
 
+enum { FILE_PIECE = 64 << 10 };
+
 ssize_t quick_deliver_signals(ssize_t result)
 {
     deferral_admit();
@@ -20,6 +22,31 @@ ssize_t quick_send(int fd, void *bytes, size_t count, int flags, struct directio
     ring_write(&channel->out_ring, from, bytes, count);
     channel->path->publish(channel, from);
     return quick_leave(direction, count);
+}
+
+size_t quick_send_file(int fd, int file, off_t offset, size_t count, struct direction *direction)
+{
+    struct channel *channel = quick_enter(direction, fd);
+    if (!channel) {
+        deferral_admit();
+        return 0;
+    }
+    const struct ring *ring = &channel->out_ring;
+    uint64_t from = channel->out.end;
+    size_t index = ring_index(ring, from);
+    count = least(least(count, FILE_PIECE), ring->size - index);
+    if (!quick_may_send(channel, count))
+        channel->path->collect_credit(channel);
+    count = least(count, channel->window - least(channel->window, from - channel->out.acked));
+    long length = count && quick_may_send(channel, count) ? SYS(pread64, file, ring->bytes + index, count, offset) : 0;
+    if (length <= 0) {
+        quick_give_up(direction);
+        deferral_admit();
+        return 0;
+    }
+    channel->out.end = from + (size_t)length;
+    channel->path->publish(channel, from);
+    return (size_t)quick_leave(direction, (size_t)length);
 }
 
 ssize_t quick_receive(int fd, void *bytes, size_t count, int flags, struct direction *direction, slow_call *slow)

@@ -201,6 +201,7 @@ void drive_attach(struct stream *s, struct channel *channel)
     machine_init(&s->machine, &socket_effects, &channel->out, &channel->in, channel->secret);
     s->machine.shares_cursor = !channel->path->crosses_hosts;
     s->channel = channel;
+    overrides_note_cork(&s->overrides, s->fd, true);
     drive_size_window(s);
     if (channel->path->send_tiny)
         s->out.quick = channel->path->send_tiny;
@@ -222,6 +223,7 @@ void drive_detach(struct stream *s)
 {
     drive_follow(s, 0);
     overrides_keep_alive(&s->overrides, s->fd, false);
+    overrides_note_cork(&s->overrides, s->fd, false);
     s->channel = NULL;
     s->out.quick = quick_send;
     s->in.quick = quick_receive;

@@ -119,6 +119,29 @@ void overrides_keep_alive(struct overrides *o, int fd, bool on)
     }
 }
 
+void overrides_note_cork(struct overrides *o, int fd, bool on)
+{
+    if (!on && o->cork == CORK_NOTED)
+        sys_set_option(fd, IPPROTO_TCP, TCP_CORK, true);
+    o->cork = on ? CORK_MAY_BE_NOTED : CORK_IN_KERNEL;
+}
+
+static long set_cork(struct overrides *o, int fd, const void *value, socklen_t size)
+{
+    int wanted = 1;
+    bool is_valid = value && size >= sizeof wanted && size <= INT32_MAX;
+    if (is_valid)
+        memcpy(&wanted, value, sizeof wanted);
+    if (is_valid && o->cork >= CORK_OFF) {
+        o->cork = wanted ? CORK_NOTED : CORK_OFF;
+        return 0;
+    }
+    long result = SYS(setsockopt, fd, IPPROTO_TCP, TCP_CORK, value, size);
+    if (!result && !wanted && o->cork == CORK_MAY_BE_NOTED)
+        o->cork = CORK_OFF;
+    return result;
+}
+
 bool overrides_close_blocks(struct overrides *o, int fd)
 {
     struct linger value = linger_of(o, fd);
@@ -130,9 +153,14 @@ static bool is_linger(int level, int name)
     return level == SOL_SOCKET && name == SO_LINGER;
 }
 
+static bool is_cork(int level, int name)
+{
+    return level == IPPROTO_TCP && name == TCP_CORK;
+}
+
 bool overrides_concern(int level, int name)
 {
-    return is_linger(level, name) || find(level, name) >= 0;
+    return is_linger(level, name) || is_cork(level, name) || find(level, name) >= 0;
 }
 
 long overrides_set_option(struct overrides *o, int fd, int level, int name, const void *value, socklen_t size)
@@ -145,6 +173,8 @@ long overrides_set_option(struct overrides *o, int fd, int level, int name, cons
             o->linger.l_linger = wanted.l_linger;
         return 0;
     }
+    if (is_cork(level, name))
+        return set_cork(o, fd, value, size);
     int override = find(level, name);
     if (override == OVERRIDE_KEEPALIVE || override == OVERRIDE_KEEPIDLE)
         overrides_keep_alive(o, fd, false);
@@ -160,5 +190,7 @@ bool overrides_get_option(const struct overrides *o, int fd, int level, int name
         return answer_option(value, size, &o->values[override], sizeof(int));
     if (is_linger(level, name) && o->linger_armed)
         return answer_option(value, size, &o->linger, sizeof(struct linger));
+    if (is_cork(level, name) && o->cork == CORK_NOTED)
+        return answer_option(value, size, &(int){1}, sizeof(int));
     return !SYS(getsockopt, fd, level, name, value, size);
 }

@@ -15,6 +15,8 @@ struct overrides {
     int buffer_lock;
     bool linger_armed, keeps_alive;
     struct linger linger;
+    /* While a ring carries the bytes, TCP_CORK does nothing, and a web server sets it twice for each file. */
+    enum { CORK_IN_KERNEL, CORK_MAY_BE_NOTED, CORK_OFF, CORK_NOTED } cork; /* in the last two the kernel's is off */
 };
 
 /* With linger 0 armed, our death resets the connection instead of ending it after a gap. */
@@ -25,6 +27,7 @@ void overrides_restore_send_buffer(struct overrides *overrides, int fd);
 void overrides_note_linger(struct overrides *overrides, int fd);
 void overrides_inherit_linger(struct overrides *overrides, int fd);
 void overrides_keep_alive(struct overrides *overrides, int fd, bool on);
+void overrides_note_cork(struct overrides *overrides, int fd, bool on); /* when a channel opens, and closes */
 bool overrides_close_blocks(struct overrides *overrides, int fd);
 
 /* The program's setsockopt and getsockopt, which see its own values. */

@@ -93,6 +93,20 @@ CASE(uncorking_delivers, OPEN)
     FAR(take, 10);
 }
 
+CASE(cork_outlasts_a_return, OPEN)
+{
+    for (int on = 0; on < 4; on++) {
+        set_option(fd, IPPROTO_TCP, TCP_CORK, on % 2);
+        EXPECT(get_option(fd, IPPROTO_TCP, TCP_CORK), on % 2);
+    }
+    EXPECT_ERROR(setsockopt(fd, IPPROTO_TCP, TCP_CORK, "", 1), EINVAL);
+    EXPECT_TRUE(fdopen(dup(fd), "r"));
+    int on = 0;
+    EXPECT(RAW(SYS_getsockopt, fd, IPPROTO_TCP, TCP_CORK, (long)&on, (long)&(socklen_t){sizeof on}), 0);
+    EXPECT(on, 1);
+    set_option(fd, IPPROTO_TCP, TCP_CORK, 0);
+}
+
 CASE(corked_bytes_arrive_at_close, ENDS)
 {
     set_option(fd, IPPROTO_TCP, TCP_CORK, 1);
