@@ -25,7 +25,10 @@ const struct field setting_fields[] = {
     {SETTING(zcopy_threshold), parse_size_or_auto, "auto",
      "The smallest send, in bytes, that is not copied; 0 is never. auto times both ways, and keeps the faster.",
      .max = 1 << 30},
-    {SETTING(spin_us), parse_number, "100", "The longest spin before a sleep; 0 is never.", .max = 1000000},
+    {SETTING(spin_us), parse_number_or_auto, "auto",
+     "The longest spin before a sleep, which buys latency with CPU; 0 is never. auto spins only where that is about as "
+     "cheap as sleeping.",
+     .max = 1000000},
     {SETTING(ring_size), parse_power_of_two, "262144", "Bytes of buffer in each direction; a power of two.",
      .min = 128 << 10, .max = 4 << 20},
     {SETTING(memory_limit), parse_large_size_or_auto, "auto",

@@ -46,7 +46,7 @@ struct settings {
     uint32_t move_after;       /* data calls before a connection moves */
     uint32_t move_deadline_ms; /* under `sdp`: the wait for a move before the reset */
     uint32_t zcopy_threshold;  /* bytes, or SETTING_AUTO; 0 = never */
-    uint32_t spin_us;          /* the longest spin before a sleep; 0 = never spin */
+    uint32_t spin_us;          /* the longest spin before a sleep; 0 = never spin; may be SETTING_AUTO */
     uint32_t ring_size;        /* bytes in each direction; a power of two from 128 KiB to 4 MiB */
     uint64_t memory_limit;     /* bytes in all the rings of a process, or LARGE_SIZE_AUTO */
     enum trust trust;

@@ -108,9 +108,7 @@ static int wait_on(int fd, struct epoll_event *events, int capacity, struct wait
             return (int)libc_result(epoll_set_wait(set, events, capacity, wait));
         }
         int count = sleep_in_kernel(set, fd, events, capacity, wait, in_kernel);
-        int kept = count < 0 ? count : epoll_set_filter(events, count);
-        if (kept < count)
-            epoll_set_drain_inner(set);
+        int kept = count < 0 ? count : epoll_set_absorb(set, events, count);
         if (kept || (!count && !set->adopted && wait_verdict(wait)))
             return kept;
     }

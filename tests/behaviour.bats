@@ -32,6 +32,11 @@ NEEDS=()
 	on_one_side library behaviour "${NEEDS[@]}"
 }
 
+@test "behaviour: epoll without the system calls that Linux 4.18 lacks" {
+	SETTINGS=(LIBSDP_SPIN_US=0 "$BUILD/tests/old_kernel")
+	on_one_side library behaviour --slice "$(by_size 3 1)" --except '*pwait2*' 'epoll.*' 'arrival_order.*' 'waiting.*epoll*'
+}
+
 @test "behaviour: the library at the near end only" {
 	on_two_sides library plain behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
 }

@@ -74,13 +74,8 @@ in_own_namespaces() { on a unshare --map-root-user --mount --net bash -ec "ip li
 	assert_equal "$(on a ss -Hxa | grep libsdp)" ""
 }
 
-# under_quota CPU_MAX CASE   The cgroup's file is a mock.
-under_quota() {
-	in_own_namespaces 'mount -t tmpfs none /sys/fs/cgroup; echo "$1" >/sys/fs/cgroup/cpu.max; "${@:2}"' "$1" \
-		"${SDP[@]}" LIBSDP_SPIN_US=1000000 LIBSDP_MOVE_AFTER=0 "$BUILD/tests/guards" run --quiet --path shm "$2"
-}
-
-@test "guards: a wait spins, but not under a cgroup quota" {
-	under_quota "max 100000" spinning.spins
-	under_quota "50000 100000" spinning.sleeps
+# The cgroup's files are a mock.
+@test "guards: a wait spins under a cgroup quota, but not while the cgroup is being throttled" {
+	in_own_namespaces 'mount -t tmpfs none /sys/fs/cgroup; echo 50000 100000 >/sys/fs/cgroup/cpu.max; "$@"' \
+		"${SDP[@]}" LIBSDP_SPIN_US=1000000 LIBSDP_MOVE_AFTER=0 "$BUILD/tests/guards" run --quiet --path shm 'spinning.*'
 }

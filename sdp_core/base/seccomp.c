@@ -25,6 +25,7 @@
 
 #define CHILD_TIME (2 * SECOND)
 enum { STATUS_SIZE = 64 << 10, CALL_CLONE3 = 435, NO_FD = -1, BAD_ADDRESS = 1 };
+enum { USUAL_SETS = CALLS_OF_ANY_PATH | CALLS_OF_QUICK_SLEEP };
 /* Those of pthread_create but for CLONE_SIGHAND, without which the kernel refuses. */
 enum {
     THREAD_FLAGS = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_THREAD | CLONE_SYSVSEM | CLONE_SETTLS |
@@ -59,6 +60,7 @@ static const struct call {
     NEEDS(ANY_PATH, epoll_create1, EPOLL_CLOEXEC),
     NEEDS(ANY_PATH, epoll_ctl, NO_FD, EPOLL_CTL_ADD, NO_FD),
     NEEDS(ANY_PATH, epoll_pwait, NO_FD),
+    NEEDS(QUICK_SLEEP, epoll_pwait2, NO_FD),
     NEEDS(ANY_PATH, eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK),
     NEEDS(ANY_PATH, fcntl, NO_FD, F_DUPFD_CLOEXEC),
     NEEDS(ANY_PATH, fcntl, NO_FD, F_GETFL),
@@ -215,7 +217,7 @@ static long child_survives(unsigned sets)
 /* The sets that are allowed, or a negative errno. */
 static long find_allowed_sets(unsigned sets)
 {
-    const unsigned candidates[] = {sets, sets & CALLS_OF_SHM, sets & CALLS_OF_VERBS};
+    const unsigned candidates[] = {sets, sets & CALLS_OF_ANY_PATH, sets & CALLS_OF_SHM, sets & CALLS_OF_VERBS};
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         long result = child_survives(candidates[i]);
         if (result)
@@ -268,11 +270,11 @@ bool seccomp_examine(void)
     long filters = count_filters();
     if (!filters || filters == filters_examined)
         return true;
-    long allowed = with_traps_caught(find_allowed_sets, CALLS_OF_ANY_PATH);
+    long allowed = with_traps_caught(find_allowed_sets, USUAL_SETS);
     if (allowed == -EAGAIN || allowed == -ENOMEM || allowed == -ECHILD)
         return false;
     filters_examined = filters;
-    forbidden |= CALLS_OF_ANY_PATH & ~(allowed < 0 ? 0 : (unsigned)allowed);
+    forbidden |= USUAL_SETS & ~(allowed < 0 ? 0 : (unsigned)allowed);
     return !seccomp_forbids(CALLS_OF_ANY_PATH);
 }
 

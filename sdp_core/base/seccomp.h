@@ -10,9 +10,10 @@ enum call_set {
     CALLS_OF_SHM = 1,
     CALLS_OF_VERBS = 2,
     CALLS_OF_ANY_PATH = CALLS_OF_SHM | CALLS_OF_VERBS,
+    CALLS_OF_QUICK_SLEEP = 4, /* epoll_pwait2, for which two older calls can stand in */
     /* Few processes need these, and they are tried only then. */
-    CALLS_OF_CHOWN = 4,
-    CALLS_OF_FOLDER = 8,
+    CALLS_OF_CHOWN = 8,
+    CALLS_OF_FOLDER = 16,
 };
 
 /* Before the service thread starts. False if no path is allowed, or if processes are too short to find out. */

@@ -105,7 +105,7 @@ uint64_t open_channel_process(struct connection *c, uint64_t now)
     flow_monitor_stop(&c->stream);
     drive_detach(&c->stream);
     stream_unlock(&c->stream);
+    watchers_wake(&c->stream.watchers); /* while a futex in the channel is still mapped */
     channel->path->close(channel);
-    watchers_wake(&c->stream.watchers);
     return NEVER;
 }

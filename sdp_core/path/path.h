@@ -115,7 +115,8 @@ struct path {
     void (*report_next_arrival)(struct channel *);
 
     /* Optional, under either direction's lock. The number of a doorbell that the alarm's owner watches, for
-     * `arm_reader` and `arm_writer`. With 0, as for no alarm, the wake-up comes by way of the service thread. */
+     * `arm_reader` and `arm_writer`. With 0, as for no alarm, the wake-up comes by way of the service thread. An
+     * alarm that is a futex is given its word. */
     unsigned (*lease_doorbell)(struct channel *, struct alarm *);
 
     /* Under the outgoing lock. */

@@ -77,6 +77,7 @@ static bool put_to_rest(struct registration *r)
     struct readiness readiness;
     if (evaluate(r, READINESS_ARM | READINESS_READ_STAMP, &readiness))
         return false;
+    r->set->needs_cq |= readiness.on_ring && !readiness.has_doorbells;
     epoll_set_move_to(r, readiness.is_relayed ? &r->set->relayed : NULL);
     return true;
 }

@@ -20,12 +20,6 @@ static long control(int set, int operation, int fd, uint32_t events, uint64_t da
     return SYS(epoll_ctl, set, operation, fd, (&(struct epoll_event){events, {.u64 = data}}));
 }
 
-static bool hang_doorbell(void *set, struct doorbell *doorbell)
-{
-    return !control(((struct epoll_set *)set)->inner, EPOLL_CTL_ADD, doorbell->fd, EPOLLIN | EPOLLET,
-                    (uintptr_t)doorbell | EPOLL_SET_DOORBELL);
-}
-
 struct epoll_set *epoll_set_create(int fd)
 {
     struct epoll_set *set = pool_take(&set_pool);
@@ -34,7 +28,7 @@ struct epoll_set *epoll_set_create(int fd)
     memset(set, 0, offsetof(struct epoll_set, sleepers));
     set->references = set->descriptors = 1;
     set->alarm.fd = set->inner = -1;
-    set->alarm.watch = hang_doorbell;
+    set->alarm.watch = epoll_doorbells_hang;
     set->alarm.owner = set;
     set->fd = fd;
     TAILQ_INIT(&set->relayed);
@@ -138,6 +132,7 @@ static bool adopt(struct registration *r)
                                     EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET, (uintptr_t)&c->stream))
         return false;
     set->adopted++;
+    set->adoptions++;
     if (r->present) {
         control(set->fd, EPOLL_CTL_DEL, r->fd, 0, 0);
         c->stream.watchers.kernel_registrations--;
@@ -302,6 +297,9 @@ void epoll_set_close(struct epoll_set *set)
 {
     while (!LIST_EMPTY(&set->registrations))
         discard_locking(LIST_FIRST(&set->registrations));
+    lock_take(&set->lock);
+    epoll_doorbells_take_down(set);
+    lock_drop(&set->lock);
     epoll_set_rehome(set, -1);
     epoll_set_release(set);
 }
@@ -360,6 +358,15 @@ static void forget_adoption(struct registration *r)
         discard(r);
 }
 
+void epoll_sets_before_fork(void)
+{
+    list_for_each (set, LIST_FIRST(&sets), link.le_next) {
+        lock_take(&set->lock);
+        epoll_doorbells_share(set);
+        lock_drop(&set->lock);
+    }
+}
+
 void epoll_sets_forked(void)
 {
     list_for_each (set, LIST_FIRST(&sets), link.le_next) {
@@ -370,6 +377,8 @@ void epoll_sets_forked(void)
         set->woken = NULL;
         set->inner = set->alarm.fd = -1;
         set->sleepers = set->adopted = 0;
+        set->doorbell_slots = 0;
+        set->is_shared = true;
         set->wants_place = false;
         set->is_inherited = true;
         list_for_each (r, LIST_FIRST(&set->registrations), of_set.le_next)

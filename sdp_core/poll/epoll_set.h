@@ -1,6 +1,6 @@
 /* One of the program's epoll sets. A managed connection's registration is adopted: taken out of the kernel's set and
- * kept here. The kernel's set holds one entry of ours instead, an inner set with those sockets, the set's doorbells and
- * an alarm. Only active registrations are looked at; an idle one is armed and dropped until something wakes it. */
+ * kept here. The kernel's set holds entries of ours instead: doorbells, and an inner set with those sockets and an
+ * alarm. Only active registrations are looked at; an idle one is armed and dropped until something wakes it. */
 #ifndef SDP_POLL_EPOLL_SET_H
 #define SDP_POLL_EPOLL_SET_H
 
@@ -10,10 +10,10 @@
 #include "sdp_core/sleep/doorbell.h"
 #include "sdp_core/sleep/wait.h"
 
-/* The data of our entry in the program's set. */
+/* In the program's set, the data of the inner set. The numbers that follow it are those of the doorbells. In the inner
+ * set the data is a stream; the alarm has none. */
 #define EPOLL_SET_TAG UINT64_C(0xd5b1e9a7c3f08d26)
-/* In the inner set the data is a stream, or a doorbell plus this; the alarm has none. */
-enum { EPOLL_SET_DOORBELL = 1 };
+enum { EPOLL_SET_MOST_DOORBELLS = 4096 };
 
 TAILQ_HEAD(registration_list, registration);
 
@@ -52,7 +52,11 @@ struct epoll_set {
     struct poll_throttle throttle;
     bool rings_go_first;
     bool is_sleepy; /* the last try at sleeping found nothing ready */
-    uint64_t sleeps, last_idle_call, last_harvest;
+    bool needs_cq;  /* it has waited for a path that has no doorbells */
+    bool is_shared; /* with another process, since a fork */
+    struct doorbell **doorbells;
+    size_t doorbell_slots;
+    uint64_t adoptions, sleeps, last_idle_call, last_harvest;
 
     atomic_uint references, adopted;
     atomic_bool is_observed; /* polled from outside, so its descriptor must show its readiness */
@@ -78,6 +82,7 @@ void epoll_set_hand_over(struct epoll_set *set, enum reason why); /* return_begi
 void epoll_sets_follow(struct connection *connection);            /* its mode or its channel has changed */
 bool epoll_sets_know(const struct stream *stream, int fd);
 void epoll_sets_forget(struct stream *stream, int fd); /* the descriptor is about to be closed */
+void epoll_sets_before_fork(void);
 void epoll_sets_forked(void);
 unsigned epoll_sets_count_descriptors(void);
 
@@ -93,21 +98,19 @@ void epoll_sets_refresh_observed(void);
 /* Before a forked child's first wait on the set: connection_claim for all that is in it. */
 void epoll_set_claim(struct epoll_set *set);
 
-/* After a wait in the kernel has met our entry: takes in what the inner set has to tell. */
-void epoll_set_drain_inner(struct epoll_set *set);
+/* After a wait in the kernel: takes in what our entries among its events have to tell, and removes them. Returns how
+ * many are left. */
+int epoll_set_absorb(struct epoll_set *set, struct epoll_event *events, int count);
 
 /* Takes the calling thread off `sleepers`, also when it is cancelled. */
 void epoll_set_end_sleep(void *set);
-
-/* Removes our entry from the kernel's answer, and returns how many are left. */
-int epoll_set_filter(struct epoll_event *events, int count);
 
 /* Between the files of this folder. All but the first need the set's lock. */
 void epoll_set_release(void *set);
 void epoll_set_activate(struct registration *registration);
 void epoll_set_deactivate(struct registration *registration);
 void epoll_set_collect_woken(struct epoll_set *set);
-void epoll_set_harvest(struct epoll_set *set); /* activates those that the inner set reports, in its order */
+void epoll_set_harvest(struct epoll_set *set); /* activates all that the inner set or a doorbell has news of */
 /* Before epoll_ctl gives the registration these events: if they are there already, it is ready from now. */
 void epoll_set_note_interest(struct registration *registration, uint32_t events);
 /* Gives all that is ready by now its place in the ready list, for events that have no stamp to be sorted by later. */
@@ -116,6 +119,12 @@ void epoll_set_fix_order(struct epoll_set *set);
 int epoll_set_scan(struct epoll_set *set, struct epoll_event *events, int capacity, bool counts_idle);
 /* Arms and drops all that have nothing to report. True if none is left. */
 bool epoll_set_put_all_to_rest(struct epoll_set *set);
+
+bool epoll_doorbells_hang(void *set, struct doorbell *doorbell);
+void epoll_doorbells_answer(struct epoll_set *set, uint64_t tag); /* the kernel has reported it */
+void epoll_doorbells_sweep(struct epoll_set *set);                /* answers all that have rung, without asking it */
+void epoll_doorbells_share(struct epoll_set *set);
+void epoll_doorbells_take_down(struct epoll_set *set);
 
 static inline bool epoll_set_has_active(const struct epoll_set *set)
 {
@@ -132,8 +141,8 @@ static inline void epoll_set_move_to(struct registration *registration, struct r
     registration->list = list;
 }
 
-/* Our entry keeps its place in the kernel's ready list until the kernel finds it idle. Later doorbells must not inherit
- * that place. */
+/* A level-triggered entry of ours keeps its place in the kernel's ready list until the kernel finds it idle. Later
+ * wake-ups must not inherit that place. */
 static inline void epoll_set_vacate_place(const struct epoll_set *set)
 {
     sys_poll_now(set->fd, POLLIN);

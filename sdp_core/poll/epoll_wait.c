@@ -16,15 +16,20 @@ static bool is_seldom(uint64_t *last_time)
     return *last_time - before > SELDOM;
 }
 
-int epoll_set_filter(struct epoll_event *events, int count)
+static bool is_ours(const struct epoll_event *event)
 {
-    int kept = 0;
-    for (int i = 0; i < count; i++)
-        if (events[i].data.u64 != EPOLL_SET_TAG)
-            events[kept++] = events[i];
-    return kept;
+    return event->data.u64 - EPOLL_SET_TAG <= EPOLL_SET_MOST_DOORBELLS;
 }
 
+static int count_before_ours(const struct epoll_event *events, int count)
+{
+    int place = 0;
+    while (place < count && !is_ours(&events[place]))
+        place++;
+    return place;
+}
+
+/* The rest of this file's static functions need the set's lock. */
 static void note_tcp_event(struct epoll_set *set, struct stream *s, uint32_t events)
 {
     lock_take(&s->watchers.lock);
@@ -37,27 +42,53 @@ static void note_tcp_event(struct epoll_set *set, struct stream *s, uint32_t eve
     lock_drop(&s->watchers.lock);
 }
 
-void epoll_set_harvest(struct epoll_set *set)
+static void sweep_doorbells(struct epoll_set *set)
+{
+    epoll_doorbells_sweep(set);
+    epoll_set_collect_woken(set);
+}
+
+static void harvest_inner(struct epoll_set *set)
 {
     struct epoll_event events[INNER_BATCH] = {0};
     for (long count = INNER_BATCH; count == INNER_BATCH;) {
         count = SYS(epoll_pwait, set->inner, events, INNER_BATCH, 0);
         for (long i = 0; i < count; i++) {
-            uint64_t data = events[i].data.u64;
-            if (data & EPOLL_SET_DOORBELL)
-                doorbell_answer((struct doorbell *)(data - EPOLL_SET_DOORBELL));
-            else if (data)
-                note_tcp_event(set, (struct stream *)data, events[i].events);
-            epoll_set_collect_woken(set); /* each in its turn, to keep their order */
+            if (events[i].data.u64)
+                note_tcp_event(set, events[i].data.ptr, events[i].events);
+            else /* the alarm may stand for an edge that a cancelled thread took with it */
+                sweep_doorbells(set);
         }
     }
 }
 
-/* The rest of this file's static functions need the set's lock. */
-static void harvest_inner(struct epoll_set *set)
+void epoll_set_harvest(struct epoll_set *set)
 {
-    epoll_set_harvest(set);
-    alarm_silence(&set->alarm);
+    harvest_inner(set);
+    sweep_doorbells(set);
+}
+
+/* Answers our entries among the kernel's events, each in its turn, and returns how many others there are. */
+static int absorb(struct epoll_set *set, struct epoll_event *events, int count)
+{
+    int kept = 0;
+    bool holds_place = false;
+    for (int i = 0; i < count; i++) {
+        if (!is_ours(&events[i])) {
+            events[kept++] = events[i];
+        } else if (events[i].data.u64 != EPOLL_SET_TAG) {
+            epoll_doorbells_answer(set, events[i].data.u64);
+            epoll_set_collect_woken(set);
+            holds_place |= set->is_shared;
+        } else if (set->inner >= 0) {
+            harvest_inner(set);
+            alarm_silence(&set->alarm);
+            holds_place = true;
+        }
+    }
+    if (holds_place && is_seldom(&set->last_harvest))
+        epoll_set_vacate_place(set);
+    return kept;
 }
 
 static void reverse(struct epoll_event *from, struct epoll_event *to)
@@ -69,18 +100,13 @@ static void reverse(struct epoll_event *from, struct epoll_event *to)
     }
 }
 
-/* Our entry has the place of the first doorbell among the kernel's events, so the rings' events go there. */
+/* The rings' events take the place of our first entry among the kernel's. */
 static long merge_with_kernel(struct epoll_set *set, struct epoll_event *events, int count, int capacity, bool is_first)
 {
-    int place = 0;
-    while (place < count && events[place].data.u64 != EPOLL_SET_TAG)
-        place++;
-    int kept = place + epoll_set_filter(events + place, count - place);
-    if (kept < count) {
-        harvest_inner(set);
-        if (is_seldom(&set->last_harvest))
-            epoll_set_vacate_place(set);
-    }
+    int place = count_before_ours(events, count);
+    int kept = place + absorb(set, events + place, count - place);
+    if (count == capacity && kept < count && capacity > 1) /* there may have been no room for other doorbells */
+        sweep_doorbells(set);
     int total = kept == capacity ? kept : kept + epoll_set_scan(set, events + kept, capacity - kept, is_first);
     set->rings_go_first = kept == capacity;
     if (place < kept) {
@@ -98,6 +124,17 @@ static long ask_kernel(struct epoll_set *set, struct epoll_event *events, int ca
     return count;
 }
 
+static long finish_with_kernel(struct epoll_set *set, struct epoll_event *events, long count, int capacity,
+                               bool is_first)
+{
+    long total = count < 0 ? count : merge_with_kernel(set, events, (int)count, capacity, is_first);
+    /* Our entries have taken places that the program's may have wanted. */
+    for (size_t tries = 0; !total && count == capacity && tries <= set->doorbell_slots; tries++)
+        if ((count = ask_kernel(set, events, capacity)) > 0)
+            total = merge_with_kernel(set, events, (int)count, capacity, false);
+    return total;
+}
+
 static long collect(struct epoll_set *set, struct epoll_event *events, int capacity, bool asks, bool is_first)
 {
     if (!asks)
@@ -106,35 +143,35 @@ static long collect(struct epoll_set *set, struct epoll_event *events, int capac
     int early = set->rings_go_first ? epoll_set_scan(set, events, capacity, is_first) : 0;
     set->rings_go_first = false;
     long count = early < capacity ? ask_kernel(set, events + early, capacity - early) : 0;
-    if (early) {
-        int kept = epoll_set_filter(events + early, (int)count);
-        if (kept < count)
-            harvest_inner(set);
-        return early + kept;
-    }
-    long total = count < 0 ? count : merge_with_kernel(set, events, (int)count, capacity, is_first);
-    /* Our entry took the place that one of the program's may have wanted. */
-    if (!total && count == capacity)
-        return epoll_set_filter(events, (int)ask_kernel(set, events, capacity));
-    return total;
+    return early ? early + absorb(set, events + early, (int)count)
+                 : finish_with_kernel(set, events, count, capacity, is_first);
 }
 
 /* Makes the set's descriptor readable exactly if a wait would report something. */
 static void show_readiness(struct epoll_set *set)
 {
-    harvest_inner(set);
+    epoll_set_harvest(set);
+    alarm_silence(&set->alarm);
     if (!epoll_set_put_all_to_rest(set))
         alarm_ring(&set->alarm);
 }
 
-void epoll_set_drain_inner(struct epoll_set *set)
+/* For those who do not hold the lock. */
+static int absorb_and_show(struct epoll_set *set, struct epoll_event *events, int count)
 {
     deferral_enter();
     lock_take(&set->lock);
+    int kept = absorb(set, events, count);
     if (set->inner >= 0)
         show_readiness(set);
     lock_drop(&set->lock);
     deferral_leave();
+    return kept;
+}
+
+int epoll_set_absorb(struct epoll_set *set, struct epoll_event *events, int count)
+{
+    return count_before_ours(events, count) == count ? count : absorb_and_show(set, events, count);
 }
 
 void epoll_set_observe(struct epoll_set *set)
@@ -142,7 +179,7 @@ void epoll_set_observe(struct epoll_set *set)
     if (set->is_inherited)
         epoll_set_claim(set);
     set->is_observed = true;
-    epoll_set_drain_inner(set);
+    absorb_and_show(set, NULL, 0);
 }
 
 void epoll_set_end_sleep(void *set)
@@ -150,43 +187,59 @@ void epoll_set_end_sleep(void *set)
     ((struct epoll_set *)set)->sleepers--;
 }
 
-/* Drops the lock meanwhile. */
-static long sleep_once(struct epoll_set *set, struct wait *wait)
+/* The kernel may have given the thread an edge just before. */
+static void cancelled(void *argument)
+{
+    struct epoll_set *set = argument;
+    alarm_ring(&set->alarm);
+    epoll_set_release(set);
+}
+
+/* Sleeps unless something is ready, without the lock, and then reports what is. */
+static long sleep_and_collect(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait,
+                              bool is_first)
 {
     bool is_idle = epoll_set_put_all_to_rest(set);
+    bool in_epoll = !set->needs_cq && wait_can_sleep_in_epoll();
     struct pollfd entry = {set->fd, POLLIN, 0};
+    uint64_t adoptions = set->adoptions;
     /* Count, then look; a waker pushes, then looks at the count. */
     set->sleepers++;
     is_idle &= !set->woken;
     lock_drop(&set->lock);
     move_silent_connections();
-    long result = 0;
+    long count = 0;
     if (is_idle) {
         wait->asleep = (struct cleanup){epoll_set_end_sleep, set};
-        result = wait_sleep(wait, &entry, 1, NEVER);
+        count = in_epoll ? wait_sleep_in_epoll(wait, entry.fd, events, capacity) : wait_sleep(wait, &entry, 1, NEVER);
     } else {
         epoll_set_end_sleep(set);
     }
     lock_take(&set->lock);
     set->is_sleepy = is_idle;
     set->sleeps += is_idle;
-    return result;
+    if (count < 0)
+        return count;
+    if (!is_idle || !in_epoll)
+        return collect(set, events, capacity, true, is_first);
+    throttle_record(&set->throttle, count > 0);
+    /* A scan could report again a socket that the kernel has reported, and that has been adopted since. */
+    if (set->adoptions != adoptions && (count = absorb(set, events, (int)count)))
+        return count;
+    return finish_with_kernel(set, events, count, capacity, is_first);
 }
 
 static long run(struct epoll_set *set, struct epoll_event *events, int capacity, struct wait *wait)
 {
-    /* A thread that sleeps on every call, as when its peer shares its core, lives on system calls. So it asks nothing
-     * before the sleep. */
-    bool sleeps_first = set->is_sleepy && wait->span && wait_skips_spin(wait);
-    long slept = sleeps_first ? sleep_once(set, wait) : 0;
-    if (slept < 0)
-        return slept;
-    for (bool is_first = true, must_ask = sleeps_first;; is_first = false) {
-        bool asks = must_ask || throttle_is_due(&set->throttle);
-        long count = collect(set, events, capacity, asks, is_first);
+    /* A thread that sleeps on every call lives on system calls. So it asks nothing before the sleep. */
+    bool sleeps = set->is_sleepy && wait->span && wait_skips_spin(wait);
+    for (bool is_first = true, must_ask = false;; is_first = false) {
+        bool asks = sleeps || must_ask || throttle_is_due(&set->throttle);
+        long count = sleeps ? sleep_and_collect(set, events, capacity, wait, is_first)
+                            : collect(set, events, capacity, asks, is_first);
         if (count)
             return count;
-        must_ask = false;
+        sleeps = must_ask = false;
         if ((wait->span || throttle_is_on(&set->throttle)) && epoll_set_has_active(set)) {
             lock_drop(&set->lock);
             bool spins = wait_spin(wait, 1);
@@ -195,11 +248,10 @@ static long run(struct epoll_set *set, struct epoll_event *events, int capacity,
                 continue;
         }
         long verdict = wait_verdict(wait);
-        must_ask = true;
         if (verdict && asks)
             return verdict == -ETIMEDOUT || !wait->span ? 0 : verdict;
-        if (!verdict && (count = sleep_once(set, wait)) < 0)
-            return count;
+        must_ask = true;
+        sleeps = !verdict;
     }
 }
 
@@ -208,7 +260,7 @@ long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capac
     deferral_enter();
     if (!pool_hold(&set->references))
         return wait_finish(wait, -EBADF);
-    wait->held = (struct cleanup){epoll_set_release, set};
+    wait->held = (struct cleanup){cancelled, set};
     move_silent_connections();
     lock_take(&set->lock);
     atomic_store_explicit(&set->wants_place, false, memory_order_relaxed);

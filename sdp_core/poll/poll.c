@@ -33,7 +33,7 @@ struct poll_call {
 
     struct alarm *alarm;
     size_t kernel_count, ready;
-    bool has_kernel, has_ours, on_ring;
+    bool has_kernel, has_ours, on_ring, has_doorbells;
 };
 
 static _Thread_local struct poll_throttle throttle;
@@ -79,7 +79,7 @@ static void end_sleep(void *argument)
             item->alarm = NULL;
         }
     }
-    if (call->alarm)
+    if (call->alarm && !call->alarm->is_futex)
         alarm_give(call->alarm);
     call->alarm = NULL;
 }
@@ -114,6 +114,7 @@ static void examine(struct poll_call *call, size_t i, bool sleeping)
         call->kernel[i] = (struct pollfd){readiness.kernel ? readiness.fd : -1, (short)readiness.kernel, 0};
         call->has_ours = true;
         call->on_ring |= readiness.on_ring;
+        call->has_doorbells = readiness.has_doorbells;
         call->ready += !!readiness.ready;
     }
     call->has_kernel |= call->kernel[i].fd >= 0;
@@ -156,9 +157,29 @@ static long sleep_merged(struct poll_call *call, struct wait *wait, size_t count
     return result;
 }
 
+/* A wait for one channel and nothing else needs no descriptor. Returns -EAGAIN if this is no such wait after all. */
+static long sleep_on_futex(struct poll_call *call, struct wait *wait)
+{
+    struct alarm alarm = {.fd = -1, .is_futex = true};
+    call->alarm = &alarm;
+    examine_all(call, true);
+    long result = call->has_kernel || !alarm.word ? -EAGAIN : 0;
+    if (result || call->ready || alarm.rung) {
+        end_sleep(call);
+        return result;
+    }
+    wait->asleep = (struct cleanup){end_sleep, call};
+    return wait_sleep_on_futex(wait, alarm.word, alarm.seen);
+}
+
 static long sleep_once(struct poll_call *call, struct wait *wait)
 {
     move_silent_connections();
+    if (call->count == 1 && call->has_doorbells && !call->has_kernel && !wait->mask) {
+        long result = sleep_on_futex(call, wait);
+        if (result != -EAGAIN)
+            return result;
+    }
     examine_all(call, true);
     uint64_t longest = call->has_ours && !call->alarm ? BLIND_SLEEP : NEVER;
     size_t count = call->has_ours ? call->kernel_count : call->count;
@@ -171,7 +192,7 @@ static long sleep_once(struct poll_call *call, struct wait *wait)
     merge_kernel_answers(call);
     for (size_t i = call->count + 1; i < call->kernel_count; i++)
         if (call->kernel[i].revents)
-            doorbell_answer(call->items[i - call->count - 1].doorbell);
+            doorbell_answer(call->items[i - call->count - 1].doorbell, DOORBELL_READABLE);
     return 0;
 }
 
@@ -208,9 +229,10 @@ long poll_connection(struct connection *c, short events, struct wait *wait)
     struct lock *lock = events & POLLOUT ? &c->stream.out.lock : &c->stream.in.lock;
     lock_take(lock);
     struct pollfd entry = {c->stream.fd, events, 0};
+    bool has_doorbells = c->stream.channel && c->stream.channel->path->lease_doorbell;
     lock_drop(lock);
     struct pollfd kernel[3];
-    struct poll_call call = {&entry, 1, &(struct item){.connection = c}, kernel, .alarm = NULL};
+    struct poll_call call = {&entry, 1, &(struct item){.connection = c}, kernel, .has_doorbells = has_doorbells};
     long verdict = wait_verdict(wait);
     if (verdict)
         return verdict == -ETIMEDOUT ? 0 : verdict;

@@ -65,7 +65,7 @@ static void answer_doorbells(void)
         count = SYS(epoll_pwait, wake_ups, events, BATCH, 0);
         for (long i = 0; i < count; i++)
             if (events[i].data.ptr)
-                doorbell_answer(events[i].data.ptr);
+                doorbell_answer(events[i].data.ptr, DOORBELL_READABLE);
     }
     alarm_silence(&cache_alarm);
 }

@@ -45,6 +45,7 @@ void process_before_fork(void)
 {
     int saved = errno;
     control_lock();
+    epoll_sets_before_fork();
     if (!share_before_fork())
         return_all_unaided(REASON_RESOURCES);
     deferral_begin_fork();

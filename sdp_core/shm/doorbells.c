@@ -69,17 +69,30 @@ void doorbells_answer_for_service(struct peer *peer)
     wake_marked(peer, 0);
 }
 
-static void answer(struct doorbell *doorbell)
+static void drain(struct shm_doorbell *own)
+{
+    int fd = own->doorbell.fd;
+    char rings[512]; /* more than the socket's buffer holds, at a byte a packet */
+    long count = own->refuses_descriptors ? SYS(recvfrom, fd, rings, sizeof rings, MSG_DONTWAIT)
+                                          : peer_socket_receive(fd, rings, sizeof rings);
+    own->edges = 0;
+    /* It would stay readable for ever. */
+    if (UNLIKELY(count <= 0 && count != -EAGAIN) && !atomic_exchange(&own->peer->hung_up, true))
+        work_schedule(&own->peer->work);
+}
+
+static void answer(struct doorbell *doorbell, enum doorbell_event event)
 {
     struct shm_doorbell *own = CONTAINER_OF(doorbell, struct shm_doorbell, doorbell);
     struct peer *peer = own->peer;
-    char rings[512]; /* more than the socket's buffer holds, at a byte a packet */
-    long count = own->refuses_descriptors ? SYS(recvfrom, doorbell->fd, rings, sizeof rings, MSG_DONTWAIT)
-                                          : peer_socket_receive(doorbell->fd, rings, sizeof rings);
-    /* It would stay readable for ever. */
-    if (UNLIKELY(count <= 0 && count != -EAGAIN) && !atomic_exchange(&peer->hung_up, true))
-        work_schedule(&peer->work);
-    wake_marked(peer, (size_t)(own - peer->doorbells));
+    size_t number = (size_t)(own - peer->doorbells);
+    bool is_marked = peer->board->summaries[number][peer->side].lines;
+    if (event == DOORBELL_UNASKED && !is_marked)
+        return;
+    /* The peer rings once for each time that we take the marks, so the edges count the unread bytes. */
+    if (event != DOORBELL_EDGE || !is_marked || ++own->edges >= own->most_edges)
+        drain(own);
+    wake_marked(peer, number);
 }
 
 unsigned doorbells_lease(struct peer *peer, struct alarm *alarm)
@@ -104,7 +117,16 @@ unsigned doorbells_lease(struct peer *peer, struct alarm *alarm)
 /* Beyond the first, doorbells only save time. So they leave half of the budget to others. */
 static bool may_have_more(unsigned count)
 {
-    return count == 1 || (count < SHM_DOORBELLS && own_fd_room() > own_fd_budget() / 2);
+    return count == 1 || (count < FUTEX_DOORBELL && own_fd_room() > own_fd_budget() / 2);
+}
+
+/* A ring that finds the socket's buffer full gives no edge. */
+static unsigned most_unread_rings(int ringing_end)
+{
+    enum { MOST = 32, MORE_THAN_A_RING_TAKES = 2048 };
+    int size = 0;
+    SYS(getsockopt, ringing_end, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof size});
+    return (unsigned)least(MOST, (size_t)size / MORE_THAN_A_RING_TAKES);
 }
 
 /* The sleeper makes the pair, since whoever else holds a socket can block those who read it. */
@@ -118,6 +140,8 @@ bool doorbells_add(struct peer *peer)
     peer_socket_prepare(ends[0]);
     own->refuses_descriptors = peer_socket_refuse_descriptors(ends[0]);
     own->peer = peer;
+    own->edges = 0;
+    own->most_edges = most_unread_rings(ends[1]);
     bool is_made =
         own_fd_adopt(&own->doorbell.fd, ends[0]) &&
         !message_send(peer->link.fd, &(struct message){.type = MESSAGE_DOORBELL, .id = (uint16_t)peer->doorbell_count},

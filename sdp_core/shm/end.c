@@ -15,6 +15,8 @@ void shm_attach(struct shm_channel *shm, void *memory, size_t ring_size)
     shm->channel.in_ring = (struct ring){rings + !own * ring_size, ring_size};
     shm->channel.signals = &shm->out->signals;
     shm->hung_up = false;
+    /* A sleeper may reach its futex after the channel has gone, and must not find the same value in what came next. */
+    atomic_fetch_add(&shm->in->futex, (uint32_t)clock_now() | 1U << 31);
 }
 
 /* A forked child cannot, and a claim has nobody to ring yet. */
@@ -23,12 +25,19 @@ static bool can_ring(const struct shm_channel *shm)
     return shm->peer && shm->is_open;
 }
 
+static void ring(const struct shm_channel *shm, uint64_t doorbells)
+{
+    if (doorbells >> FUTEX_DOORBELL)
+        futex_ring(&shm->out->futex);
+    doorbells_ring(shm->peer, doorbells, shm->their_id);
+}
+
 void shm_ring_sleepers(const struct shm_channel *shm, _Atomic uint64_t *sleepers)
 {
     uint64_t doorbells = can_ring(shm) ? atomic_exchange(sleepers, 0) : 0;
     if (doorbells) {
-        doorbells_ring(shm->peer, doorbells, shm->their_id);
-        wait_note_doorbell();
+        ring(shm, doorbells);
+        wait_note_woken_peer();
     }
 }
 
@@ -38,7 +47,7 @@ void shm_tell(const struct shm_channel *shm)
     if (!can_ring(shm) || shm->in->state == END_CLOSED)
         return;
     uint64_t sleepers = atomic_exchange(&shm->out->await_bytes, 0) | atomic_exchange(&shm->out->await_room, 0);
-    doorbells_ring(shm->peer, SERVICE_DOORBELL | sleepers, shm->their_id);
+    ring(shm, SERVICE_DOORBELL | sleepers);
 }
 
 void shm_hang_up(struct shm_channel *shm, enum end_state state)

@@ -48,6 +48,7 @@ struct lane {
     _Alignas(128) _Atomic uint32_t signals;
     _Atomic uint64_t stamp_offset; /* set by a reader that must put several connections in order of arrival */
     _Atomic uint64_t await_bytes, await_room; /* a bit for each doorbell of the other end's that wants to be rung */
+    _Atomic uint32_t futex;                   /* the other end's; advanced in place of a ring of FUTEX_DOORBELL */
 };
 
 /* Lane and ring 0 carry the client's bytes. */
@@ -63,6 +64,7 @@ static inline size_t shm_channel_size(size_t ring_size)
 }
 
 enum { SHM_DOORBELLS = 64, IDS_A_LINE = 512, SHM_IDS = 64 * IDS_A_LINE, SHM_POSTS = 1 << 15 };
+enum { FUTEX_DOORBELL = SHM_DOORBELLS - 1 };
 
 /* Side 0 listened at the rendezvous. All of it is hints: a peer that lies here harms only its own connections. */
 struct board {

@@ -58,6 +58,13 @@ static void collect_credit(struct channel *channel)
 static unsigned lease_doorbell(struct channel *channel, struct alarm *alarm)
 {
     struct shm_channel *shm = shm_of(channel);
+    if (alarm && alarm->is_futex && shm->peer) {
+        if (!alarm->word) {
+            alarm->seen = shm->in->futex;
+            alarm->word = &shm->in->futex;
+        }
+        return FUTEX_DOORBELL;
+    }
     unsigned number = shm->peer && alarm ? doorbells_lease(shm->peer, alarm) : 0;
     if (!number)
         shm->is_relayed = true;

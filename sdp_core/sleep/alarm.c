@@ -1,5 +1,7 @@
 #include "sdp_core/sleep/alarm.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <sys/eventfd.h>
 
 #include "sdp_core/base/clock.h"
@@ -57,10 +59,21 @@ struct alarm *alarm_take(void)
     return alarm;
 }
 
+void futex_ring(_Atomic uint32_t *word)
+{
+    ++*word;
+    SYS(futex, word, FUTEX_WAKE, INT_MAX);
+}
+
 void alarm_ring(struct alarm *alarm)
 {
-    if (!alarm->rung && !atomic_exchange(&alarm->rung, true))
+    if (alarm->rung || atomic_exchange(&alarm->rung, true))
+        return;
+    /* Set `rung`, then look for a word; the sleeper gets its word, then looks at `rung`. */
+    if (!alarm->is_futex)
         SYS(write, alarm->fd, &(uint64_t){1}, sizeof(uint64_t));
+    else if (alarm->word)
+        futex_ring(alarm->word);
 }
 
 void alarm_silence(struct alarm *alarm)

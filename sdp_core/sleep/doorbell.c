@@ -20,10 +20,10 @@ bool doorbell_lease(struct doorbell *doorbell, struct alarm *alarm)
     return is_ours;
 }
 
-void doorbell_answer(struct doorbell *doorbell)
+void doorbell_answer(struct doorbell *doorbell, enum doorbell_event event)
 {
     lock_take(&doorbell->lock);
     if (doorbell->answer)
-        doorbell->answer(doorbell);
+        doorbell->answer(doorbell, event);
     lock_drop(&doorbell->lock);
 }

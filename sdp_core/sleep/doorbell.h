@@ -7,10 +7,18 @@
 #include "sdp_core/base/lock.h"
 #include "sdp_core/sleep/alarm.h"
 
+/* What a sleeper knows when it answers. */
+enum doorbell_event {
+    DOORBELL_READABLE, /* and it must not stay so */
+    DOORBELL_EDGE,     /* it may stay readable */
+    DOORBELL_UNASKED,  /* nothing: the answer makes no system call unless a channel has rung */
+};
+
 struct doorbell {
     struct lock lock;
     int fd;
-    void (*answer)(struct doorbell *); /* called under the lock; NULL while there is no descriptor */
+    void (*answer)(struct doorbell *,
+                   enum doorbell_event); /* called under the lock; NULL while there is no descriptor */
     struct alarm *_Atomic user;
     _Atomic uint64_t lease; /* the user's when it took the doorbell */
 };
@@ -24,7 +32,7 @@ static inline bool doorbell_is_leased_to(const struct doorbell *doorbell, const 
 /* False if it is taken, or if the alarm's owner cannot watch it. */
 bool doorbell_lease(struct doorbell *doorbell, struct alarm *alarm);
 
-/* Once the descriptor is readable: empties it, and wakes the watchers of the channels that rang. */
-void doorbell_answer(struct doorbell *doorbell);
+/* Wakes the watchers of the channels that rang. */
+void doorbell_answer(struct doorbell *doorbell, enum doorbell_event event);
 
 #endif

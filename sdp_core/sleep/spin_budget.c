@@ -7,10 +7,43 @@
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/sys.h"
 
-uint64_t spin_budget(void)
+#define QUOTA_PERIOD (100 * MILLISECOND)
+/* Long, as spinning may be what brings the throttling about. */
+#define PAUSE_AFTER_THROTTLING (5 * SECOND)
+#define NO_QUOTA_PERIOD (10 * SECOND) /* a quota can be set at any time */
+
+enum { SPINS_A_CLOCK_READ = 16 };
+
+static _Atomic uint64_t next_look;
+static atomic_bool is_paused;
+
+static __attribute__((noinline)) void look_at_cgroup(void)
 {
-    static _Atomic uint64_t budget = NEVER;
-    if (UNLIKELY(budget == NEVER))
-        budget = cgroup_limit(CGROUP_CPU_QUOTA) != SIZE_MAX ? 0 : conf_settings()->spin_us * MICROSECOND;
-    return budget;
+    static _Atomic size_t last_count = SIZE_MAX;
+    static _Atomic uint64_t paused_until;
+    uint64_t now = clock_now(), due = next_look;
+    if (now < due || !atomic_compare_exchange_strong(&next_look, &due, now + QUOTA_PERIOD))
+        return;
+    size_t count = cgroup_throttled_periods();
+    if (atomic_exchange(&last_count, count) < count && count != SIZE_MAX)
+        paused_until = now + PAUSE_AFTER_THROTTLING;
+    is_paused = now < paused_until;
+    if (count == SIZE_MAX && !is_paused)
+        next_look = now + NO_QUOTA_PERIOD;
+}
+
+bool spin_budget_allows(void)
+{
+    static _Thread_local unsigned spins;
+    if (!conf_settings()->spin_us)
+        return false;
+    if (UNLIKELY(spins++ % SPINS_A_CLOCK_READ == 0))
+        look_at_cgroup();
+    return !atomic_load_explicit(&is_paused, memory_order_relaxed);
+}
+
+uint64_t spin_budget_or(uint64_t automatic)
+{
+    uint32_t setting = conf_settings()->spin_us;
+    return setting == SETTING_AUTO ? automatic : setting * MICROSECOND;
 }

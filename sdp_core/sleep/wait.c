@@ -1,10 +1,12 @@
 #include "sdp_core/sleep/wait.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/fd_gate.h"
+#include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/signal_order.h"
 #include "sdp_core/sleep/cq_waiter.h"
 
@@ -58,24 +60,48 @@ static void abandon(void *argument)
     deferral_leave();
 }
 
-/* libc's ppoll would copy the timeout before the system call, and so miss its being zeroed by a signal. */
-static long cancellable_ppoll(struct wait *wait, struct pollfd *fds, size_t count)
+/* Each sleep reads its timeout from deferral.sleep_for. libc would copy that before the system call, and so miss its
+ * being zeroed by a signal. */
+static long call_cancellably(struct wait *wait, long number, const long arguments[6])
 {
-    const sigset_t *volatile mask = signal_order_sleep_mask(wait->mask);
     volatile long result;
     int type;
     pthread_cleanup_push(abandon, wait);
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
-    result = SYS(ppoll, fds, count, &deferral.sleep_for, mask, sizeof(uint64_t));
+    result = sys_call(number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]);
     pthread_setcanceltype(type, NULL);
     pthread_cleanup_pop(false);
     return result;
 }
 
-static long sleep_watching_cq(struct wait *wait, struct pollfd *fds, size_t count)
+static long cancellable_ppoll(struct wait *wait, struct pollfd *fds, size_t count)
+{
+    long mask = (long)signal_order_sleep_mask(wait->mask);
+    return call_cancellably(wait, SYS_ppoll,
+                            (long[6]){(long)fds, (long)count, (long)&deferral.sleep_for, mask, sizeof(uint64_t)});
+}
+
+/* Returns the completion queue's descriptor if the sleeper is to watch it, or -1. */
+static int prepare_sleep(struct wait *wait, uint64_t longest, bool can_watch_cq)
+{
+    if (longest && (wait->span != NEVER || wait_wakes_by != NEVER)) {
+        uint64_t now = clock_now();
+        longest = least(longest, clock_left(least(wait_deadline(wait, now), wait_wakes_by), now));
+    }
+    struct timespec span = clock_timespec(least(longest, LONGEST_SLEEP));
+    deferral.sleep_for.tv_sec = span.tv_sec;
+    deferral.sleep_for.tv_nsec = span.tv_nsec;
+    /* A signal from here on zeroes the timeout; one before it shows now. */
+    if (is_interrupted(wait))
+        deferral.sleep_for.tv_sec = deferral.sleep_for.tv_nsec = 0;
+    fd_gate_enter();
+    return cq_waiter_begin_sleep(can_watch_cq);
+}
+
+long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t longest)
 {
     struct pollfd all[MOST_BESIDE_CQ + 1];
-    int cq_watch = cq_waiter_begin_sleep(count <= MOST_BESIDE_CQ);
+    int cq_watch = prepare_sleep(wait, longest, count <= MOST_BESIDE_CQ);
     if (cq_watch < 0) {
         long result = cancellable_ppoll(wait, fds, count);
         wake_up(wait, false);
@@ -91,20 +117,33 @@ static long sleep_watching_cq(struct wait *wait, struct pollfd *fds, size_t coun
     return result - (all[count].revents != 0);
 }
 
-long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t longest)
+bool wait_can_sleep_in_epoll(void)
 {
-    if (longest && (wait->span != NEVER || wait_wakes_by != NEVER)) {
-        uint64_t now = clock_now();
-        longest = least(longest, clock_left(least(wait_deadline(wait, now), wait_wakes_by), now));
-    }
-    struct timespec span = clock_timespec(least(longest, LONGEST_SLEEP));
-    deferral.sleep_for.tv_sec = span.tv_sec;
-    deferral.sleep_for.tv_nsec = span.tv_nsec;
-    /* A signal from here on zeroes the timeout; one before it shows now. */
-    if (is_interrupted(wait))
-        deferral.sleep_for.tv_sec = deferral.sleep_for.tv_nsec = 0;
-    fd_gate_enter();
-    return sleep_watching_cq(wait, fds, count);
+    static _Atomic long answer;
+    if (seccomp_forbids(CALLS_OF_QUICK_SLEEP))
+        return false;
+    if (UNLIKELY(!answer))
+        answer = SYS(epoll_pwait2, -1, &(struct epoll_event){0}, 1);
+    return answer == -EBADF;
+}
+
+long wait_sleep_in_epoll(struct wait *wait, int set, struct epoll_event *events, int capacity)
+{
+    prepare_sleep(wait, NEVER, false);
+    long mask = (long)signal_order_sleep_mask(wait->mask);
+    long result =
+        call_cancellably(wait, SYS_epoll_pwait2,
+                         (long[6]){set, (long)events, capacity, (long)&deferral.sleep_for, mask, sizeof(uint64_t)});
+    wake_up(wait, false);
+    return result;
+}
+
+long wait_sleep_on_futex(struct wait *wait, _Atomic uint32_t *word, uint32_t seen)
+{
+    prepare_sleep(wait, NEVER, false);
+    long result = call_cancellably(wait, SYS_futex, (long[6]){(long)word, FUTEX_WAIT, seen, (long)&deferral.sleep_for});
+    wake_up(wait, false);
+    return result == -EINTR ? result : 0;
 }
 
 long wait_short_sleep(struct wait *wait)

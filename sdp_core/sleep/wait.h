@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/epoll.h>
 
 #include "sdp_core/base/clock.h"
 
@@ -14,18 +15,9 @@ struct cleanup {
     void *argument;
 };
 
-/* What a wait does before it asks the kernel. A busy poll is a short spin in a call with a timeout of 0, for programs
- * that poll. The first after a success is judged apart: many a program polls once more before it sends its reply. */
-enum wait_strategy {
-    WAIT_UNDECIDED,
-    WAIT_SPIN,
-    WAIT_SPIN_AFTER_DOORBELL,
-    WAIT_FIRST_BUSY_POLL,
-    WAIT_BUSY_POLL,
-    WAIT_YIELD,
-    WAIT_SLEEP,
-    WAIT_STRATEGY_COUNT
-};
+/* What a wait does before it asks the kernel. Each kind of spin has a back-off of its own. A busy poll is a short spin
+ * in a call with a timeout of 0, for programs that poll. */
+enum wait_strategy { WAIT_UNDECIDED, WAIT_SPIN, WAIT_SPIN_FOR_WOKEN_PEER, WAIT_BUSY_POLL, WAIT_SLEEP };
 
 struct wait {
     uint64_t span;        /* 0 to NEVER */
@@ -34,8 +26,9 @@ struct wait {
     struct cleanup asleep, held;
 
     uint64_t deadline; /* 0 until the clock is first read */
-    uint64_t spin_until;
+    uint64_t spin_began;
     unsigned spins;
+    bool spin_is_late;
     enum wait_strategy strategy;
 };
 
@@ -53,15 +46,22 @@ bool wait_skips_spin(struct wait *wait);
 /* Pauses `relax` times, and says whether to look again rather than sleep. */
 bool wait_spin(struct wait *wait, unsigned relax);
 
-/* This thread has woken a peer, whose answer will be slow. Spins for such answers are judged apart: else, on a host
- * that wakes slowly, two ends that have once fallen asleep would seldom try a spin at the same time again. */
-void wait_note_doorbell(void);
+/* This thread has had to wake a peer, whose answer will be slower than otherwise. */
+void wait_note_woken_peer(void);
 
 /* What was waited for came. The wait may go on, with a fresh spin. */
 void wait_succeeded(struct wait *wait);
 
 /* ppoll, for at most `longest` and no later than the deadline. A cancellation point. */
 long wait_sleep(struct wait *wait, struct pollfd *fds, size_t count, uint64_t longest);
+
+/* The same by epoll_pwait2, and on a futex that is shared between processes. These two cannot watch a completion queue
+ * as well (see cq_waiter.h), and the second takes no signal mask. */
+long wait_sleep_in_epoll(struct wait *wait, int set, struct epoll_event *events, int capacity);
+long wait_sleep_on_futex(struct wait *wait, _Atomic uint32_t *word, uint32_t seen);
+
+/* False if the kernel lacks epoll_pwait2, or a sandbox forbids it. */
+bool wait_can_sleep_in_epoll(void);
 
 /* A short sleep where no event would come. 0, -EINTR or -EAGAIN. */
 long wait_short_sleep(struct wait *wait);

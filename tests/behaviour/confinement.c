@@ -107,6 +107,8 @@ CASE(moves_in_a_container, UNCONNECTED | FAST)
     open_connection((struct opening){0});
 }
 
+enum { EPOLL_PWAIT2_CALL = 441 };
+
 static void forbid(long call, uint32_t verdict)
 {
     struct sock_filter filter[] = {LOAD_FIELD(nr), IF_EQUAL((uint32_t)call, verdict), VERDICT(SECCOMP_RET_ALLOW)};
@@ -117,6 +119,17 @@ CASE(shm_moves_without_the_calls_of_verbs, ONE_HOST | UNCONNECTED | FAST)
 {
     forbid(SYS_inotify_init1, SECCOMP_RET_KILL_PROCESS);
     open_connection((struct opening){0});
+}
+
+CASE(epoll_sleeps_without_epoll_pwait2, ONE_HOST | UNCONNECTED | FAST)
+{
+    forbid(EPOLL_PWAIT2_CALL, SECCOMP_RET_KILL_PROCESS);
+    fd = open_connection((struct opening){0});
+    int set = epoll_with(fd, EPOLLIN);
+    FAR_START(give_soon, 1);
+    EXPECT(epoll_events(set, fd, -1), EPOLLIN);
+    FAR_FINISH();
+    TAKE(fd, 1);
 }
 
 /* Nothing shows of how the library found out: no signal, no child, no handler, no core file. */

@@ -246,6 +246,45 @@ CASE(endless_news_holds_no_call_up, UNCONNECTED)
     finish_task(&task);
 }
 
+static void exchange_by_epoll(int set, int other)
+{
+    FAR_START(give_soon, 1);
+    EXPECT(epoll_events(set, other, -1), EPOLLIN);
+    FAR_FINISH();
+    TAKE(other, 1);
+    prove_open(other);
+}
+
+CASE(endless_rings_leave_the_rest_of_a_set_alone, UNCONNECTED | FAST)
+{
+    struct task task;
+    int set = epoll_with(open_moved(), EPOLLIN);
+    EXPECT(epoll_events(set, -1, 1), 0);
+    fd = open_connection((struct opening){0});
+    OK(epoll_change(set, EPOLL_CTL_ADD, fd, EPOLLIN));
+    start_task(&task, flood, 0);
+    for (int i = 0; i < 20; i++)
+        exchange_by_epoll(set, fd);
+    flooding = false;
+    finish_task(&task);
+}
+
+/* The mock never reads its doorbell, or its link. */
+CASE(full_doorbell_holds_no_send_up, UNCONNECTED | FAST)
+{
+    enum { MORE_THAN_A_SOCKET_HOLDS = 5000 };
+    fd = open_moved();
+    uint64_t end = theirs->end + MORE_THAN_A_SOCKET_HOLDS;
+    while (theirs->end < end) {
+        theirs->await_bytes = UINT64_MAX;
+        for (int number = 0; number < 2; number++)
+            peer.board->summaries[number][peer.side].lines = 0;
+        EXPECT(send(fd, "", 1, 0), 1);
+    }
+    fd = open_connection((struct opening){0});
+    exchange_by_epoll(epoll_with(fd, EPOLLIN), fd);
+}
+
 static void expect_sealed(int sealed, long size)
 {
     EXPECT_ERROR(ftruncate(sealed, 0), EPERM);

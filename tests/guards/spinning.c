@@ -1,4 +1,6 @@
-/* Whether a wait spins. Run these with a spin_us that is longer than the wait. */
+/* Whether a wait spins. Run this with a spin_us that is longer than the wait, and a mock of a cgroup with a quota. */
+#include <linux/magic.h>
+#include <sys/statfs.h>
 #include <time.h>
 
 #include "tests/support/tools.h"
@@ -14,12 +16,29 @@ static long cpu_us_of_a_wait(int fd)
 }
 
 /* In a new thread, which has no history of spins in vain. */
-BODY(wait_in_vain)
+static bool spins(int fd)
 {
     struct task task;
     set_timeout(fd, SO_RCVTIMEO, WAIT_MS);
     start_task(&task, cpu_us_of_a_wait, fd);
-    EXPECT(finish_task(&task) > SLEEPERS_CPU_US, variant);
+    return finish_task(&task) > SLEEPERS_CPU_US;
 }
-ROW(spins, ONE_ROLE | FAST, wait_in_vain, true)
-ROW(sleeps, ONE_ROLE | FAST, wait_in_vain, false)
+
+static void set_throttled_periods(int count)
+{
+    FILE *file = fopen("/sys/fs/cgroup/cpu.stat", "w");
+    EXPECT_TRUE(file && fprintf(file, "usage_usec 9\nnr_periods 900\nnr_throttled %d\n", count) > 0 && !fclose(file));
+}
+
+CASE(only_while_not_throttled, ONE_ROLE | UNCONNECTED | FAST)
+{
+    struct statfs system;
+    EXPECT_TRUE(!statfs("/sys/fs/cgroup", &system) && system.f_type == TMPFS_MAGIC);
+    set_throttled_periods(7);
+    fd = open_connection((struct opening){0});
+    EXPECT_TRUE(spins(fd) && spins(fd));
+    set_throttled_periods(8);
+    EXPECT_TRUE(!spins(fd) && !spins(fd));
+    while (!spins(fd))
+        prove_open(fd);
+}
