@@ -15,6 +15,7 @@
 #include "preload/main_thread.h"
 #include "preload/start.h"
 #include "preload/table/table.h"
+#include "sdp_core/base/blocking.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/service.h"
@@ -75,17 +76,19 @@ WRAPPER UNINSTRUMENTED int __register_atfork(void (*prepare)(void), void (*in_pa
                                                                                              in_child, object);
 }
 
-static bool has_only_the_service_thread(void)
+static bool program_has_one_thread(void)
 {
     struct stat threads = {0}; /* a folder has two links, and one for each folder in it */
-    return service_running() && !SYS(newfstatat, AT_FDCWD, "/proc/self/task", &threads, 0) && threads.st_nlink == 4;
+    unsigned ours = 1 + blocking_threads();
+    return service_running() && !SYS(newfstatat, AT_FDCWD, "/proc/self/task", &threads, 0) &&
+           threads.st_nlink <= 3 + ours;
 }
 
 /* Because of the service thread, libc's fork takes malloc's locks, which the code that a handler interrupted may hold.
  */
 static pid_t fork_once(void)
 {
-    if (deferral_in_handler() && !program_has_fork_handlers && REAL(_Fork) && has_only_the_service_thread())
+    if (deferral_in_handler() && !program_has_fork_handlers && REAL(_Fork) && program_has_one_thread())
         return _Fork();
     return REAL(fork)();
 }

@@ -28,7 +28,7 @@ enum { CONNECT_DATA = 56, ACCEPT_DATA = 196, REJECT_DATA = 148, BACKLOG = 128, R
 struct cma_connection {
     struct cm_connection cm;
     struct rdma_cm_id *id;
-    bool awaits_reply;
+    atomic_bool awaits_reply;
 };
 
 /* A device that librdmacm has opened, for one of this host's addresses. */
@@ -302,8 +302,7 @@ static void follow_connection(struct cma_connection *self, const struct rdma_cm_
                               struct cm_message *message)
 {
     struct cm_connection *cm = &self->cm;
-    bool awaited = self->awaits_reply;
-    self->awaits_reply = false;
+    bool awaited = atomic_exchange(&self->awaits_reply, false);
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (!port_of(self->id) || !resolve_route(self->id))

@@ -2,11 +2,12 @@
 
 #include <string.h>
 
+#include "sdp_core/base/blocking.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/cm/pairing.h"
 
-enum { RECEIVES = 128, SENDS = 64, ROUTES = 64, ROUTING_HEADER = 40, QUEUE_KEY = 0x53445076, BATCH = 16 };
+enum { RECEIVES = 128, SENDS = 64, ROUTES = 64, ROUTING_HEADER = 40, QUEUE_KEY = 0x53445076, BATCH = 16, HELD = 32 };
 
 struct buffers {
     struct {
@@ -14,6 +15,11 @@ struct buffers {
         struct cm_message message;
     } in[RECEIVES];
     struct cm_message out[SENDS];
+    /* These wait for a route. */
+    struct held {
+        struct ud_address to;
+        struct cm_message message;
+    } held[HELD];
 };
 
 static struct {
@@ -33,13 +39,17 @@ static struct {
         struct port_info to;
         struct ibv_ah *handle;
         unsigned in_use_until; /* a value of `completed` */
+        struct ibv_ah_attr address;
+        struct blocking_call resolving; /* on RoCE the kernel waits for ARP */
     } routes[ROUTES];
-    unsigned next_route;
+    unsigned next_route, held_count, unresolved;
+    bool closes_when_resolved;
 } self;
 
 void datagram_close(void)
 {
-    if (!self.port)
+    self.closes_when_resolved = self.unresolved;
+    if (!self.port || self.unresolved)
         return;
     if (self.qp)
         ibverbs.ibv_destroy_qp(self.qp);
@@ -171,20 +181,48 @@ const struct ud_address *datagram_own_address(void)
     return self.port ? &self.ud : NULL;
 }
 
+static void resolve(struct blocking_call *call)
+{
+    struct route *route = CONTAINER_OF(call, struct route, resolving);
+    route->handle = ibverbs.ibv_create_ah(self.domain, &route->address);
+}
+
+static bool leads_to(const struct route *route, const struct port_info *to)
+{
+    return route->to.lid == to->lid && !memcmp(route->to.gid, to->gid, sizeof to->gid);
+}
+
+static void send_held(struct blocking_call *call)
+{
+    const struct route *route = CONTAINER_OF(call, struct route, resolving);
+    unsigned kept = 0;
+    for (const struct held *held = self.buffers->held; held < self.buffers->held + self.held_count; held++) {
+        if (!leads_to(route, &held->to.port))
+            self.buffers->held[kept++] = *held;
+        else if (route->handle)
+            datagram_send(&held->to, &held->message);
+    }
+    self.held_count = kept;
+    if (!--self.unresolved && self.closes_when_resolved)
+        datagram_close();
+}
+
+/* It may still be resolving. */
 static struct route *route_to(const struct port_info *to)
 {
     for (struct route *route = self.routes; route < self.routes + ROUTES; route++)
-        if (route->handle && route->to.lid == to->lid && !memcmp(route->to.gid, to->gid, sizeof to->gid))
+        if ((route->resolving.is_pending || route->handle) && leads_to(route, to))
             return route;
     struct route *route = &self.routes[self.next_route++ % ROUTES];
-    if (route->handle && (int)(route->in_use_until - self.completed) > 0)
+    if (route->resolving.is_pending || (route->handle && (int)(route->in_use_until - self.completed) > 0))
         return NULL;
     if (route->handle)
         ibverbs.ibv_destroy_ah(route->handle);
-    struct ibv_ah_attr address = port_address_of(self.port, NULL, to);
-    route->to = *to;
-    route->handle = ibverbs.ibv_create_ah(self.domain, &address);
-    return route->handle ? route : NULL;
+    *route = (struct route){
+        .to = *to, .address = port_address_of(self.port, NULL, to), .resolving = {.run = resolve, .done = send_held}};
+    self.unresolved++;
+    blocking_begin(&route->resolving);
+    return route;
 }
 
 void datagram_send(const struct ud_address *to, const struct cm_message *message)
@@ -195,7 +233,9 @@ void datagram_send(const struct ud_address *to, const struct cm_message *message
     int count = ibv_poll_cq(self.sent, BATCH, done);
     self.completed += count > 0 ? (unsigned)count : 0;
     struct route *route = self.posted - self.completed < SENDS ? route_to(&to->port) : NULL;
-    if (!route)
+    if (route && route->resolving.is_pending && self.held_count < HELD)
+        self.buffers->held[self.held_count++] = (struct held){*to, *message};
+    if (!route || route->resolving.is_pending)
         return;
     struct cm_message *copy = &self.buffers->out[self.posted % SENDS];
     *copy = *message;

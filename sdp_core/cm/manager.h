@@ -1,5 +1,6 @@
 /* A connection manager carries the CM messages of a handshake between two hosts, and vouches for the address that they
- * came from. Everything here runs on the service thread. A new manager is one file and a row in managers.c. */
+ * came from. Everything here runs on the service thread, but for sending a REQUEST on iWARP, which can block. A new
+ * manager is one file and a row in managers.c. */
 #ifndef SDP_CM_MANAGER_H
 #define SDP_CM_MANAGER_H
 
@@ -53,7 +54,7 @@ enum ending {
 };
 
 /* How a manager reports to the handshake, which fills this in before it listens or connects. Each may disconnect;
- * `ended` always does. */
+ * `ended` always does, though later if the manager routes. */
 extern struct cm_handlers {
     void (*ready)(struct cm_connection *);
     void (*received)(struct cm_connection *, const void *bytes, size_t size);

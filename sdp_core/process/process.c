@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "sdp_core/base/blocking.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/base/keyring.h"
@@ -70,6 +71,7 @@ void process_in_child(void)
     memory_is_all_locked = false;
     control_forked();
     service_forked();
+    blocking_forked();
     own_fd_forked();
     obstacle_forked();
     status_forked();
@@ -169,6 +171,7 @@ void process_follow_caller(void)
     control_lock();
     if (!service_replace_thread())
         process_start_over(deferral_in_handler() ? REASON_SANDBOX : REASON_RESOURCES);
+    blocking_outlast_threads();
     control_unlock();
 }
 
@@ -181,6 +184,7 @@ void process_follow_call(long number, const long arguments[6], long result)
         process_start_over(REASON_SANDBOX);
     else if (!service_replace_thread() && service_call(number, arguments) != result)
         process_start_over(REASON_RESOURCES);
+    blocking_outlast_threads();
     control_unlock();
 }
 

@@ -11,15 +11,16 @@
 #define MOST_STAGE_TIME (COUNTING_TIME / 4)
 
 /* A completion announces what is in a ring, so the order of its bytes does not matter. */
-static struct ibv_mr *pin(struct verbs_channel *self, char *ring, unsigned access)
+static void register_ring(struct blocking_call *call)
 {
-    size_t size = self->channel.in_ring.size;
-    if (!budget_charge_ring(size))
-        return NULL;
-    struct ibv_mr *region = memory_register(self->queue_pair.domain, ring, size, access | IBV_ACCESS_RELAXED_ORDERING);
-    if (!region)
-        budget_refund_ring(size);
-    return region;
+    struct verbs_channel *self = CONTAINER_OF(call, struct verbs_channel, bulk.pinning);
+    struct ibv_pd *domain = self->queue_pair.domain;
+    struct ring in = self->channel.in_ring;
+    if (self->bulk.pins_in)
+        self->bulk.in = memory_register(domain, in.bytes, in.size,
+                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING);
+    else /* not by channel.out_ring, which a failing zero-copy send may be replacing */
+        self->bulk.out = memory_register(domain, in.bytes + in.size, in.size, IBV_ACCESS_RELAXED_ORDERING);
 }
 
 static void unpin(struct ibv_mr **region)
@@ -34,8 +35,6 @@ static void unpin(struct ibv_mr **region)
 static void answer_writer(struct verbs_channel *self)
 {
     struct bulk *bulk = &self->bulk;
-    if (!bulk->in)
-        bulk->in = pin(self, self->channel.in_ring.bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     lock_take(&self->sender.lock);
     self->queue_pair.control->outbox.ring = bulk->in ? region_of(bulk->in) : (struct region){0};
     lock_drop(&self->sender.lock);
@@ -77,11 +76,31 @@ static void enter(struct verbs_channel *self, enum bulk_state state)
 
 static void ask_reader(struct verbs_channel *self)
 {
-    /* Not by channel.out_ring, which a failing zero-copy send may be replacing. */
-    self->bulk.out = pin(self, self->channel.in_ring.bytes + self->channel.in_ring.size, 0);
     enter(self, self->bulk.out ? BULK_ASKED : BULK_REFUSED);
     if (self->bulk.out)
         sender_schedule(&self->sender, DUE_RING_WANTED);
+}
+
+static void ring_is_registered(struct blocking_call *call)
+{
+    struct verbs_channel *self = CONTAINER_OF(call, struct verbs_channel, bulk.pinning);
+    if (!(self->bulk.pins_in ? self->bulk.in : self->bulk.out))
+        budget_refund_ring(self->channel.in_ring.size);
+    if (self->state == CHANNEL_OPEN && !self->receiver.broken)
+        (self->bulk.pins_in ? answer_writer : ask_reader)(self);
+    work_schedule(&self->work);
+}
+
+/* False if the budget has no room. */
+static bool begin_pinning(struct verbs_channel *self, bool in)
+{
+    if (!budget_charge_ring(self->channel.in_ring.size))
+        return false;
+    self->bulk.pins_in = in;
+    self->bulk.pinning =
+        (struct blocking_call){register_ring, ring_is_registered, .needs_no_fork = !ibverbs.fork_is_safe};
+    blocking_begin(&self->bulk.pinning);
+    return true;
 }
 
 static void take_answer(struct verbs_channel *self, struct region ring)
@@ -127,17 +146,17 @@ static void consider_asking(struct verbs_channel *self)
     if (count.crowded < BULK_SIZE)
         return;
     bool is_recent = clock_now() - self->bulk.counting_since <= COUNTING_TIME;
-    if (is_recent || count.waiting >= BULK_SIZE / 2)
-        ask_reader(self);
-    else
+    if (!is_recent && count.waiting < BULK_SIZE / 2)
         enter(self, BULK_NONE);
+    else if (!begin_pinning(self, false))
+        enter(self, BULK_REFUSED);
 }
 
 void bulk_process(struct verbs_channel *self)
 {
     struct inbox *inbox = &self->receiver.inbox;
     struct bulk *bulk = &self->bulk;
-    if (self->receiver.broken)
+    if (self->receiver.broken || bulk->pinning.is_pending)
         return;
     lock_take(&self->receiver.completions->lock);
     bool is_wanted = inbox->ring_is_wanted, owes_answer = inbox->owes_ring, has_answer = inbox->has_ring;
@@ -145,11 +164,11 @@ void bulk_process(struct verbs_channel *self)
     lock_drop(&self->receiver.completions->lock);
     if (!is_wanted)
         unpin(&bulk->in);
-    else if (owes_answer)
+    else if (owes_answer && (bulk->in || !begin_pinning(self, true)))
         answer_writer(self);
     if (bulk->state == BULK_ASKED && has_answer)
         take_answer(self, self->queue_pair.control->mailbox.ring);
-    else if (bulk->state == BULK_NONE)
+    else if (bulk->state == BULK_NONE && !bulk->pinning.is_pending)
         consider_asking(self);
 }
 

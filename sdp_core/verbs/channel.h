@@ -4,6 +4,7 @@
 #ifndef SDP_VERBS_CHANNEL_H
 #define SDP_VERBS_CHANNEL_H
 
+#include "sdp_core/base/blocking.h"
 #include "sdp_core/base/lock.h"
 #include "sdp_core/cm/manager.h"
 #include "sdp_core/cm/pairing.h"
@@ -134,6 +135,8 @@ enum bulk_state { BULK_NONE, BULK_ASKED, BULK_REFUSED, BULK_DIRECT, BULK_ENDING 
 /* The rings that are pinned. Under the control lock. */
 struct bulk {
     struct ibv_mr *in, *out;
+    struct blocking_call pinning; /* which sets one of them */
+    bool pins_in;
     enum bulk_state state; /* of the outgoing direction */
     uint64_t counting_since;
     struct timer timer;

@@ -19,6 +19,7 @@ enum { MAX_ACTIVE = 16 };
 static void start_queued(struct work_item *work);
 
 static TAILQ_HEAD(, handshake) backlog = TAILQ_HEAD_INITIALIZER(backlog);
+static LIST_HEAD(, handshake) overdue;
 static unsigned active, refusers;
 static struct work_item starting = {.run = start_queued};
 
@@ -29,6 +30,22 @@ static void end_active(struct handshake *self)
         work_schedule(&starting);
     }
     self->connecting.is_active = false;
+}
+
+void connector_is_overdue(struct handshake *self)
+{
+    end_active(self);
+    if (!self->connecting.overdue.le_prev)
+        LIST_INSERT_HEAD(&overdue, self, connecting.overdue);
+}
+
+/* Further calls towards that host would only block more threads. */
+static bool host_blocks(const union address *host)
+{
+    list_for_each (other, LIST_FIRST(&overdue), connecting.overdue.le_next)
+        if (handshake_is_blocked(other) && address_same_host(&other->rendezvous.peer, host))
+            return true;
+    return false;
 }
 
 static unsigned usable_managers(const struct handshake *self)
@@ -83,6 +100,8 @@ static void end_round(struct handshake *self)
  * the subnet administrator. They cannot wait for scm altogether, as a firewall may block that. */
 static bool may_connect(const struct handshake *self, enum manager id)
 {
+    if (id != MANAGER_SCM && host_blocks(&self->rendezvous.peer))
+        return false;
     return id == MANAGER_SCM || self->connecting.peer_listens || self->rendezvous.is_required ||
            host_may_probe(&self->rendezvous.peer, clock_now());
 }
@@ -157,6 +176,9 @@ void connector_end(struct handshake *self)
 {
     leave_backlog(self);
     end_active(self);
+    if (self->connecting.overdue.le_prev)
+        LIST_REMOVE(self, connecting.overdue);
+    self->connecting.overdue.le_prev = NULL;
     refusers -= self->connecting.was_refused;
     self->connecting.was_refused = false;
 }
@@ -209,6 +231,14 @@ static uint8_t own_ring_bits(void)
     return (uint8_t)__builtin_ctz(conf_settings()->ring_size);
 }
 
+static void request_was_sent(struct handshake *self, enum step_result result)
+{
+    if (result == STEP_DONE)
+        handshake_await(self, PHASE_REQUESTED);
+    else
+        connector_cm_ended(self, result == STEP_REFUSED ? ENDING_REFUSED : ENDING_UNABLE);
+}
+
 void connector_send_request(struct handshake *self)
 {
     struct cm_connection *cm = self->queue_pair->cm;
@@ -236,10 +266,11 @@ void connector_send_request(struct handshake *self)
     }
     bool prepared = !cm->port || queue_pair_create(self->queue_pair, cm->port, &self->terms);
     handshake_describe_self(self, &request);
-    if (prepared && cm->manager->send(cm, &request))
-        handshake_await(self, PHASE_REQUESTED);
+    self->step.said = request;
+    if (prepared && cm->port && !is_not_iwarp(&cm->port->info))
+        step_connect(self, request_was_sent);
     else
-        connector_cm_ended(self, prepared && errno == ECONNREFUSED ? ENDING_REFUSED : ENDING_UNABLE);
+        request_was_sent(self, prepared && cm->manager->send(cm, &request) ? STEP_DONE : STEP_FAILED);
 }
 
 static void follow_redirect(struct handshake *self, const struct cm_message *redirect)
@@ -280,6 +311,24 @@ static struct port *chosen_port(const struct handshake *self, const struct cm_me
     return fits && reply->ring_bits <= own_ring_bits() ? port : NULL;
 }
 
+static void confirm(struct handshake *self, enum step_result result)
+{
+    struct cm_connection *cm = self->queue_pair->cm;
+    if (result == STEP_LACKS_MEMORY) {
+        handshake_fail(self, REASON_RESOURCES);
+        return;
+    }
+    struct cm_message message = new_message(self, CM_CONFIRM);
+    handshake_describe_self(self, &message);
+    if (result != STEP_DONE || !cm->manager->send(cm, &message)) {
+        connector_cm_ended(self, ENDING_UNABLE);
+        return;
+    }
+    handshake_await(self, PHASE_AUTHENTICATING);
+    if (cm->port)
+        handshake_send_hello(self, &self->step.heard.memory);
+}
+
 static void take_reply(struct handshake *self, const struct cm_message *reply)
 {
     struct cm_connection *cm = self->queue_pair->cm;
@@ -300,15 +349,11 @@ static void take_reply(struct handshake *self, const struct cm_message *reply)
         return;
     }
     handshake_name_ends(self, reply->qpn);
-    struct cm_message confirm = new_message(self, CM_CONFIRM);
-    handshake_describe_self(self, &confirm);
-    if (!queue_pair_connect(self->queue_pair, &self->terms) || !cm->manager->send(cm, &confirm)) {
+    self->step.heard = *reply;
+    if (queue_pair_plan(self->queue_pair, terms, &self->step.plan))
+        step_set_up(self, confirm);
+    else
         connector_cm_ended(self, ENDING_UNABLE);
-        return;
-    }
-    handshake_await(self, PHASE_AUTHENTICATING);
-    if (cm->port)
-        handshake_send_hello(self, &reply->memory);
 }
 
 void connector_receive(struct handshake *self, const struct cm_message *message)
@@ -332,5 +377,6 @@ void connector_receive(struct handshake *self, const struct cm_message *message)
 void connector_forked(void)
 {
     TAILQ_INIT(&backlog);
+    LIST_INIT(&overdue);
     active = refusers = 0;
 }

@@ -174,8 +174,7 @@ void handshake_refused(struct handshake *self, enum refusal refusal, const struc
     handshake_fail(self, reason_of_refusal(refusal));
 }
 
-/* The CM connection or the queue pair has failed: both ends start over. */
-static void start_over(struct handshake *self, enum ending ending)
+void handshake_start_over(struct handshake *self, enum ending ending)
 {
     if (self->phase == PHASE_AUTHENTICATING)
         host_rail_failed(&self->rendezvous.peer, self->queue_pair->rail);
@@ -254,9 +253,11 @@ static void open_channel(struct handshake *self)
 
 void handshake_process(struct handshake *self)
 {
+    if (handshake_is_blocked(self))
+        return;
     if (self->phase == PHASE_REQUESTED || self->phase == PHASE_REPLIED) {
         if (self->verbs->receiver.broken)
-            start_over(self, ENDING_UNABLE);
+            handshake_start_over(self, ENDING_UNABLE);
         return;
     }
     if (self->phase != PHASE_AUTHENTICATING)
@@ -274,13 +275,18 @@ void handshake_process(struct handshake *self)
     else if (has_verdict && self->terms.has_verdict)
         open_channel(self);
     else if (broken)
-        start_over(self, ENDING_SILENT);
+        handshake_start_over(self, ENDING_SILENT);
 }
 
 static void timed_out(struct timer *timer)
 {
     struct handshake *self = CONTAINER_OF(timer, struct handshake, timer);
     const struct verbs_channel *verbs = self->verbs;
+    if (handshake_is_blocked(self)) {
+        if (is_connector(self))
+            connector_is_overdue(self);
+        return;
+    }
     enum phase phase = self->phase;
     handshake_process(self);
     if (!verbs->handshake || phase == PHASE_ENDED || self->phase != phase || self->timer.at)
@@ -291,7 +297,7 @@ static void timed_out(struct timer *timer)
     else if (others_get_through(now) && self->extensions++ < MAX_EXTENSIONS)
         timer_set(&self->timer, now + reply_time());
     else
-        start_over(self, ENDING_SILENT);
+        handshake_start_over(self, ENDING_SILENT);
 }
 
 /* Among many handshakes, beginning again would cost more than finishing. A connector that was refused has no place to
@@ -324,6 +330,8 @@ static void cm_ready(struct cm_connection *cm)
 static void cm_received(struct cm_connection *cm, const void *bytes, size_t size)
 {
     struct handshake *self = handshake_of(cm);
+    if (self && step_holds_message(self, bytes, size))
+        return;
     struct cm_message message;
     enum reason flaw = cm_message_decode(&message, bytes, size);
     if (!cm->owner)
@@ -333,7 +341,7 @@ static void cm_received(struct cm_connection *cm, const void *bytes, size_t size
     else if (flaw == REASON_VERSION)
         handshake_fail(self, flaw);
     else if (flaw || memcmp(message.request_nonce, self->terms.request_nonce, NONCE_SIZE) != 0)
-        start_over(self, ENDING_UNABLE);
+        handshake_start_over(self, ENDING_UNABLE);
     else if (is_connector(self))
         connector_receive(self, &message);
     else
@@ -343,10 +351,12 @@ static void cm_received(struct cm_connection *cm, const void *bytes, size_t size
 static void cm_ended(struct cm_connection *cm, enum ending ending)
 {
     struct verbs_channel *verbs = cm->owner;
+    if (handshake_of(cm) && step_holds_ending(verbs->handshake, ending))
+        return;
     if (!verbs) {
         cm->manager->disconnect(cm);
     } else if (verbs->handshake && verbs->handshake->phase < PHASE_AUTHENTICATING) {
-        start_over(verbs->handshake, ending);
+        handshake_start_over(verbs->handshake, ending);
     } else {
         /* A routed CM connection is the link itself, and what came over it still counts. Any other has done its job. */
         struct completions *queue = verbs->receiver.completions;

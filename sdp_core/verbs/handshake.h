@@ -23,12 +23,29 @@ struct connecting {
     struct cm_message redirect; /* the last one; its kind is 0 until then */
     uint64_t pause;
     TAILQ_ENTRY(handshake) link;
+    LIST_ENTRY(handshake) overdue; /* while it is blocked for longer than an answer may take */
 };
 
 struct listening {
     void *handles[MANAGER_COUNT];
     bool listed;
     LIST_ENTRY(handshake) link;
+};
+
+enum step_result { STEP_DONE, STEP_FAILED, STEP_LACKS_MEMORY, STEP_REFUSED };
+typedef void step_sequel(struct handshake *, enum step_result);
+
+/* A step that can block. Until it ends, the queue pair is the step's, and what the manager reports is held back. */
+struct step {
+    struct blocking_call call;
+    step_sequel *sequel;
+    struct connect_plan plan;
+    struct cm_message said, heard; /* the message that the step leads to, and the other end's */
+    size_t heard_size;             /* if that has come meanwhile */
+    enum step_result result;
+    enum ending ending;
+    bool has_ended;
+    bool awaits_answer; /* until iWARP's connect has one, destroying its id or its queue pair blocks */
 };
 
 /* Under the control lock. */
@@ -41,6 +58,7 @@ struct handshake {
     unsigned extensions; /* of this phase's time */
     enum credential credential;
     struct terms terms;
+    struct step step;
     struct connecting connecting;
     struct listening listening;
 };
@@ -59,6 +77,8 @@ bool handshake_needs_longer(struct channel *channel);
 void handshake_await(struct handshake *self, enum phase phase);
 /* Disconnects, and destroys the queue pair. */
 void handshake_reset(struct handshake *self);
+/* The CM connection or the queue pair has failed: both ends start over. */
+void handshake_start_over(struct handshake *self, enum ending ending);
 void handshake_fail(struct handshake *self, enum reason reason);
 /* For a refusal, sent or received: logs the remedy. `peer` is the other end's last CM message. */
 void handshake_refused(struct handshake *self, enum refusal refusal, const struct cm_message *peer);
@@ -79,6 +99,22 @@ static inline unsigned handshake_seed(const struct handshake *self)
     return address_port(&self->rendezvous.local) ^ address_port(&self->rendezvous.peer);
 }
 
+/* step.c */
+
+/* Registers the memory, and carries step.plan out. */
+void step_set_up(struct handshake *self, step_sequel *sequel);
+/* Sends step.said as iWARP's connect. */
+void step_connect(struct handshake *self, step_sequel *sequel);
+/* Both return true if they have kept the news for later. */
+bool step_holds_message(struct handshake *self, const void *bytes, size_t size);
+bool step_holds_ending(struct handshake *self, enum ending ending);
+
+/* Then it can be neither reset nor destroyed. */
+static inline bool handshake_is_blocked(const struct handshake *self)
+{
+    return self->step.call.is_pending || self->step.awaits_answer;
+}
+
 /* connector.c: the TCP server's end. */
 
 void connector_begin(struct handshake *self);
@@ -86,6 +122,7 @@ void connector_resume(struct handshake *self);
 void connector_send_request(struct handshake *self);
 void connector_receive(struct handshake *self, const struct cm_message *message);
 void connector_cm_ended(struct handshake *self, enum ending ending);
+void connector_is_overdue(struct handshake *self);
 void connector_end(struct handshake *self);
 void connector_forked(void);
 

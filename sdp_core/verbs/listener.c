@@ -142,11 +142,29 @@ static uint8_t choose_lid_offset(const struct handshake *self)
     return (uint8_t)pairing_lid_offset(self->queue_pair->port->info.lmc, self->terms.peer_port.lmc, users);
 }
 
-static bool connect_to(struct handshake *self, const struct cm_message *message)
+static bool plan_connecting(struct handshake *self, const struct cm_message *message)
 {
     self->terms.peer_flags = message->flags;
     handshake_name_ends(self, message->qpn);
-    return queue_pair_connect(self->queue_pair, &self->terms);
+    return queue_pair_plan(self->queue_pair, &self->terms, &self->step.plan);
+}
+
+static void give_up(struct handshake *self, const struct cm_message *request, enum refusal refusal)
+{
+    struct cm_connection *cm = self->queue_pair->cm;
+    self->queue_pair->cm = NULL;
+    handshake_reset(self);
+    refuse(self, cm, request, refusal);
+}
+
+static void send_reply(struct handshake *self, enum step_result result)
+{
+    struct cm_connection *cm = self->queue_pair->cm;
+    handshake_describe_self(self, &self->step.said);
+    if (result == STEP_DONE && cm->manager->send(cm, &self->step.said))
+        handshake_await(self, cm->port ? PHASE_AUTHENTICATING : PHASE_REPLIED);
+    else
+        give_up(self, &self->step.heard, result == STEP_LACKS_MEMORY ? REFUSAL_RESOURCES : REFUSAL_NOT_HERE);
 }
 
 static enum refusal accept_request(struct handshake *self, const struct cm_message *request)
@@ -168,10 +186,12 @@ static enum refusal accept_request(struct handshake *self, const struct cm_messa
     memcpy(terms->request_nonce, request->request_nonce, NONCE_SIZE);
     memcpy(reply.reply_nonce, terms->reply_nonce, NONCE_SIZE);
     reply.lmc = self->queue_pair->lid_offset = choose_lid_offset(self);
-    handshake_describe_self(self, &reply);
-    if ((cm->port && !connect_to(self, request)) || !cm->manager->send(cm, &reply))
+    self->step.heard = *request;
+    self->step.said = reply;
+    self->step.plan = (struct connect_plan){0};
+    if (cm->port && !plan_connecting(self, request))
         return REFUSAL_NOT_HERE;
-    handshake_await(self, cm->port ? PHASE_AUTHENTICATING : PHASE_REPLIED);
+    step_set_up(self, send_reply);
     return REFUSAL_NONE;
 }
 
@@ -183,20 +203,19 @@ static void consider(struct handshake *self, struct cm_connection *cm, const str
         redirect(self, cm, request);
         return;
     }
-    if (!refusal) {
-        /* If an earlier CM connection is still under way, the connector has given it up. */
-        if (self->phase == PHASE_AUTHENTICATING)
-            host_rail_failed(&self->rendezvous.peer, self->queue_pair->rail);
-        handshake_reset(self);
-        self->queue_pair->cm = cm;
-        cm->owner = self->verbs;
-        refusal = accept_request(self, request);
-        if (!refusal)
-            return;
-        self->queue_pair->cm = NULL;
-        handshake_reset(self);
+    if (refusal) {
+        refuse(self, cm, request, refusal);
+        return;
     }
-    refuse(self, cm, request, refusal);
+    /* If an earlier CM connection is still under way, the connector has given it up. */
+    if (self->phase == PHASE_AUTHENTICATING)
+        host_rail_failed(&self->rendezvous.peer, self->queue_pair->rail);
+    handshake_reset(self);
+    self->queue_pair->cm = cm;
+    cm->owner = self->verbs;
+    refusal = accept_request(self, request);
+    if (refusal)
+        give_up(self, request, refusal);
 }
 
 void listener_take_request(struct cm_connection *cm, const struct cm_message *request, enum reason flaw)
@@ -204,7 +223,7 @@ void listener_take_request(struct cm_connection *cm, const struct cm_message *re
     struct handshake *self = find_handshake(cm, request);
     if (flaw == REASON_NO_PEER || request->kind != CM_REQUEST)
         cm->manager->disconnect(cm);
-    else if (!self)
+    else if (!self || handshake_is_blocked(self))
         refuse(NULL, cm, request, REFUSAL_NOT_HERE);
     else if (flaw)
         refuse(self, cm, request, REFUSAL_VERSION);
@@ -212,14 +231,23 @@ void listener_take_request(struct cm_connection *cm, const struct cm_message *re
         consider(self, cm, request);
 }
 
-void listener_receive(struct handshake *self, const struct cm_message *message)
+static void greet(struct handshake *self, enum step_result result)
 {
-    if (message->kind != CM_CONFIRM || !connect_to(self, message)) {
+    if (result != STEP_DONE) {
         handshake_reset(self);
         return;
     }
     handshake_await(self, PHASE_AUTHENTICATING);
-    handshake_send_hello(self, &message->memory);
+    handshake_send_hello(self, &self->step.heard.memory);
+}
+
+void listener_receive(struct handshake *self, const struct cm_message *message)
+{
+    self->step.heard = *message;
+    if (message->kind == CM_CONFIRM && plan_connecting(self, message))
+        step_set_up(self, greet);
+    else
+        handshake_reset(self);
 }
 
 void listener_forked(void)

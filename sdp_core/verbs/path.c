@@ -37,7 +37,9 @@ static void release_all(bool for_good)
 static void linger_ended(struct timer *timer)
 {
     (void)timer;
-    if (LIST_EMPTY(&channels))
+    if (!blocking_is_idle())
+        timer_set(&linger, clock_now() + LINGER_TIME);
+    else if (LIST_EMPTY(&channels))
         release_all(false);
 }
 
@@ -79,6 +81,8 @@ static void say_bye(struct verbs_channel *self)
 
 static void finish_closing(struct verbs_channel *self)
 {
+    if (self->bulk.pinning.is_pending || (self->handshake && handshake_is_blocked(self->handshake)))
+        return; /* its work is scheduled when that ends */
     if (self->state == CHANNEL_CLOSED)
         say_bye(self);
     uint64_t now = clock_now();
@@ -191,6 +195,7 @@ static void close_channel(struct channel *channel)
 
 static void retire(void)
 {
+    blocking_finish_all();
     list_for_each (self, LIST_FIRST(&channels), link.le_next)
         if (self->state == CHANNEL_CLOSED)
             say_bye(self);

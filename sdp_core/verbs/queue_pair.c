@@ -49,7 +49,8 @@ static int own_attributes(const struct queue_pair *queue_pair, const struct term
 }
 
 /* The mask says which of these count. */
-static bool enter_state(struct queue_pair *queue_pair, const struct terms *terms, enum ibv_qp_state state)
+static bool plan_state(struct queue_pair *queue_pair, const struct terms *terms, enum ibv_qp_state state,
+                       struct transition *transition)
 {
     struct ibv_qp_attr attributes = {.qp_state = state};
     int mask = 0;
@@ -69,7 +70,14 @@ static bool enter_state(struct queue_pair *queue_pair, const struct terms *terms
         attributes.ah_attr.src_path_bits = queue_pair->lid_offset;
     }
     address_apply_settings(&attributes.ah_attr);
-    return !ibverbs.ibv_modify_qp(verbs_of_queue_pair(queue_pair)->sender.qp, &attributes, mask) ||
+    *transition = (struct transition){attributes, mask};
+    return true;
+}
+
+static bool enter_state(struct queue_pair *queue_pair, struct transition *transition)
+{
+    return !ibverbs.ibv_modify_qp(verbs_of_queue_pair(queue_pair)->sender.qp, &transition->attributes,
+                                  transition->mask) ||
            failed(queue_pair, "changing a queue pair's state");
 }
 
@@ -115,7 +123,8 @@ bool queue_pair_create(struct queue_pair *queue_pair, struct port *port, const s
     self->receiver.qpn = sender->qp->qp_num;
     sender->depth = port->info.queue_depth;
     sender->inline_size = port->info.inline_size;
-    return enter_state(queue_pair, terms, IBV_QPS_INIT);
+    struct transition init;
+    return plan_state(queue_pair, terms, IBV_QPS_INIT, &init) && enter_state(queue_pair, &init);
 }
 
 bool queue_pair_add_memory(struct queue_pair *queue_pair, size_t ring_size)
@@ -125,24 +134,28 @@ bool queue_pair_add_memory(struct queue_pair *queue_pair, size_t ring_size)
     char *pages = budget_has_memory() ? pages_for_adapter(size) : NULL;
     if (!pages)
         return false;
-    queue_pair->memory = memory_register(queue_pair->domain, pages + 2 * ring_size, sizeof *queue_pair->control,
-                                         IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
-    if (!queue_pair->memory) {
-        budget_exhausted();
-        pages_give(pages, size);
-        return failed(queue_pair, "registering memory");
-    }
     self->channel.in_ring = (struct ring){pages, ring_size};
     self->channel.out_ring = (struct ring){pages + ring_size, ring_size};
     queue_pair->control = (void *)(pages + 2 * ring_size);
     budget_charge(self);
     /* The peer's window may be far smaller than a large ring. */
     self->credit_step = least(ring_size / 4, MAX_CREDIT_STEP);
-    self->sender.control_key = queue_pair->memory->lkey;
     return true;
 }
 
-bool queue_pair_connect(struct queue_pair *queue_pair, const struct terms *terms)
+static void remove_memory(struct queue_pair *queue_pair)
+{
+    struct verbs_channel *self = verbs_of_queue_pair(queue_pair);
+    bulk_end(self);
+    budget_refund(self);
+    if (queue_pair->memory)
+        ibverbs.ibv_dereg_mr(queue_pair->memory);
+    pages_give(self->channel.in_ring.bytes, memory_size(self->channel.in_ring.size));
+    queue_pair->memory = NULL;
+    queue_pair->control = NULL;
+}
+
+bool queue_pair_plan(struct queue_pair *queue_pair, const struct terms *terms, struct connect_plan *plan)
 {
     struct verbs_channel *self = verbs_of_queue_pair(queue_pair);
     struct sender *sender = &self->sender;
@@ -151,16 +164,41 @@ bool queue_pair_connect(struct queue_pair *queue_pair, const struct terms *terms
     if (sender->by_sends)
         sender->depth = (uint32_t)least(sender->depth, NOTICE_SLOTS);
     completions_attach(&self->receiver);
-    for (unsigned slot = 0; queue_pair->owns_receives && slot < NOTICE_SLOTS; slot++)
-        if (!completions_post_own_receive(&self->receiver, slot))
-            return failed(queue_pair, "posting a receive");
     /* On iWARP the kernel has brought the connector's queue pair up already. */
     bool is_up = queue_pair->port->info.fabric == FABRIC_IWARP && queue_pair->role == ROLE_SERVER;
-    if (is_up || (enter_state(queue_pair, terms, IBV_QPS_RTR) && enter_state(queue_pair, terms, IBV_QPS_RTS)))
-        return true;
-    /* On RoCE this is where a peer that does not answer ARP shows, after a wait that is not worth repeating. */
-    host_rail_failed(&queue_pair->peer, queue_pair->rail);
-    return false;
+    *plan = (struct connect_plan){.connects = true, .count = is_up ? 0 : COUNT_OF(plan->transitions)};
+    return is_up || (plan_state(queue_pair, terms, IBV_QPS_RTR, &plan->transitions[0]) &&
+                     plan_state(queue_pair, terms, IBV_QPS_RTS, &plan->transitions[1]));
+}
+
+bool queue_pair_set_up(struct queue_pair *queue_pair, struct connect_plan *plan)
+{
+    struct verbs_channel *self = verbs_of_queue_pair(queue_pair);
+    if (!queue_pair->memory)
+        queue_pair->memory = memory_register(queue_pair->domain, queue_pair->control, sizeof *queue_pair->control,
+                                             IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
+    if (!queue_pair->memory)
+        return failed(queue_pair, "registering memory");
+    self->sender.control_key = queue_pair->memory->lkey;
+    for (unsigned slot = 0; plan->connects && queue_pair->owns_receives && slot < NOTICE_SLOTS; slot++)
+        if (!completions_post_own_receive(&self->receiver, slot))
+            return failed(queue_pair, "posting a receive");
+    for (unsigned i = 0; i < plan->count; i++)
+        if (!enter_state(queue_pair, &plan->transitions[i]))
+            return false;
+    return true;
+}
+
+bool queue_pair_note_failure(struct queue_pair *queue_pair)
+{
+    if (queue_pair->memory) {
+        /* On RoCE a peer that does not answer ARP shows so, after a wait that is not worth repeating. */
+        host_rail_failed(&queue_pair->peer, queue_pair->rail);
+        return false;
+    }
+    remove_memory(queue_pair);
+    budget_exhausted();
+    return true;
 }
 
 void queue_pair_stop(struct queue_pair *queue_pair)
@@ -193,12 +231,8 @@ void queue_pair_destroy(struct queue_pair *queue_pair)
     completions_detach(&self->receiver);
     if (self->sender.qp)
         ibverbs.ibv_destroy_qp(self->sender.qp);
-    if (queue_pair->memory) {
-        bulk_end(self);
-        budget_refund(self);
-        ibverbs.ibv_dereg_mr(queue_pair->memory);
-        pages_give(self->channel.in_ring.bytes, memory_size(self->channel.in_ring.size));
-    }
+    if (queue_pair->control)
+        remove_memory(queue_pair);
     if (self->zcopy.spill.bytes)
         pages_give(self->zcopy.spill.bytes, self->zcopy.spill.size);
     if (queue_pair->domain)
@@ -207,7 +241,6 @@ void queue_pair_destroy(struct queue_pair *queue_pair)
     completions_leave(&self->receiver, queue_pair->reserved_completions);
     queue_pair->port = NULL;
     queue_pair->domain = NULL;
-    queue_pair->memory = NULL;
     self->receiver.broken = false;
     memset(&self->sender, 0, sizeof self->sender);
     memset(&self->receiver.inbox, 0, sizeof self->receiver.inbox);

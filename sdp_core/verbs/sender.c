@@ -379,7 +379,8 @@ void sender_resume(struct sender *sender)
 void sender_note_replaced_receive(struct sender *sender)
 {
     lock_take(&sender->lock);
-    if (++sender->unreported >= REPORT_STEP)
+    /* Between requests and replies, the program's next send takes the report along before this. */
+    if (++sender->unreported >= NOTICE_SLOTS / 2)
         sender_flush(sender);
     lock_drop(&sender->lock);
 }

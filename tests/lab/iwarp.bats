@@ -9,6 +9,11 @@ load ../verbs/traffic
 
 setup_file() { "$LAB" provider siw 3>&-; }
 
+teardown() {
+	lab_teardown
+	on b nft 'add table inet sdp_drop; delete table inet sdp_drop'
+}
+
 teardown_file() { "$LAB" provider rxe 3>&-; }
 
 on_iwarp() { on_two_sides library library "$1" --patience 40 "${@:2}"; }
@@ -61,6 +66,34 @@ copy_by_iwarp() {
 	SDP+=(LIBSDP_ZCOPY_THRESHOLD=64K "LD_PRELOAD=$BUILD/tests/verbs_copies.so $LIBSDP")
 	copy_by_iwarp 1048576 40
 	(($(awk '$1 == "copied" { print $2 }' "$WORK/client.log") < 4 * 1048576))
+}
+
+@test "iwarp: a connect that hangs holds up no other connection, and is not repeated meanwhile" {
+	start_bystander
+	on b nft 'add table inet sdp_drop
+		add chain inet sdp_drop input { type filter hook input priority -10; }
+		add rule inet sdp_drop input tcp flags == syn drop'
+	start_client ask 1 0
+	sleep 8
+	assert_equal "$(on a ls "/proc/$(pid_of server)/task" | wc -l)" 3 # its own, the service thread, and the connect's
+	on b nft delete table inet sdp_drop
+	await client "moved to verbs"
+	assert_bystander_was_served
+	finish client
+	finish server
+}
+
+@test "iwarp: a client that is stopped before it accepts holds up no other connection" {
+	CLIENT=(STRICT_STOP_AT_QUEUE_PAIR=1)
+	start_bystander
+	start_client ask 1 0
+	await client "strict: stopping"
+	sleep 5
+	on b kill -CONT "$(pid_of client)"
+	await client "moved to verbs"
+	assert_bystander_was_served
+	finish client
+	finish server
 }
 
 @test "iwarp: the link outlasts a reader that is stopped" {

@@ -1,10 +1,15 @@
-/* Stands in front of libibverbs, and aborts on what adapters refuse and Soft-RoCE forgives. With STRICT_REPORT set it
- * also prints each queue's shape, and at exit how many work requests were posted. With STRICT_FAIL_AFTER set
- * to a count, the request after that many fails, half a second late. Two more stop the process, once, in a zero-copy
- * transfer: STRICT_STOP_AT_OFFER when it has offered or accepted one, and STRICT_STOP_AT_WRITE just before it posts the
- * bytes or sees them arrive. Registering costs STRICT_REGISTRATION_PRICE, and with STRICT_REFUSE_EVERY set to N, each
- * Nth registration for zero-copy fails. */
+/* Stands in front of libibverbs, and aborts on what adapters refuse and Soft-RoCE forgives. Variables add to that:
+ *
+ *   STRICT_REPORT              prints each queue's shape, and at exit the work requests and zero-copy's regions
+ *   STRICT_FAIL_AFTER=N        the request after N fails, half a second late
+ *   STRICT_STOP_AT_OFFER       stops the process, once, when it has offered or accepted a zero-copy transfer
+ *   STRICT_STOP_AT_WRITE       the same, just before it posts the bytes or sees them arrive
+ *   STRICT_STOP_AT_QUEUE_PAIR  the same, as it creates its first
+ *   STRICT_REGISTRATION_PRICE  see price.h
+ *   STRICT_REFUSE_EVERY=N      each Nth registration for zero-copy fails
+ *   STRICT_SLOW_FILE=PATH      once that exists, registering blocks for 1.5 s */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
 #include <signal.h>
@@ -201,6 +206,9 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *bytes, size_t size,
     static bool has_stopped;
     if (is_for_zcopy() && !admits_zcopy_region(size))
         return NULL;
+    const char *slow_file = getenv("STRICT_SLOW_FILE");
+    if (slow_file && !faccessat(AT_FDCWD, slow_file, F_OK, 0))
+        usleep(1500000);
     pay(getenv("STRICT_REGISTRATION_PRICE"), size);
     if (is_for_zcopy() && !has_stopped && getenv("STRICT_STOP_AT_OFFER"))
         has_stopped = stops_at_next_poll = true;
@@ -255,6 +263,11 @@ static void reserve_completions(const struct queue_pair *pair, long sign)
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wanted)
 {
+    static bool has_stopped;
+    if (!has_stopped && getenv("STRICT_STOP_AT_QUEUE_PAIR")) {
+        has_stopped = true;
+        stop();
+    }
     struct ibv_qp_cap shape = wanted->cap;
     if (shape.max_inline_data > MAX_INLINE || shape.max_send_sge > MAX_SCATTER || shape.max_recv_sge > MAX_SCATTER) {
         errno = EINVAL;

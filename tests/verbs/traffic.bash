@@ -59,6 +59,19 @@ send_to_stopped_reader() {
 	assert_equal "$(lines_in client "returned to TCP")" 0
 }
 
+# The server gets a moved connection whose client watches for delays.
+start_bystander() {
+	SDP+=(LIBSDP_MOVE_AFTER=4)
+	start_server echo
+	start b bystander "${SDP[@]}" "$TRAFFIC" steady "${HOST:-$(address a)}" "$PORT"
+	await bystander "moved to verbs"
+}
+
+assert_bystander_was_served() {
+	assert_equal "$(grep -e slow -e 'returned to' "$WORK/bystander.log")" ""
+	finish bystander
+}
+
 # start_asking CONNECTIONS [ROUNDS]
 start_asking() {
 	SDP+=(LIBSDP_MOVE_AFTER=0)

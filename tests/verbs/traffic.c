@@ -3,16 +3,16 @@
  *   echo PORT                              serves any number of connections
  *   ask ADDRESS PORT CONNECTIONS ROUNDS    a word on each and back, a round; 0 rounds go on until SIGTERM;
  *                                          SIGUSR1 turns bulk on the first connection on and off
- *   bequeath ADDRESS PORT ROUNDS           asks on one connection, and says "idle"; at SIGTERM a child asks once more
- *   sink PORT SIZE COUNT read|poll|epoll   receives COUNT messages of SIZE bytes, and how it waits
- *   source ADDRESS PORT SIZE COUNT         sends them, and makes no call afterwards
- *   hasty-sink PORT SIZE COUNT HOW         as these two, but they fail if a call takes long. HOW says why it must not:
- *   hasty-source ADDRESS PORT SIZE COUNT HOW    `flag` is MSG_DONTWAIT, `mode` O_NONBLOCK, and `timeout` 50 ms
- *   greeted-source ADDRESS PORT SIZE COUNT as source, once hasty-sink has sent its one byte
- *   burst ADDRESS PORT COUNT               asks 1000 times, makes COUNT sends of a word, and stops itself
- *   paced ADDRESS PORT COUNT               as burst, but it says "idle" and awaits SIGTERM first, and no sends merge
- *   count PORT                             answers those 1000, and prints how many words have followed
- *   orphan ADDRESS PORT ROUNDS             asks, forks a child that only sleeps, and says "forked" */
+ *   steady ADDRESS PORT                    asks until SIGTERM, with pauses, and says if an answer or a new socket is
+ * slow bequeath ADDRESS PORT ROUNDS           asks on one connection, and says "idle"; at SIGTERM a child asks once
+ * more sink PORT SIZE COUNT read|poll|epoll   receives COUNT messages of SIZE bytes, and how it waits source ADDRESS
+ * PORT SIZE COUNT         sends them, and makes no call afterwards hasty-sink PORT SIZE COUNT HOW         as these two,
+ * but they fail if a call takes long. HOW says why it must not: hasty-source ADDRESS PORT SIZE COUNT HOW    `flag` is
+ * MSG_DONTWAIT, `mode` O_NONBLOCK, and `timeout` 50 ms greeted-source ADDRESS PORT SIZE COUNT as source, once
+ * hasty-sink has sent its one byte burst ADDRESS PORT COUNT               asks 1000 times, makes COUNT sends of a word,
+ * and stops itself paced ADDRESS PORT COUNT               as burst, but it says "idle" and awaits SIGTERM first, and no
+ * sends merge count PORT                             answers those 1000, and prints how many words have followed orphan
+ * ADDRESS PORT ROUNDS             asks, forks a child that only sleeps, and says "forked" */
 #include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
@@ -273,6 +273,20 @@ static void hasty_source(char **words)
     free(message);
 }
 
+/* The pause lets the server sleep, and closing a socket takes the library's control lock. */
+static void steady(char **words)
+{
+    int fd = connect_to(words[0], words[1]);
+    for (size_t round = 0; !stopping; round++) {
+        double began = seconds();
+        ask_once(fd, round);
+        close(connect_to(words[0], words[1]));
+        if (seconds() - began > 0.8)
+            warnx("slow: %.2f s", seconds() - began);
+        usleep(30000);
+    }
+}
+
 enum { ROUNDS_BEFORE_BURST = 1000 };
 
 static void burst(char **words)
@@ -344,6 +358,7 @@ int main(int argc, char **argv)
     } commands[] = {
         {"echo", 1, echo},
         {"ask", 4, ask},
+        {"steady", 2, steady},
         {"bequeath", 3, share_with_children},
         {"sink", 4, sink},
         {"source", 4, source},
