@@ -13,7 +13,8 @@ enum { EXIT_USAGE = 2 };
 typedef int subcommand(int argc, char **argv);
 
 subcommand run_command, check_command, explain_command, convert_command, keygen_command, settings_command;
-subcommand stat_command, top_command, off_command, on_command, reload_command, doctor_command, ping_command;
+subcommand stat_command, top_command, off_command, on_command, reload_command, doctor_command, ping_command,
+    selftest_command;
 
 /* getopt_long that stops at the first operand. It answers --help and bad options itself, and exits. */
 int next_option(int argc, char **argv, const struct option *options);

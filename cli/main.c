@@ -27,6 +27,8 @@ static const struct command {
     {"doctor", doctor_command, "[--pid PID]", "Find what keeps this host, or one process, on TCP, and say what to do."},
     {"ping", ping_command, "[--listen] ADDRESS:PORT",
      "Try each path and connection manager against a listening sdp ping."},
+    {"selftest", selftest_command, "[--listen | --report FILE] ADDRESS:PORT",
+     "Check and measure two hosts' adapters against a listening sdp selftest, and write a report to send in."},
     {"check", check_command, "[FILE]", "Find the errors in a rules file, or in the rules and variables in force."},
     {"explain", explain_command,
      "[--config FILE] [--peer ADDRESS] [--host NAME] [--user USER] "

@@ -1,7 +1,5 @@
-/* Settings are read once a process, so each path and manager is tried by a process of its own. */
 #include "cli/ping.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -10,45 +8,7 @@
 #include "cli/cli.h"
 #include "cli/job.h"
 #include "cli/message.h"
-#include "cli/run/run.h"
 #include "conf/conf.h"
-
-#define LISTENER_LABEL "listener"
-
-static struct addrinfo *resolve(const char *endpoint)
-{
-    const char *colon = strrchr(endpoint, ':');
-    struct addrinfo *addresses;
-
-    if (!colon || colon == endpoint)
-        usage_error("expected ADDRESS:PORT, not \"%s\"", endpoint);
-    int brackets = *endpoint == '[' && colon[-1] == ']';
-    char *host = format_text("%.*s", (int)(colon - endpoint) - 2 * brackets, endpoint + brackets);
-    char *port = format_text("%d", number_argument(colon + 1, "a port", 0, UINT16_MAX));
-    int error = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
-    if (error)
-        exit(complain("%s: %s", host, gai_strerror(error)));
-    free(host);
-    free(port);
-    return addresses;
-}
-
-/* With NULL for the transports it runs without the library. */
-static _Noreturn void become(const char *label, const char *endpoint, const char *transports, const char *managers)
-{
-    char library[PATH_MAX];
-
-    if (transports) {
-        if (!find_library(library))
-            exit(TRIAL_FAILED);
-        setenv("LD_PRELOAD", job_preload(getenv("LD_PRELOAD"), library), true);
-        setenv("LIBSDP_TRANSPORTS", transports, true);
-        setenv("LIBSDP_CM", managers, true);
-    }
-    setenv("LIBSDP_MOVE_AFTER", transports ? "1" : "2000000000", true);
-    execl("/proc/self/exe", "sdp", "ping", "--as", label, "--", endpoint, NULL);
-    exit(complain("cannot start again: %s", strerror(errno)));
-}
 
 static enum trial_outcome run_trial(const char *endpoint, const char *transport, const char *manager)
 {
@@ -56,7 +16,7 @@ static enum trial_outcome run_trial(const char *endpoint, const char *transport,
     pid_t child = fork();
 
     if (!child)
-        become(manager ? format_text("%s/%s", transport, manager) : transport ?: "tcp", endpoint, transport,
+        trial_become("ping", manager ? format_text("%s/%s", transport, manager) : transport ?: "tcp", endpoint, transport,
                manager ?: *manager_names);
     if (child < 0 || waitpid(child, &status, 0) < 0 || !WIFEXITED(status))
         exit(complain("a trial did not run to its end"));
@@ -89,12 +49,12 @@ int ping_command(int argc, char **argv)
     if (argc - optind != 1)
         usage_error("expected one ADDRESS:PORT");
     const char *endpoint = argv[optind];
-    struct addrinfo *addresses = resolve(endpoint);
+    struct addrinfo *addresses = trial_resolve(endpoint);
     if (label)
-        return strcmp(label, LISTENER_LABEL) ? (int)ping_try(addresses, label) : ping_listen(addresses);
+        return strcmp(label, LISTENER_LABEL) ? (int)ping_try(addresses, label) : trial_listen(addresses, ping_serve);
     if (host_has_rdma_device())
         job_ensure_key(conf_settings());
     if (listens)
-        become(LISTENER_LABEL, endpoint, "shm,verbs", "cma,scm,ucm");
+        trial_become("ping", LISTENER_LABEL, endpoint, "shm,verbs", "cma,scm,ucm");
     return run_trials(endpoint);
 }

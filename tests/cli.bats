@@ -10,7 +10,7 @@ source "$BATS_TEST_DIRNAME/conf/helpers.bash"
 	for name in move_after $(sdp settings --names); do
 		assert_output_has "  $name = "
 	done
-	for command in run top check explain convert keygen settings; do
+	for command in run top selftest check explain convert keygen settings; do
 		[[ $(sdp "$command" --help) == "Usage: sdp $command "* ]]
 	done
 }
