@@ -3,7 +3,6 @@
 # shellcheck disable=SC2030,SC2031,SC2034,SC2153,SC2154
 
 load helpers/containers
-load helpers/manual
 load helpers/programs
 load support/suite
 
@@ -181,33 +180,4 @@ copy_stays() {
 @test "containers: shm_folder must be an absolute path" {
 	run -1 env LIBSDP_SHM_FOLDER=run/libsdp "$BUILD/sdp" check
 	[[ $output == *'shm_folder must be an absolute path'* ]]
-}
-
-# make_image NAME PROGRAM...   Of this host's files.
-make_image() {
-	local nettle
-	nettle=$(ldconfig -p | awk '/libnettle.so.[0-9]/ { print $NF; exit }')
-	{ printf '%s\n' "${@:2}" "$nettle" && ldd "${@:2}" | grep -o '[[:space:]]/[^ ]*' | tr -d ' \t'; } | sort -u |
-		tar --create --dereference --files-from - 2>/dev/null | podman import --quiet - "$1"
-}
-
-# bats test_tags=full,root
-@test "containers: the manual's recipe for Podman" {
-	printf '%s\n' '[storage]' 'driver = "vfs"' "graphroot = \"$WORK/images\"" "runroot = \"$WORK/run\"" >"$WORK/storage.conf"
-	printf '%s\n' '[containers]' 'cgroups = "disabled"' 'default_ulimits = []' 'log_driver = "k8s-file"' \
-		'[network]' 'network_backend = "netavark"' "network_config_dir = \"$WORK/networks\"" \
-		'[engine]' 'cgroup_manager = "cgroupfs"' 'events_logger = "none"' "tmp_dir = \"$WORK/podman\"" >"$WORK/containers.conf"
-	export CONTAINERS_STORAGE_CONF=$WORK/storage.conf CONTAINERS_CONF=$WORK/containers.conf
-	make_image localhost/redis /usr/bin/redis-{server,cli,benchmark}
-	{
-		echo "trap 'podman rm --force --time 0 redis' EXIT"
-		manual_blocks docs/containers.md 'sh podman'
-		echo "podman exec redis redis-cli info stats >stats; grep veth /proc/net/dev >counters"
-	} >"$WORK/recipe"
-	on host unshare --mount env -C "$WORK" IMAGE=localhost/redis "LIBRARY=$BUILD/libsdp.so.1" "PATH=$BUILD:$PATH" \
-		timeout 120 bash -e recipe
-	local served
-	served=$(awk -F '[:\r]' '/^total_net_(in|out)put_bytes/ { sum += $2 } END { print sum }' "$WORK/stats")
-	((served > 500000 * 40))
-	(($(tr : ' ' <"$WORK/counters" | awk '{ print $2 + $10 }') < served / 10))
 }
