@@ -1,5 +1,5 @@
 /* The read and receive families. */
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <unistd.h>
 
 #include "preload/libc/fortify.h"

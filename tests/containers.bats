@@ -70,7 +70,7 @@ copy_stays() {
 	AT_CLIENT=("LD_PRELOAD=$WORK/libsdp.so" "LIBSDP_KEY_FILE=$WORK/nobodys.key" "${contained[@]}"
 		setpriv --reuid nobody --regid nogroup --clear-groups unshare --map-root-user)
 	copy
-	assert_left_tcp "$SIZE"
+	assert_left_tcp "$SIZE" 75
 	start_pair second a host
 	finish_pair second
 	assert_logged second-client "moved to shm"
@@ -97,7 +97,7 @@ copy_stays() {
 	copy_stays trust-differs
 	AT_SERVER=(LIBSDP_TRUST=hosts)
 	copy
-	assert_left_tcp "$SIZE"
+	assert_left_tcp "$SIZE" 75
 }
 
 # bats test_tags=full
@@ -109,7 +109,7 @@ copy_stays() {
 	on b nft 'add table inet filter; add chain inet filter in { type filter hook input priority 0; }
 		add rule inet filter in meta l4proto udp ct state new drop'
 	copy
-	assert_left_tcp "$SIZE"
+	assert_left_tcp "$SIZE" 75
 }
 
 # bats test_tags=full
@@ -153,11 +153,11 @@ copy_stays() {
 	stop killed-client
 	AT_CLIENT=()
 	copy
-	assert_left_tcp "$SIZE"
+	assert_left_tcp "$SIZE" 75
 	run ! folder_is_empty
 	touch -d '1 minute ago' "$WORK"/folder/*
 	TARGET='[fd88::1]:7000' copy
-	assert_left_tcp "$SIZE"
+	assert_left_tcp "$SIZE" 75
 	folder_is_empty
 }
 

@@ -55,6 +55,80 @@ assert_nothing_leads_out() {
 	start_counting
 	on b "${SDP[@]}" curl -fsS --noproxy '*' "http://$HOST:$PORT/large" -o "$WORK/copy"
 	cmp "$WORK/large" "$WORK/copy"
-	assert_left_tcp 200000000
+	assert_left_tcp 200000000 75
 	on b curl -fsS --noproxy '*' --unix-socket "$WORK/statistics" http://haproxy/ | grep -E 'current pipes = [0-9]+/[1-9]'
 }
+
+make_letter() { { printf 'Subject: test\n\n' && head -c 30000000 /dev/urandom | base64; } | sed 's/$/\r/' >"$1"; }
+
+# Every letter is put on hold, and there is no program that could deliver one.
+# bats test_tags=full
+@test "shm: Postfix receives a letter in its chroot" {
+	choose_endpoint
+	mkdir "$WORK"/{etc,queue}
+	install -d -o postfix "$WORK/data"
+	printf '%s\n' 'compatibility_level = 3.6' "queue_directory = $WORK/queue" "data_directory = $WORK/data" \
+		'myhostname = mail.test' "mynetworks = $HOST" 'inet_protocols = ipv4' 'smtpd_peername_lookup = no' 'alias_maps =' \
+		'message_size_limit = 0' 'smtpd_client_restrictions = check_client_access static:HOLD' \
+		"import_environment = MAIL_CONFIG LANG=C LD_PRELOAD=$LIBSDP" >"$WORK/etc/main.cf"
+	printf '%s\n' "$HOST:$PORT inet n - y - - smtpd" 'cleanup unix n - y - 0 cleanup' 'rewrite unix - - y - - trivial-rewrite' \
+		'proxymap unix - - n - - proxymap' >"$WORK/etc/master.cf"
+	mkdir "$WORK"/queue/pid
+	install -d -o postfix "$WORK"/queue/{private,public,incoming,hold}
+	start a postfix "$(postconf -dh daemon_directory)/master" -c "$WORK/etc" -d
+	wait_for_port a "$PORT"
+	make_letter "$WORK/letter"
+	start_counting
+	on b "${SDP[@]}" curl -fsS --noproxy '*' "smtp://$HOST:$PORT/client.test" --mail-from a@mail.test --mail-rcpt b@other.test \
+		-T "$WORK/letter"
+	assert_left_tcp "$(stat -c %s "$WORK/letter")" 75
+	cmp <(postcat -c "$WORK/etc" -b "$WORK"/queue/hold/*) <(tail -n +2 "$WORK/letter" | tr -d '\r')
+	find_jailed_child postfix
+	assert_nothing_leads_out
+}
+
+# dovecot_serves SCHEME   imap-login has the jail. It passes a plain connection on, and relays one under TLS.
+dovecot_serves() {
+	choose_endpoint
+	install -d -o nobody "$WORK"/mail{,/cur}
+	make_letter "$WORK/mail/cur/1:2,"
+	install -m 755 "$LIBSDP" "$WORK/libsdp.so"
+	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=mail.test -addext "subjectAltName=IP:$HOST" \
+		-keyout "$WORK/tls.key" -out "$WORK/tls.pem" 2>/dev/null
+	cat >"$WORK/dovecot.conf" <<-END
+		import_environment = \$import_environment LD_PRELOAD=$WORK/libsdp.so LIBSDP_LOG_LEVEL=7
+		base_dir = $WORK/run
+		state_dir = $WORK/state
+		log_path = /dev/stderr
+		protocols = imap
+		listen = $HOST
+		ssl_cert = <$WORK/tls.pem
+		ssl_key = <$WORK/tls.key
+		mail_location = maildir:$WORK/mail
+		passdb {
+			driver = static
+			args = password=secret
+		}
+		userdb {
+			driver = static
+			args = uid=nobody gid=nogroup
+		}
+		service imap-login {
+			inet_listener imap {
+				port = $([[ $1 == imap ]] && echo "$PORT" || echo 0)
+			}
+			inet_listener imaps {
+				port = $([[ $1 == imaps ]] && echo "$PORT" || echo 0)
+			}
+		}
+	END
+	start a dovecot dovecot -F -c "$WORK/dovecot.conf"
+	wait_for_port a "$PORT"
+	start_counting
+	on b "${SDP[@]}" curl -fsS --noproxy '*' --cacert "$WORK/tls.pem" -u test:secret "$1://$HOST:$PORT/INBOX;UID=1" -o "$WORK/copy"
+	cmp "$WORK"/mail/cur/* "$WORK/copy"
+	assert_left_tcp "$(stat -c %s "$WORK/copy")" 75
+}
+
+# bats test_tags=full
+@test "shm: Dovecot serves a letter under TLS, from its chroot" { dovecot_serves imaps; }

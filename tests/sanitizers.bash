@@ -5,7 +5,7 @@
 NOT_FOR_THREAD=(
 	# It has a thread that keeps waking.
 	--except '*_needs_a_single_thread' --except 'seccomp_by_*' --except one_service_thread_at_most
-	--except idle_connections_cost_no_cpu --except 'process_limit.*' --except 'privileges.*'
+	--except idle_connections_cost_no_cpu --except 'process_limit.*' --except 'privileges.*' --except 'lock_in.*'
 	# It runs a signal's handler later, from one of its own wrappers.
 	--except '*_lifts_the_mask_only_inside' --except handler_closes_while_recv_blocks --except 'queued_signals_*'
 	--except 'collector_*'
@@ -24,7 +24,7 @@ NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*' --except 'memory.*' --excep
 NOT_FOR_ANY+=(--except 'filter_*')
 
 # A leak check makes a thread that traces the others. These forbid it by a filter, a limit or a change of user.
-NO_LEAK_CHECK=('seccomp_by_*' privileges.for_a_while_and_then_for_good privileges.when_no_new_thread_is_allowed)
+NO_LEAK_CHECK=('seccomp_by_*' privileges.for_a_while_and_then_for_good privileges.when_no_new_thread_is_allowed 'lock_in.*')
 NOT_FOR_LEAKS=("${NO_LEAK_CHECK[@]/#/--except=}")
 
 # sanitized address|thread SETTING...   The runtime comes second, so that the library meets the program's calls first.

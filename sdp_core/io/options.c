@@ -1,7 +1,7 @@
 #include "sdp_core/io/options.h"
 
 #include <fcntl.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/deferral.h"
