@@ -57,9 +57,8 @@ NEEDS=()
 
 # bats test_tags=full
 @test "sanitizers: threads, no wake-up is lost" {
-	local spin
-	for spin in 0 3; do
-		sanitized thread "LIBSDP_SPIN_US=$spin"
-		clean on_one_side library streams --rounds 50000 'wake.*'
-	done
+	sanitized thread LIBSDP_SPIN_US=0
+	clean on_one_side library streams --rounds "${WAKE_UP_ROUNDS:-200000}" 'wake.*'
+	sanitized thread LIBSDP_SPIN_US=3
+	clean on_one_side library streams --rounds 50000 'wake.*'
 }

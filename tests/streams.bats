@@ -36,30 +36,3 @@ load support/suite
 	use_default_move_after
 	on_one_side library streams --rounds "$(by_size 8 64)" --slice "$(by_size 3 1)" --repeat "$(by_size 2 10)"
 }
-
-# stress_wake_ups ROUNDS CASE...   They run at once, which adds preemption, and spares each wake-up the time that an idle
-# virtual core takes.
-stress_wake_ups() {
-	local name runs=() run
-	for name in "${@:2}"; do
-		on_one_side library streams --rounds "$1" "wake.$name" &
-		runs+=($!)
-	done
-	for run in "${runs[@]}"; do wait "$run"; done
-}
-
-@test "streams: no wake-up is lost in any kind of sleep, with forks, signals and cancellations" {
-	SETTINGS=(LIBSDP_SPIN_US=0)
-	stress_wake_ups "$(by_size 20000 10000000)" disturbed_{blocking,poll_of_two,epoll_level,epoll_shared}
-	stress_wake_ups "$(by_size 20000 1000000)" disturbed_{poll,epoll_edge} '*_writer' 'child_*'
-}
-
-@test "streams: no wake-up is lost with a short spin" {
-	SETTINGS=(LIBSDP_SPIN_US=3)
-	stress_wake_ups "$(by_size 20000 1000000)" 'blocking*' poll poll_writer epoll_level 'epoll_edge*'
-}
-
-@test "streams: no wake-up is lost without the system calls that Linux 4.18 lacks" {
-	SETTINGS=(LIBSDP_SPIN_US=0 "$BUILD/tests/old_kernel")
-	stress_wake_ups "$(by_size 20000 1000000)" disturbed_{blocking,epoll_level,epoll_edge}
-}

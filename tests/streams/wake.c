@@ -155,6 +155,35 @@ CASE(child_waits_on_the_same_set, ONE_HOST | ONE_ROLE | FAST)
     EXPECT(waitpid(child, NULL, 0), child);
 }
 
+FAR_STEP(echo_singly)
+{
+    while (argument--) {
+        TAKE(fd, 1);
+        GIVE(fd, 1);
+    }
+    return 0;
+}
+
+/* Another connection has moved, so the library serves the set. Each new one moves while the thread sleeps there. */
+CASE(socket_that_moves_meanwhile_is_reported_once, ONE_HOST | ONE_ROLE | FAST)
+{
+    enum { EXCHANGES = 200 };
+    struct epoll_event events[4];
+    set = epoll_with(fd, EPOLLIN);
+    for (int i = 1; i < MAX_CONNECTIONS; i++) {
+        int next = open_connection((struct opening){.cold = true});
+        OK(epoll_change(set, EPOLL_CTL_ADD, next, EPOLLIN));
+        FAR_START(echo_singly, EXCHANGES);
+        for (int exchange = 0; exchange < EXCHANGES; exchange++) {
+            GIVE(next, 1);
+            EXPECT(epoll_wait(set, events, 4, -1), 1);
+            TAKE(next, 1);
+        }
+        FAR_FINISH();
+        warm_up(next);
+    }
+}
+
 /* The writer's wake-ups: the reader is the slower, so the window stays full. `rounds` KiB in all. */
 FAR_STEP(take_slowly)
 {
