@@ -6,7 +6,9 @@
 
 #include "preload/libc/newer.h"
 #include "preload/libc/real.h"
+#include "preload/table/pass.h"
 #include "preload/table/track.h"
+#include "preload/upgrade.h"
 #include "sdp_core/process/fatal.h"
 #include "sdp_core/process/process.h"
 
@@ -17,7 +19,7 @@ static bool replaces_us(void)
 
 static void before_exec(void)
 {
-    hand_over_inheritable();
+    pass_to_exec();
     if (replaces_us())
         process_leave(false);
     fatal_defer_to_others(0);
@@ -34,8 +36,11 @@ static int exec_failed(int result)
 
 WRAPPER int execve(const char *path, char *const argv[], char *const environment[])
 {
+    struct upgrade upgrade = upgrade_prepare(path, environment);
     before_exec();
-    return exec_failed(REAL(execve)(path, argv, environment));
+    int result = REAL(execve)(path, argv, upgrade.environment ? upgrade.environment : environment);
+    upgrade_discard(upgrade);
+    return exec_failed(result);
 }
 
 WRAPPER int execvpe(const char *name, char *const argv[], char *const environment[])
@@ -97,20 +102,25 @@ WRAP_EXEC_LIST(execlp, execvpe, false)
 
 WRAPPER int system(const char *command)
 {
-    hand_over_inheritable();
-    return REAL(system)(command);
+    bool passes = pass_begin_spawn();
+    int status = REAL(system)(command);
+    pass_end_spawn(passes);
+    return status;
 }
 
 WRAPPER FILE *popen(const char *command, const char *mode)
 {
-    hand_over_inheritable();
-    return REAL(popen)(command, mode);
+    bool passes = pass_begin_spawn();
+    FILE *file = REAL(popen)(command, mode);
+    pass_end_spawn(passes);
+    return file;
 }
 ALSO_WRAPS(_IO_popen, popen);
 
 WRAPPER int wordexp(const char *words, wordexp_t *result, int flags)
 {
-    if (!(flags & WRDE_NOCMD) && (strchr(words, '`') || strstr(words, "$(")))
-        hand_over_inheritable();
-    return REAL(wordexp)(words, result, flags);
+    bool passes = !(flags & WRDE_NOCMD) && (strchr(words, '`') || strstr(words, "$(")) && pass_begin_spawn();
+    int error = REAL(wordexp)(words, result, flags);
+    pass_end_spawn(passes);
+    return error;
 }

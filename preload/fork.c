@@ -157,7 +157,7 @@ WRAPPER int daemon(int keeps_folder, int keeps_streams)
     int result = REAL(daemon)(keeps_folder, keeps_streams);
     control_lock();
     if (SYS(getpid) != parent)
-        share_count_all(-1);
+        share_forget_parent();
     control_unlock();
     process_resume(before);
     return result;

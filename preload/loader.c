@@ -35,6 +35,8 @@ UNINSTRUMENTED static bool serves_wrappers(const struct link_map *object, const 
 
 UNINSTRUMENTED static void before_load(Lmid_t namespace, const char *path, int flags, const void *caller)
 {
+    if (deferral.handler_frame && object_at(caller) != object_of_library())
+        deferral_note_allocation();
     /* RTLD_DEEPBIND does nothing to what is loaded already. */
     bool binds_deeply = flags & RTLD_DEEPBIND && path && !path_is_glibc(path);
     if ((binds_deeply || namespace != LM_ID_BASE) && !(flags & RTLD_NOLOAD) && !deferral.depth &&

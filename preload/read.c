@@ -4,6 +4,7 @@
 
 #include "preload/libc/fortify.h"
 #include "preload/table/io.h"
+#include "preload/table/pass.h"
 #include "preload/table/track.h"
 #include "sdp_core/io/options.h"
 
@@ -114,8 +115,8 @@ static OUT_OF_LINE ssize_t receive_message(int fd, struct msghdr *message, int f
 static OUT_OF_LINE ssize_t receive_other_message(int fd, struct msghdr *message, int flags)
 {
     ssize_t result = REAL(recvmsg)(fd, message, flags);
-    if (result >= 0 && connection_table.size && message)
-        io_for_each_passed(message, track_other);
+    if (result >= 0 && message && message->msg_controllen)
+        pass_receive(fd, message, flags);
     return result;
 }
 

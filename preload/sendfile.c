@@ -114,7 +114,7 @@ WRAPPER ssize_t sendfile(int socket, int file, off_t *offset, size_t count)
     struct ticket ticket = {0};
     hand_over(file, REASON_UNUSUAL_CALL);
     if (c)
-        connection_claim(c);
+        connection_claim_for(c, WRITING);
     /* One long blocking call would stay on TCP to its end, so it goes in pieces while a move is still to be tried. */
     bool in_pieces = c && c->mode == MODE_PLAIN && count >= BULK && c->reason == REASON_NOT_BUSY;
     if (c && (in_pieces || !plain_enter(&ticket, c, &c->stream.out))) {

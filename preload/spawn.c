@@ -2,7 +2,9 @@
 #include <spawn.h>
 
 #include "preload/fork.h"
+#include "preload/libc/newer.h"
 #include "preload/libc/real.h"
+#include "preload/table/pass.h"
 #include "preload/table/track.h"
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/pool.h"
@@ -73,13 +75,14 @@ static int spawn(__typeof__(posix_spawn) *call, pid_t *child, const char *name,
 {
     for (int fd = -1; (fd = next_copied(actions, fd)) >= 0;)
         hand_over(fd, REASON_EXEC);
-    hand_over_inheritable();
+    bool passes = pass_begin_spawn();
     int error = call(child, name, actions, attributes, argv, environment);
     if (fork_may_lack_our_place(error)) {
         enum reason before = process_suspend(REASON_RESOURCES);
         error = call(child, name, actions, attributes, argv, environment);
         process_resume(before);
     }
+    pass_end_spawn(passes);
     return error;
 }
 
@@ -93,4 +96,17 @@ WRAPPER int posix_spawnp(pid_t *child, const char *name, const posix_spawn_file_
                          const posix_spawnattr_t *attributes, char *const argv[], char *const environment[])
 {
     return spawn(REAL(posix_spawnp), child, name, actions, attributes, argv, environment);
+}
+
+/* These give a descriptor where posix_spawn gives a process id, and both are ints. */
+WRAPPER int pidfd_spawn(int *child, const char *path, const posix_spawn_file_actions_t *actions,
+                        const posix_spawnattr_t *attributes, char *const argv[], char *const environment[])
+{
+    return REAL(pidfd_spawn) ? spawn(REAL(pidfd_spawn), child, path, actions, attributes, argv, environment) : ENOSYS;
+}
+
+WRAPPER int pidfd_spawnp(int *child, const char *name, const posix_spawn_file_actions_t *actions,
+                         const posix_spawnattr_t *attributes, char *const argv[], char *const environment[])
+{
+    return REAL(pidfd_spawnp) ? spawn(REAL(pidfd_spawnp), child, name, actions, attributes, argv, environment) : ENOSYS;
 }

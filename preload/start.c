@@ -2,6 +2,7 @@
 
 #include "common/input/environment.h"
 #include "conf/conf.h"
+#include "preload/table/pass.h"
 #include "preload/table/table.h"
 #include "sdp_core/base/deferral.h"
 #include "sdp_core/process/fatal.h"
@@ -24,6 +25,7 @@ __attribute__((constructor)) static void at_load(int argc, char **argv, char **e
     (void)argc;
     environment_capture(argv, environment);
     process_begin();
+    pass_take_standard_input();
 }
 
 __attribute__((destructor)) void finish(void)

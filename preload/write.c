@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "preload/table/io.h"
+#include "preload/table/pass.h"
 #include "preload/table/track.h"
 
 static OUT_OF_LINE ssize_t write_by_libc(int fd, const void *bytes, size_t count)
@@ -85,18 +86,13 @@ WRAPPER ssize_t pwritev2(int fd, const struct iovec *parts, int count, off_t off
 }
 ALSO_WRAPS(pwritev64v2, pwritev2);
 
-static void hand_over_passed(int fd)
-{
-    hand_over(fd, REASON_PASSED);
-}
-
 /* Ancillary data may carry our sockets away, and on one of them it is the kernel's business. */
 static OUT_OF_LINE void hand_over_ancillary(int fd, const struct msghdr *message)
 {
     if (!message->msg_control || deferral.depth)
         return;
     hand_over(fd, REASON_UNUSUAL_CALL);
-    io_for_each_passed(message, hand_over_passed);
+    pass_send(message);
 }
 
 static OUT_OF_LINE ssize_t send_message(int fd, const struct msghdr *message, int flags)
@@ -106,10 +102,19 @@ static OUT_OF_LINE ssize_t send_message(int fd, const struct msghdr *message, in
     return result != STREAM_PASS ? result : io_passed(&transfer, REAL(sendmsg)(fd, message, flags));
 }
 
+static OUT_OF_LINE ssize_t send_with_ancillary(int fd, const struct msghdr *message, int flags)
+{
+    hand_over_ancillary(fd, message);
+    ssize_t result = connection_at(fd) ? send_message(fd, message, flags) : REAL(sendmsg)(fd, message, flags);
+    if (result < 0 && message->msg_control && !deferral.depth)
+        pass_withdraw(message);
+    return result;
+}
+
 WRAPPER ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
     if (message && message->msg_controllen)
-        hand_over_ancillary(fd, message);
+        return send_with_ancillary(fd, message, flags);
     return connection_at(fd) && message ? send_message(fd, message, flags) : REAL(sendmsg)(fd, message, flags);
 }
 

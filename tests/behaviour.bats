@@ -68,7 +68,8 @@ exported_names() { nm -D --defined-only "$1" | awk '{ sub(/@.*/, "", $3); print 
 	local libc
 	libc=$(ldd "$LIBSDP" | awk '$1 == "libc.so.6" { print $3 }')
 	exported_names "$LIBSDP" | grep -qx recv
-	assert_equal "$(comm -23 <(exported_names "$LIBSDP") <(exported_names "$libc") | grep -v ^io_uring_)" ""
+	# pidfd_spawn came with glibc 2.39.
+	assert_equal "$(comm -23 <(exported_names "$LIBSDP") <(exported_names "$libc") | grep -v -e ^io_uring_ -e ^pidfd_spawn)" ""
 }
 
 @test "guest: loading the library needs only libc" {

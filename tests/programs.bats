@@ -81,24 +81,3 @@ echo_pair() {
 	echo_pair node "$FIXTURES/echo.js"
 	assert_left_tcp "$output"
 }
-
-# sshd makes the socket its standard input, which keeps it on TCP.
-# bats test_tags=full
-@test "shm: OpenSSH copies a file there and back, on TCP" {
-	local size=50000000 scp
-	choose_endpoint
-	((UID != 0)) || mkdir -p /run/sshd
-	ssh-keygen -q -t ed25519 -N '' -f "$WORK/key"
-	echo "[$HOST]:$PORT $(<"$WORK/key.pub")" >"$WORK/known_hosts"
-	head -c "$size" /dev/urandom >"$WORK/original"
-	start a sshd "${SDP[@]}" /usr/sbin/sshd -D -e -f /dev/null -h "$WORK/key" -o "ListenAddress=$HOST:$PORT" \
-		-o "AuthorizedKeysFile=$WORK/key.pub" -o StrictModes=no -o "Subsystem=sftp internal-sftp"
-	wait_for_port a "$PORT"
-	scp=(scp -B -F none -P "$PORT" -i "$WORK/key" -o IdentitiesOnly=yes -o "UserKnownHostsFile=$WORK/known_hosts")
-	start_counting
-	on b "${SDP[@]}" "${scp[@]}" "$WORK/original" "$HOST:$WORK/there"
-	on b "${SDP[@]}" "${scp[@]}" "$HOST:$WORK/there" "$WORK/back"
-	cmp "$WORK/original" "$WORK/back"
-	assert_stayed_on_tcp $((2 * size))
-	assert_equal "$(grep -cF 'stays on TCP (stdio)' "$WORK/sshd.log") $(moves_of sshd)" "2 0"
-}

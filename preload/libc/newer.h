@@ -3,6 +3,7 @@
 #define SDP_PRELOAD_LIBC_NEWER_H
 
 #include <signal.h>
+#include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -33,5 +34,6 @@ int epoll_pwait2(int fd, struct epoll_event *events, int capacity, const struct 
                  const sigset_t *mask);
 int execveat(int folder, const char *path, char *const argv[], char *const environment[], int flags);
 pid_t _Fork(void);
+__typeof__(posix_spawn) pidfd_spawn, pidfd_spawnp;
 
 #endif

@@ -67,6 +67,7 @@ static int let_go(FILE *file)
 
 WRAPPER int fclose(FILE *file)
 {
+    deferral_note_allocation();
     int error = let_go(file), result = REAL(fclose)(file);
     return error ? (int)libc_result(-error) : result;
 }

@@ -71,18 +71,3 @@ int io_socket_flags(off_t offset, int flags)
         return -1;
     return flags & RWF_NOWAIT ? MSG_DONTWAIT : 0;
 }
-
-void io_for_each_passed(const struct msghdr *message, void (*visit)(int fd))
-{
-    const char *end = (const char *)message->msg_control + message->msg_controllen;
-    for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR((struct msghdr *)message, item)) {
-        if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS ||
-            item->cmsg_len > (size_t)(end - (const char *)item))
-            continue;
-        for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= item->cmsg_len; at += sizeof(int)) {
-            int passed;
-            memcpy(&passed, CMSG_DATA(item) + at, sizeof passed);
-            visit(passed);
-        }
-    }
-}

@@ -38,9 +38,6 @@ bool io_vector_is_valid(const struct iovec *parts, size_t count);
 /* Whether readv or writev would reach the socket, rather than fail or return 0 at once. */
 bool io_has_bytes(const struct iovec *parts, int count);
 
-/* The descriptors in the message's SCM_RIGHTS. */
-void io_for_each_passed(const struct msghdr *message, void (*visit)(int fd));
-
 /* For preadv2 and pwritev2: as flags of recv and send, or -1 if only the kernel can answer. */
 int io_socket_flags(off_t offset, int flags);
 

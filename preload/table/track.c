@@ -13,6 +13,7 @@
 #include "sdp_core/base/totals.h"
 #include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/lifetime.h"
+#include "sdp_core/connection/marks.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/summary.h"
 #include "sdp_core/poll/epoll_set.h"
@@ -105,6 +106,38 @@ void track_accepted(int fd, int flags, struct connection *listener)
     connection_accepted(c, listener);
     control_unlock();
     errno = saved;
+}
+
+void track_received(int fd, uint64_t mark, bool is_standard)
+{
+    union address peer;
+    int saved = errno;
+    struct connection *c = create_and_lock(fd, SYS(fcntl, fd, F_GETFL) & O_NONBLOCK ? SOCK_NONBLOCK : 0);
+    if (!c)
+        return;
+    c->share.outsiders.mark = mark;
+    c->is_standard = is_standard;
+    if (is_standard)
+        c->tcp_only = REASON_NONE;
+    if (marks_role(mark) == ROLE_SERVER)
+        connection_accepted(c, NULL);
+    else if (address_of_peer(&peer, fd))
+        connection_connected(c, &peer);
+    control_unlock();
+    errno = saved;
+}
+
+void track_received_copy(int original, int copy)
+{
+    control_lock();
+    struct connection *c = connection_at(original);
+    if (c && claim_number(&connection_table, copy)) {
+        table_put(&connection_table, copy, c);
+        c->descriptors++;
+    } else {
+        hand_over(original, REASON_RESOURCES);
+    }
+    control_unlock();
 }
 
 void track_epoll_set(int fd)
@@ -202,6 +235,9 @@ void untrack_end(int fd)
         return;
     table_put(&connection_table, fd, NULL);
     c->closing_fd = -1;
+    if (c->is_standard)
+        c->is_standard =
+            connection_at(STDIN_FILENO) == c || connection_at(STDOUT_FILENO) == c || connection_at(STDERR_FILENO) == c;
 }
 
 void untrack(int fd)
@@ -225,18 +261,4 @@ void hand_over(int fd, enum reason reason)
         return_finish_all();
         control_unlock();
     }
-}
-
-void hand_over_inheritable(void)
-{
-    if (!connection_table.size)
-        return;
-    control_lock();
-    for (int fd = 0; (unsigned)fd < connection_table.size; fd++) {
-        struct connection *c = connection_at(fd);
-        if (c && c->mode != MODE_KERNEL && !SYS(fcntl, fd, F_GETFD))
-            return_begin(c, REASON_EXEC, true);
-    }
-    return_finish_all();
-    control_unlock();
 }

@@ -16,6 +16,11 @@ void track_epoll_set(int fd);
  * rules have been read. */
 bool track_has_tcp_socket(void);
 
+/* A connected socket that has come from another process with this mark: see marks.h. The first of its descriptors. */
+void track_received(int fd, uint64_t mark, bool is_standard);
+/* Another of them. */
+void track_received_copy(int original, int copy);
+
 /* Whether closing or copying the descriptor concerns us. */
 static inline bool is_tracked(int fd)
 {
@@ -50,8 +55,5 @@ static inline void track_other(int fd)
 
 /* The descriptor is about to reach code that we cannot see: returns what is behind it, for good. */
 void hand_over(int fd, enum reason reason);
-
-/* The same for every socket that would outlive an exec. */
-void hand_over_inheritable(void);
 
 #endif

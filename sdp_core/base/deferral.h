@@ -82,4 +82,12 @@ bool deferral_restarts(void);
 
 bool deferral_in_handler(void);
 
+/* The program is calling something that allocates. If it is in a handler, that cannot have interrupted malloc, and may
+ * well be one that never returns, as in a child that it has forked. */
+static inline void deferral_note_allocation(void)
+{
+    if (!deferral.depth)
+        deferral.handler_frame = NULL;
+}
+
 #endif

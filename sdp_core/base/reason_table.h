@@ -73,15 +73,19 @@ REASON(LIBC_BYPASS, "libc-bypass", false, "the program loaded code that calls li
 REASON(IO_URING, "io-uring", false, "an io_uring has named the socket, or could do so unseen",
        "Set `deny_io_uring`, if the program can do without io_uring, as Node.js can. The library sees only the rings "
        "of a shared liburing.")
-REASON(STDIO, "stdio", false, "the socket is descriptor 0, 1 or 2, or was given to stdio",
-       "None: only the kernel can serve such a socket. Under inetd, let the server listen by itself.")
-REASON(PASSED, "passed", false, "the socket was passed to another process",
-       "None, unless the program can accept in the process that serves the connection, and so do without "
-       "`SCM_RIGHTS`.")
-REASON(EXEC, "exec", false, "another program inherits the socket",
-       "Have the program open the socket with `SOCK_CLOEXEC`, if the other program does not need it.")
-REASON(SHARED, "shared", true, "a forked process also holds the socket",
-       "None is needed: the connection moves once the other processes have closed it.")
+REASON(STDIO, "stdio", true, "the socket is descriptor 0, 1 or 2, or was given to stdio",
+       "None: only the kernel can serve such a socket. It moves only if it came as standard input across `exec`, and "
+       "the program takes it off those numbers, as sshd does. Under inetd, let the server listen by itself.")
+REASON(PASSED, "passed", true, "the socket was passed between processes, and the other may still hold it",
+       "Load the library in both. The connection moves once one of them has closed it, if the sender made its own end "
+       "of the Unix socket.")
+REASON(EXEC, "exec", true, "another program has inherited the socket, and may still hold it",
+       "None is needed if that program closes it or ends, and `/proc` shows so: a newer process of another user hides "
+       "its descriptors. Otherwise have the socket opened with `SOCK_CLOEXEC`.")
+REASON(SHARED, "shared", true, "a forked process also uses the socket, or holds it while it is idle",
+       "None is needed: a busy connection moves once the other processes that have used it have closed it.")
+REASON(SIGNAL_HANDLER, "signal-handler", true, "the program is in a signal handler, where no thread can be started",
+       "None is needed: the connection moves once the handler has returned.")
 REASON(UNUSUAL_CALL, "unusual-call", false, "the program made a call that only the kernel serves",
        "Urgent data, `dup2` onto an open descriptor and ending the main thread before the others are "
        "examples. Turn that feature of the program off, or leave the connection on TCP.")
@@ -106,7 +110,7 @@ REASON(UNSETTLED, "unsettled", false, "a return could not be settled in time",
        "The connection was reset. Find why the peer, or the parent that had moved the socket, was stopped or cut off "
        "while this end closed the socket or handed it over.")
 REASON(OWNER_GONE, "owner-gone", false, "the process that had moved the socket died",
-       "The connection was reset before a forked child could use it. Find why the parent died; if it is meant to be "
+       "The connection was reset before a forked relative could use it. Find why the other died; if it is meant to be "
        "killed, give the program a `tcp` rule.")
 REASON(DESCRIPTOR_LIMIT, "descriptor-limit", true, "the library has used its share of the process's descriptors",
        "Raise `ulimit -n` (`LimitNOFILE` in a unit). The library takes at most a twentieth of that limit.")

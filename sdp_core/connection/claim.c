@@ -5,6 +5,7 @@
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/return.h"
+#include "sdp_core/connection/share.h"
 #include "sdp_core/connection/takeover.h"
 #include "sdp_core/stream/drive.h"
 
@@ -37,7 +38,9 @@ static bool await_owner(struct connection *c, uint64_t patience)
 {
     uint64_t began = clock_now(), longest = RETURN_TIME + conf_settings()->move_deadline_ms * MILLISECOND;
     for (uint64_t waited = 0; c->mode == MODE_FOREIGN; waited = clock_now() - began) {
-        bool is_gone = takeover_owner_is_gone(&c->share);
+        _Atomic uint32_t *word = &c->stream.holders.record->word;
+        uint32_t before = *word;
+        bool is_gone = before & HOLDERS_OWNED && takeover_owner_is_gone(c, before);
         /* Only the owner can put its registrations back into an inherited epoll set without a race. */
         if ((LIST_EMPTY(&c->stream.watchers.registrations) || is_gone || waited >= OWNER_CHECK_TIME) &&
             takeover_try(c)) {
@@ -47,9 +50,9 @@ static bool await_owner(struct connection *c, uint64_t patience)
         takeover_ask_owner(c);
         if (is_gone || waited >= OWNER_CHECK_TIME)
             takeover_call_off_attempt(&c->stream.holders);
-        _Atomic uint32_t *word = c->stream.holders.word;
         uint32_t seen = *word;
-        if (!(seen & HOLDERS_OWNED)) {
+        is_gone &= holders_turn(seen) == holders_turn(before);
+        if (!holders_keep_us_out(&c->stream.holders, seen)) {
             takeover_end_waiting(c, REASON_NONE);
         } else if (is_gone || waited >= longest) {
             takeover_end_waiting(c, is_gone ? REASON_OWNER_GONE : REASON_UNSETTLED);
@@ -62,10 +65,11 @@ static bool await_owner(struct connection *c, uint64_t patience)
     return true;
 }
 
-void connection_claim_slowly(struct connection *c)
+void connection_claim_slowly(struct connection *c, unsigned directions)
 {
     control_lock();
     if (connection_hold(c)) {
+        share_claim(c, directions);
         if (c->stream.holders.awaits_owner) {
             takeover_ask_owner(c);
         } else if (!await_owner(c, ANSWER_TIME) && !is_vfork_child() && service_start()) {

@@ -13,7 +13,7 @@ enum mode {
     MODE_KERNEL,  /* on TCP for good: calls go straight to libc */
     MODE_PLAIN,   /* on TCP for now: calls go to libc, and are counted */
     MODE_MANAGED, /* moved or about to: the stream serves every call, and none blocks in the kernel */
-    MODE_FOREIGN, /* inherited through fork and not yet used: an ancestor may have moved it */
+    MODE_FOREIGN, /* inherited through fork and not yet used, or being claimed: a relative may have moved it */
 };
 
 /* move.c's: when to try a move. Under the control lock, but for the atomic members. */
@@ -52,12 +52,27 @@ struct awaited_return {
     bool may_keep_ring; /* that call leaves the socket to this process too */
 };
 
+/* owner_poll.c's. Under the control lock. */
+struct owner_poll {
+    LIST_ENTRY(connection) link;
+    uint64_t activity, active_at;
+    uint32_t unlocked_turn; /* another holder's, whose lock has been missing */
+    uint64_t unlocked_since;
+};
+
 /* share.c's: what fork has left with the connection. Under the control lock. */
 struct fork_share {
-    struct share_page *page;   /* where the holders' word lies; NULL until a fork */
+    struct share_page *page;   /* where the holders' record lies; NULL until a fork */
     struct channel *inherited; /* an ancestor's */
     const int *owner_bell;
+    uint32_t owner_turn; /* those two serve only in this turn */
     uint64_t asked_owner_at;
+    unsigned parents_claims; /* at the fork */
+    bool has_left;           /* the record no longer counts this process */
+    bool is_offered_to_exec;
+    struct owner_poll poll;
+    struct outsiders outsiders; /* while there is no record */
+    uint64_t surveyed;          /* heirs.c's: what `spawned` was when the survey began */
 };
 
 /* preload/family's: for the swap to a socket of SMC or ib_sdp. Under the control lock. */
@@ -86,6 +101,7 @@ struct connection {
     LIST_ENTRY(connection) link;
     unsigned descriptors;
     bool closing, fd_is_own, descriptors_released;
+    bool is_standard;              /* it came across exec as descriptor 0, 1 or 2, and is still one of those */
     bool call_outlives_close;      /* another thread's, which may yet read */
     atomic_bool has_usual_options; /* all were set through our wrappers, and none is one that only the kernel serves */
     _Atomic enum { INQ_UNKNOWN, INQ_OFF, INQ_ON } inq; /* TCP_INQ, as the kernel last gave it */
@@ -111,7 +127,7 @@ struct connection_events {
     void (*mode_changed)(struct connection *); /* or its channel */
     unsigned (*count_epoll_descriptors)(void); /* those that the library knows */
     void (*service_started)(void);
-    void (*moved_between_hosts)(void);
+    void (*death_would_lose_bytes)(void); /* it has moved between hosts, or where a relative cannot follow */
 };
 
 extern struct connection_events connection_events;
@@ -122,6 +138,24 @@ void connection_stays(struct connection *connection, enum reason reason);
 static inline struct connection *connection_of_channel(const struct channel *channel)
 {
     return CONTAINER_OF(channel->stream, struct connection, stream);
+}
+
+static inline struct outsiders *connection_outsiders(struct connection *connection)
+{
+    struct holders_record *record = connection->stream.holders.record;
+    return record ? &record->outsiders : &connection->share.outsiders;
+}
+
+/* Whether a use of these directions must first go through claim.h. The claims are read before the mode. */
+static inline bool connection_lacks_claim(const struct connection *connection, unsigned directions)
+{
+    return connection->stream.holders.unclaimed & directions || connection->mode == MODE_FOREIGN;
+}
+
+/* Calls may go straight to libc only once this process has claimed both directions. */
+static inline enum mode connection_mode_on_tcp(const struct connection *connection)
+{
+    return connection->tcp_only && !connection->stream.holders.unclaimed ? MODE_KERNEL : MODE_PLAIN;
 }
 
 /* Whether the kernel alone would give the program a wrong answer. */

@@ -13,6 +13,8 @@ static const struct decision *decide_by_role(struct connection *c, enum role rol
 
 static void begin(struct connection *c, struct decision decision)
 {
+    if (decision.use == USE_SDP && c->share.outsiders.mark) /* the demand was for its first holder to meet */
+        decision.use = USE_BOTH;
     c->stream.connected = true;
     stats_established(c);
     if (decision.use == USE_SDP && process_is_off())

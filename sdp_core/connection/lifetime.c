@@ -67,13 +67,13 @@ void connection_release(struct connection *c)
     c->mode = MODE_KERNEL;
     c->stream.error = 0;
     timer_set(&c->policy.timer, NEVER);
+    share_let_go(c);
     if (c->fd_is_own)
         own_fd_close(&c->stream.fd);
     own_fd_close(&c->family.second_listener);
     own_fd_close(&c->family.both_listeners);
     history_note_end(c);
     eviction_forget(c);
-    share_let_go(c);
     LIST_REMOVE(c, link);
     pool_give(&pool, c);
     control_unlock();

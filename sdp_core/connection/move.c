@@ -5,6 +5,7 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/control.h"
+#include "sdp_core/base/deferral.h"
 #include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/off_switch.h"
 #include "sdp_core/base/own_fd.h"
@@ -69,6 +70,11 @@ static void stop_requiring_move(struct stream *s, enum reason failure)
     watchers_wake(&s->watchers);
 }
 
+static bool concerns_holders(enum reason reason)
+{
+    return reason == REASON_SHARED || reason == REASON_EXEC || reason == REASON_PASSED || reason == REASON_STDIO;
+}
+
 static void give_up_attempt(struct connection *c, enum reason reason, uint64_t now)
 {
     reason = reason == REASON_RESOURCES ? own_fd_shortage() : reason;
@@ -77,12 +83,14 @@ static void give_up_attempt(struct connection *c, enum reason reason, uint64_t n
     c->policy.attempt = NULL;
     c->policy.awaits_survey_since = 0;
     c->policy.wants_attempt = c->policy.eager = c->policy.urgent = false;
+    if (!c->stream.move_required)
+        share_give_up(c);
     pause_attempts(&c->policy, now);
     if (reason != REASON_OFF)
         history_note_failure(c, reason, now);
     /* That the peer is silent or gone, after a better reason is known, is not worth a log line. */
     bool is_vague = reason == REASON_NO_PEER || reason == REASON_PEER || reason == REASON_CLOSED;
-    bool is_outdated = c->reason == REASON_NOT_BUSY || c->reason == REASON_SHARED || c->reason == REASON_OFF ||
+    bool is_outdated = c->reason == REASON_NOT_BUSY || concerns_holders(c->reason) || c->reason == REASON_OFF ||
                        c->reason == REASON_RELOADED;
     if (reason != c->reason && (!is_vague || is_outdated)) {
         if (reason != REASON_PEER && reason != REASON_CLOSED)
@@ -280,7 +288,7 @@ static void plan_next_move(struct connection *c, uint64_t now)
 
 static void set_mode(struct connection *c)
 {
-    enum mode mode = c->tcp_only ? MODE_KERNEL : MODE_PLAIN;
+    enum mode mode = connection_mode_on_tcp(c);
     if (c->stream.channel || c->stream.move_required || c->policy.eager || c->stream.holders.awaits_owner)
         mode = MODE_MANAGED;
     if (c->mode == mode || c->mode == MODE_FOREIGN)
@@ -308,6 +316,7 @@ void move_process(struct connection *c)
         return;
     uint64_t now = clock_now(), due = NEVER;
     bool is_postponed = false;
+    share_end_if_alone(c);
     if (share_answer(c)) {
         c->stream.returning = c->stream.returning ? c->stream.returning : REASON_SHARED;
         c->awaited.since = c->awaited.since ? c->awaited.since : now;
@@ -345,8 +354,8 @@ void move_opened(struct connection *c, struct channel *channel)
     char what[32];
     snprintf(what, sizeof what, "moved to %s", channel->path->name);
     stream_log(&c->stream, LOG_AT_CONNECTION, what, REASON_NONE);
-    if (channel->path->crosses_hosts)
-        connection_events.moved_between_hosts();
+    if (channel->path->crosses_hosts || holders_are_several(&c->stream.holders))
+        connection_events.death_would_lose_bytes();
     history_note_move(c, channel->path);
     eviction_forget(c);
     c->policy.attempt = NULL;
@@ -389,6 +398,8 @@ static bool note_socket(struct stream *s)
 
 static enum reason why_no_service(void)
 {
+    if (deferral_in_handler())
+        return REASON_SIGNAL_HANDLER;
     return seccomp_forbids(CALLS_OF_ANY_PATH) ? REASON_FORBIDDEN : REASON_RESOURCES;
 }
 
@@ -403,7 +414,9 @@ static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
     enum reason failure = c->tcp_only ? c->tcp_only : halted;
     if (!failure && !service_running()) /* no thread is started in vain */
         failure = ordered_to_stay(c);
-    if (!failure && !c->stream.move_required && holders_are_several(&c->stream.holders))
+    if (!failure && c->is_standard)
+        failure = REASON_STDIO;
+    if (!failure && !c->stream.move_required && !share_may_take(c))
         failure = REASON_SHARED;
     if (!failure && (!service_start() || !share_prepare()))
         failure = why_no_service();

@@ -29,8 +29,8 @@ bool plain_enter(struct ticket *ticket, struct connection *c, struct direction *
         return mode == MODE_KERNEL;
     fd_gate_enter();
     *ticket = (struct ticket){c, direction, (uint32_t)(atomic_fetch_add(&direction->in_kernel, 1) >> 32)};
-    /* Count, then look; a move sets the mode, then looks at the count. */
-    if (c->mode != MODE_MANAGED)
+    /* Count, then look; a move sets the mode, and a fork drops the claims, and then they look at the count. */
+    if (c->mode != MODE_MANAGED && !connection_lacks_claim(c, direction == &c->stream.in ? READING : WRITING))
         return true;
     hand_back(ticket);
     return false;

@@ -13,7 +13,8 @@ struct ticket {
     uint32_t generation;
 };
 
-/* False if the connection is managed. A connection that is on TCP for good needs no ticket, and gives none. */
+/* False if the connection is managed, or must be claimed anew. A connection that is on TCP for good needs no ticket,
+ * and gives none. */
 bool plain_enter(struct ticket *ticket, struct connection *connection, struct direction *direction);
 
 /* `moved` is the call's result: a count of bytes that left the stream, if it is positive. Keeps errno. */

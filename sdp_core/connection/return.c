@@ -16,7 +16,7 @@ static uint64_t backstop(void)
 
 static void finish(struct connection *c, uint64_t deadline)
 {
-    if (c->mode == MODE_FOREIGN && c->tcp_only) {
+    if (c->tcp_only && c->mode != MODE_KERNEL && connection_lacks_claim(c, BOTH_WAYS)) {
         connection_claim(c);
         return_begin(c, c->tcp_only, true);
     }
@@ -26,9 +26,10 @@ static void finish(struct connection *c, uint64_t deadline)
 
 static void ask_for_return(struct connection *c, enum reason reason, bool for_good, bool is_awaited)
 {
+    if (for_good)
+        share_keep_on_tcp(c, reason);
     if (for_good && !c->tcp_only) {
         c->tcp_only = reason;
-        share_keep_on_tcp(c);
         if (connection_is_on_tcp(c) && reason != REASON_CLOSED)
             connection_stays(c, reason);
     }
@@ -39,7 +40,7 @@ static void ask_for_return(struct connection *c, enum reason reason, bool for_go
     if (is_awaited) {
         /* Unwrapped reads may mix with wrapped ones only where the writer will see how far those have come. */
         bool is_safe = reason == REASON_EXEC || (reason == REASON_STDIO && c->stream.machine.shares_cursor);
-        c->awaited.may_keep_ring = for_good && is_safe;
+        c->awaited.may_keep_ring = is_safe && (for_good || connection_outsiders(c)->spawned);
         c->awaited.since = c->awaited.since ? c->awaited.since : clock_now();
         if (c->stream.is_handed_over) /* the peer has had its time */
             c->awaited.since -= least(c->awaited.since - 1, SECOND);
@@ -61,14 +62,22 @@ void return_in_background(struct connection *c, enum reason reason, bool for_goo
     ask_for_return(c, reason, for_good, false);
 }
 
+/* What keeps this process on TCP need not have kept the other holders there so far. */
+static bool concerns_others(const struct connection *c)
+{
+    return c->tcp_only == REASON_SANDBOX || c->tcp_only == REASON_STDIO || c->share.page || c->share.outsiders.mark;
+}
+
 static void return_and_wait(struct connection *c, enum reason reason, bool for_good)
 {
-    if (c->mode == MODE_KERNEL)
+    if (c->mode == MODE_KERNEL && !(for_good && concerns_others(c)))
         return;
     control_lock();
-    if (connection_hold(c)) {
+    if (c->mode == MODE_KERNEL) {
+        share_keep_on_tcp(c, reason);
+    } else if (connection_hold(c)) {
         return_begin(c, reason, for_good);
-        if (c->awaited.since || c->mode == MODE_FOREIGN)
+        if (c->awaited.since || connection_lacks_claim(c, BOTH_WAYS))
             finish(c, backstop());
         connection_release(c);
     }
@@ -150,7 +159,7 @@ bool return_for_shutdown(struct connection *c, int how)
 
 bool return_for_close(struct connection *c)
 {
-    bool is_only_kernels = connection_is_on_tcp(c) && !c->share.page;
+    bool is_only_kernels = connection_is_on_tcp(c) && !c->share.page && !c->share.outsiders.mark;
     c->call_outlives_close = c->references > 1;
     c->closing = true;
     c->descriptors = 0;
@@ -176,6 +185,8 @@ bool return_for_close(struct connection *c)
     if (!needed || !connection_rehome(c, c->stream.fd, true)) {
         if (!connection_is_on_tcp(c))
             finish(c, backstop());
+        if (c->references == 1) /* while there is a descriptor */
+            share_let_go(c);
         connection_rehome(c, -1, false);
     }
     bool goes_on = c->fd_is_own && c->references > 1;

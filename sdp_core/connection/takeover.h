@@ -1,17 +1,15 @@
-/* A forked child's ways to get a stream that its owner has outside the kernel. All under the control lock. */
+/* A forked holder's ways to get a stream that its owner has outside the kernel. All under the control lock. */
 #ifndef SDP_CONNECTION_TAKEOVER_H
 #define SDP_CONNECTION_TAKEOVER_H
 
-#include "sdp_core/connection/connection.h"
-
-#define OWNER_CHECK_TIME (20 * MILLISECOND)
+#include "sdp_core/connection/owner_poll.h"
 
 /* Takes the inherited channel from an owner that is not using it, in order to return the stream. */
 bool takeover_try(struct connection *connection);
 
 /* Asks the owner to return it. */
 void takeover_ask_owner(struct connection *connection);
-bool takeover_owner_is_gone(const struct fork_share *share);
+bool takeover_owner_is_gone(struct connection *connection, uint32_t word); /* the owner that `word` names */
 
 /* For an owner that does not answer: if it is only looking for the peer, it will not move when it finds it. */
 void takeover_call_off_attempt(struct holders *holders);

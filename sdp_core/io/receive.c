@@ -232,7 +232,7 @@ long connection_receive(struct connection *c, struct transfer *t)
     static const struct transfer_kind receiving = {false, attempt};
     if (t->flags & MSG_ERRQUEUE)
         return STREAM_PASS;
-    connection_claim(c);
+    connection_claim_for(c, READING);
     if (t->flags & ~SERVED_FLAGS)
         return_for_good(c, REASON_UNUSUAL_CALL);
     if (UNLIKELY(c->stream.flow.expired_unread_limit) && flow_reader_waits_unseen(&c->stream, c->mode == MODE_MANAGED))
@@ -261,7 +261,7 @@ static size_t unread_locked(struct stream *s)
 
 long connection_unread(struct connection *c)
 {
-    connection_claim(c);
+    connection_claim_for(c, READING);
     if (c->mode != MODE_MANAGED)
         return -1;
     deferral_enter();

@@ -203,7 +203,7 @@ static long attempt(struct connection *c, struct transfer *t)
 long connection_send(struct connection *c, struct transfer *t)
 {
     static const struct transfer_kind sending = {true, attempt};
-    connection_claim(c);
+    connection_claim_for(c, WRITING);
     if (t->flags & ~SERVED_FLAGS)
         return_for_good(c, REASON_UNUSUAL_CALL);
     transfer_measure(t);

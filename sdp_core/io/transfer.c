@@ -102,8 +102,9 @@ long transfer_run(struct connection *c, struct transfer *t, const struct transfe
         deferral_leave();
         return STREAM_RESTART;
     }
-    /* Hold, then look; a close counts itself, then looks for holders. */
-    long result = c->closes == t->closes ? kind->attempt(c, t) : STREAM_RESTART;
+    /* Hold, then look; a close counts itself, then looks for holders. So does a fork that drops the claims. */
+    bool is_current = c->closes == t->closes && !connection_lacks_claim(c, kind->sending ? WRITING : READING);
+    long result = is_current ? kind->attempt(c, t) : STREAM_RESTART;
     if (UNLIKELY(!c->stream.in.fast && !c->stream.out.fast)) { /* a handshake may be waiting for a call */
         fd_gate_enter();
         fd_gate_leave();

@@ -324,7 +324,7 @@ void epoll_set_claim(struct epoll_set *set)
 {
     control_lock();
     for (struct connection *c = LIST_FIRST(&connections), *next; c; c = next) {
-        bool held = c->mode == MODE_FOREIGN && holds(set, &c->stream) && connection_hold(c);
+        bool held = connection_lacks_claim(c, BOTH_WAYS) && holds(set, &c->stream) && connection_hold(c);
         if (held)
             connection_claim(c);
         next = LIST_NEXT(c, link);
@@ -473,6 +473,7 @@ static long change_locking(struct epoll_set *set, int operation, int fd, struct 
                            const struct epoll_event *event)
 {
     control_lock();
+    connection_claim(c); /* a fork may have come between */
     lock_take(&set->lock);
     long result = set->references && c->descriptors ? change(set, operation, fd, c, event) : -EBADF;
     lock_drop(&set->lock);

@@ -251,6 +251,11 @@ static void release_all(void *argument)
     scratch_give(call->merge);
 }
 
+static unsigned directions_of(short events)
+{
+    return ((events & (READABLE | POLLRDHUP) ? READING : 0U) | (events & WRITABLE ? WRITING : 0U)) ?: BOTH_WAYS;
+}
+
 long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, struct wait *wait)
 {
     struct item items[ON_STACK];
@@ -265,11 +270,11 @@ long poll_descriptors(struct pollfd *fds, size_t count, poll_lookup *lookup, str
     }
     for (size_t i = 0; i < count; i++) {
         struct connection *c = lookup(fds[i].fd);
-        if (c)
-            connection_claim(c);
         if (c && !c->stream.watchers.wait_was_seen)
             c->stream.watchers.wait_was_seen = true;
         bool matters = c && connection_concerns_poll(c) && connection_hold(c);
+        if (matters) /* after the hold, which keeps a fork from dropping the claim */
+            connection_claim_for(c, directions_of(fds[i].events));
         call.items[i] = (struct item){.connection = matters ? c : NULL};
     }
     wait->held = (struct cleanup){release_all, &call};

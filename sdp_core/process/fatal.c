@@ -16,7 +16,7 @@ static void check_returns(struct timer *timer);
 
 static void (*update_handlers)(void);
 static bool wants_handlers;
-static _Atomic long owner; /* the process that opened a channel between hosts; a vfork child shares this memory */
+static _Atomic long owner; /* the process that opened such a channel; a vfork child shares this memory */
 static atomic_int fatal_signal;
 static _Atomic uint32_t requests, answers;
 static struct work_item work = {.run = begin_returns};

@@ -1,12 +1,13 @@
-/* On verbs, bytes that send has accepted die with the process. So before a signal kills it, every connection returns.
- * The service thread does the work: the signal's handler may be inside malloc, or on a tiny stack. */
+/* On verbs, bytes that send has accepted die with the process, and on any path so do those that a relative without the
+ * channel would read next. So before a signal kills it, every connection returns. The service thread does the work: the
+ * signal's handler may be inside malloc, or on a tiny stack. */
 #ifndef SDP_PROCESS_FATAL_H
 #define SDP_PROCESS_FATAL_H
 
 #include <signal.h>
 #include <stdbool.h>
 
-/* The callback installs the handlers. It runs once a channel between hosts has opened, and then in each forked child.
+/* The callback installs the handlers. It runs once such a channel has opened, and then in each forked child.
  */
 void fatal_register(void (*update_handlers)(void));
 

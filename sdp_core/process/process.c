@@ -10,7 +10,9 @@
 #include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/signal_order.h"
+#include "sdp_core/connection/heirs.h"
 #include "sdp_core/connection/lifetime.h"
+#include "sdp_core/connection/marks.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/obstacle.h"
 #include "sdp_core/connection/path_events.h"
@@ -37,7 +39,7 @@ void process_begin(void)
     connection_events = (struct connection_events){.mode_changed = epoll_sets_follow,
                                                    .count_epoll_descriptors = epoll_sets_count_descriptors,
                                                    .service_started = status_open,
-                                                   .moved_between_hosts = fatal_channel_opened};
+                                                   .death_would_lose_bytes = fatal_channel_opened};
     /* Registered first, our handlers hold the control lock for the shortest time: inside all the others. */
     pthread_atfork(process_before_fork, process_in_parent, process_in_child);
 }
@@ -74,6 +76,7 @@ void process_in_child(void)
     blocking_forked();
     own_fd_forked();
     obstacle_forked();
+    heirs_forked();
     status_forked();
     fatal_forked();
     signal_order_forked();
@@ -108,7 +111,7 @@ void process_leave(bool exiting)
     return_begin_all(REASON_CLOSED);
     return_finish_all();
     if (first)
-        share_count_all(-1);
+        share_leave_all(exiting);
     control_unlock();
 }
 
@@ -116,7 +119,7 @@ void process_stay(void)
 {
     control_lock();
     if (!--leaving) {
-        share_count_all(1);
+        share_rejoin_all();
         move_halt(halted_before_leaving);
     }
     control_unlock();
@@ -132,6 +135,7 @@ enum reason process_suspend(enum reason reason)
     if (service_running()) {
         TELL_PATHS(retire);
         share_retire();
+        heirs_retire();
         status_retire();
         service_stop();
     }
@@ -214,6 +218,7 @@ void process_confine(enum reason reason)
 {
     control_lock();
     confined = true;
+    marks_abandon();
     list_for_each (c, LIST_FIRST(&connections), link.le_next)
         return_begin(c, reason, true);
     wait_wakes_by = NEVER;

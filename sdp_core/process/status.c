@@ -92,10 +92,13 @@ static void obey_orders(void)
             obey(c, is_off);
 }
 
-/* An inherited connection is its owner's to report. */
+/* A forked connection is its user's to report. */
 static bool is_shown(const struct connection *c)
 {
-    return c->stream.connected && c->mode != MODE_FOREIGN && c->stream.fd >= 0;
+    const struct holders *h = &c->stream.holders;
+    bool is_anothers = h->record && h->record->word & HOLDERS_OWNED && !holders_name_us(h, h->record->word) &&
+                       h->unclaimed == BOTH_WAYS;
+    return c->stream.connected && c->mode != MODE_FOREIGN && !is_anothers && c->stream.fd >= 0;
 }
 
 static bool compose(struct asker *asker)

@@ -72,7 +72,7 @@ void drive_reset(struct stream *s, enum reason reason)
 /* A forked child is returning the stream in our place. */
 static void yield_to_child(struct stream *s)
 {
-    s->holders.awaits_owner = atomic_fetch_and(s->holders.word, ~(uint32_t)HOLDERS_TAKEN) & HOLDERS_OWNED;
+    s->holders.awaits_owner = atomic_fetch_and(&s->holders.record->word, ~(uint32_t)HOLDERS_TAKEN) & HOLDERS_OWNED;
     s->holders.children_have_channel = false;
     s->overrides.linger_armed = s->machine.linger_armed = false;
     s->machine.cause = REASON_SHARED;
@@ -229,7 +229,7 @@ void drive_detach(struct stream *s)
     s->in.quick = quick_receive;
     s->in.fast = s->out.fast = NULL;
     if (s->holders.children_have_channel)
-        *s->holders.word &= ~(uint32_t)HOLDERS_STEADY;
+        s->holders.record->word &= ~(uint32_t)HOLDERS_STEADY;
     s->holders.children_have_channel = false;
     s->blocking.known = 0;
     drive_shut_down(s);

@@ -51,7 +51,7 @@ static bool prepare_reader(struct machine *machine)
 {
     struct stream *s = stream_of(machine);
     uint64_t count;
-    if (!direction_is_quiet(&s->in) || s->watchers.kernel_registrations ||
+    if (s->holders.leaves & READING || !direction_is_quiet(&s->in) || s->watchers.kernel_registrations ||
         !tcp_read(s->fd, s->in.count_is_stale ? 0 : s->in.tcp_bytes, &count) || !count_agrees(s, &s->in, count))
         return false;
     machine->in->consumed = count;
@@ -66,8 +66,8 @@ static bool measure(const struct stream *s, struct backlog *backlog)
 static bool measure_backlog(struct machine *machine, struct backlog *backlog)
 {
     struct stream *s = stream_of(machine);
-    return direction_is_quiet(&s->out) && !s->watchers.kernel_registrations && measure(s, backlog) &&
-           count_agrees(s, &s->out, backlog->written);
+    return !(s->holders.leaves & WRITING) && direction_is_quiet(&s->out) && !s->watchers.kernel_registrations &&
+           measure(s, backlog) && count_agrees(s, &s->out, backlog->written);
 }
 
 static bool was_bypassed(struct machine *machine)

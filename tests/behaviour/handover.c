@@ -1,6 +1,7 @@
 /* A socket given to stdio, to the standard descriptors, or to another process by SCM_RIGHTS. */
 #include <stdarg.h>
 
+#include "tests/behaviour/passing.h"
 #include "tests/support/tools.h"
 
 int __dprintf_chk(int fd, int flag, const char *format, ...);
@@ -110,55 +111,20 @@ CASE(both_ends_return_at_once, OPEN)
     TAKE(fd, 10);
 }
 
-struct parcel {
-    struct mmsghdr message;
-    struct iovec part;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-};
-
-static struct cmsghdr *wrap(struct parcel *parcel)
-{
-    *parcel = (struct parcel){.part = {inbox, 1}};
-    parcel->message.msg_hdr = (struct msghdr){.msg_iov = &parcel->part,
-                                              .msg_iovlen = 1,
-                                              .msg_control = parcel->control,
-                                              .msg_controllen = sizeof parcel->control};
-    return (struct cmsghdr *)parcel->control;
-}
-
-static void send_descriptor(int channel, int fd, bool by_sendmmsg)
-{
-    struct parcel parcel;
-    struct cmsghdr *header = wrap(&parcel);
-    *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(header), &fd, sizeof fd);
-    EXPECT(by_sendmmsg ? sendmmsg(channel, &parcel.message, 1, 0) : sendmsg(channel, &parcel.message.msg_hdr, 0), 1);
-}
-
-static int receive_descriptor(int channel)
-{
-    int fd;
-    struct parcel parcel;
-    struct cmsghdr *header = wrap(&parcel);
-    EXPECT(recvmsg(channel, &parcel.message.msg_hdr, 0), 1);
-    memcpy(&fd, CMSG_DATA(header), sizeof fd);
-    return fd;
-}
-
 BODY(pass_to_a_stranger)
 {
     int channel[2];
     OK(socketpair(AF_UNIX, SOCK_STREAM, 0, channel));
     pid_t child = OK(fork());
     if (child == 0) {
-        fd = receive_descriptor(channel[1]);
+        fd = receive_descriptor(channel[1], 0);
         current_end()->fd = fd;
         UNLOAD_BOTH_WAYS(fd);
         return;
     }
     fd = open_connection((struct opening){0});
     LOAD_BOTH_WAYS(fd);
-    send_descriptor(channel[0], fd, variant);
+    EXPECT(send_descriptor(channel[0], fd, variant), 1);
     OK(close(fd));
     expect_success(child);
     exit(0);
@@ -171,8 +137,8 @@ CASE(scm_rights_and_both_go_on, OPEN)
     int channel[2];
     OK(socketpair(AF_UNIX, SOCK_DGRAM, 0, channel));
     LOAD_BOTH_WAYS(fd);
-    send_descriptor(channel[0], fd, false);
-    int copy = receive_descriptor(channel[1]);
+    EXPECT(send_descriptor(channel[0], fd, false), 1);
+    int copy = receive_descriptor(channel[1], 0);
     UNLOAD_BOTH_WAYS(copy);
     for (int i = 0; i < 50; i++) {
         prove_open(i % 2 ? fd : copy);

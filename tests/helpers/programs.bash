@@ -89,8 +89,6 @@ start_nginx() {
 	head -c "$1" /dev/urandom >"$WORK/large"
 	chmod 644 "$WORK"/{small,large}
 	{
-		# A new binary gets only the variables that are named here.
-		for name in LD_PRELOAD LIBSDP_{LOG_LEVEL,TRUST,CONFIG_FILE}; do echo "env $name;"; done
 		echo "worker_processes ${2:-2}; pid nginx.pid; error_log stderr notice; events {} http {"
 		for name in client_body proxy fastcgi uwsgi scgi; do echo "${name}_temp_path temporary;"; done
 		echo "map \$arg_rate \$rate { '' 0; default \$arg_rate; } limit_rate \$rate;"
@@ -184,7 +182,7 @@ start_postgres() {
 		trap "rm -rf $data" EXIT
 		trap : TERM
 		"$0/initdb" --no-sync --no-locale -A trust -U test "$data" &&
-			echo "host all all samenet trust" >>"$data/pg_hba.conf" && "$@" -D "$data"
+			printf "host %s all samenet trust\n" all replication >>"$data/pg_hba.conf" && "$@" -D "$data"
 	' "$POSTGRES" "${SDP[@]}" "$POSTGRES/postgres" -h "$HOST" -p "$PORT" -k '' -F
 	eventually 180 assert_logged postgres "ready to accept connections" 2>/dev/null
 	on b "$POSTGRES/pgbench" -q -i -I dtGp -s "$1" "$DATABASE"

@@ -9,13 +9,14 @@ enum case_flags {
     FAST = 1 << 1,   /* never left the fast path */
     STALLS = 1 << 2, /* as FAST; but verbs may return while the window is full, and must then move again */
 
-    UNCONNECTED = 1 << 3,    /* opens its own connections; fd is -1 */
-    ONE_ROLE = 1 << 4,       /* makes no use of the role, so it runs once */
-    ONE_HOST = 1 << 5,       /* not run with --peer */
-    NEEDS_ROOT = 1 << 6,     /* run only with --with root */
-    NEEDS_TLS = 1 << 7,      /* run only with --with tls */
-    NEEDS_IO_URING = 1 << 8, /* run only with --with io_uring */
-    NEEDS_DENIAL = 1 << 9,   /* run only with --with deny_io_uring */
+    UNCONNECTED = 1 << 3,        /* opens its own connections; fd is -1 */
+    ONE_ROLE = 1 << 4,           /* makes no use of the role, so it runs once */
+    ONE_HOST = 1 << 5,           /* not run with --peer */
+    NEEDS_ROOT = 1 << 6,         /* run only with --with root */
+    NEEDS_TLS = 1 << 7,          /* run only with --with tls */
+    NEEDS_IO_URING = 1 << 8,     /* run only with --with io_uring */
+    NEEDS_DENIAL = 1 << 9,       /* run only with --with deny_io_uring */
+    NEEDS_PIDFD_SPAWN = 1 << 10, /* run only with --with pidfd_spawn */
 };
 
 struct test_case {

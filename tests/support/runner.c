@@ -24,7 +24,7 @@ static const char usage[] =
     "  --peer ADDRESS --port PORT  where `serve` is; without them both sides run here\n"
     "  --path tcp|shm|verbs        the path to prove (tcp)\n"
     "  --role client|server        only this role for the near side\n"
-    "  --with NEED                 also the cases that need root, tls, io_uring or deny_io_uring\n"
+    "  --with NEED                 also the cases that need root, tls, io_uring, deny_io_uring or pidfd_spawn\n"
     "  --except GLOB               not these cases\n"
     "  --slice N                   only every Nth run, beginning at the seed\n"
     "  --seed N --repeat N         run each case with N seeds (1, 1)\n"
@@ -43,8 +43,10 @@ static struct {
     long slice, repeat;
     const char *exceptions[MAX_EXCEPTIONS];
     int exception_count;
-} options = {
-    .role = ANY_ROLE, .unavailable = NEEDS_ROOT | NEEDS_TLS | NEEDS_IO_URING | NEEDS_DENIAL, .slice = 1, .repeat = 1};
+} options = {.role = ANY_ROLE,
+             .unavailable = NEEDS_ROOT | NEEDS_TLS | NEEDS_IO_URING | NEEDS_DENIAL | NEEDS_PIDFD_SPAWN,
+             .slice = 1,
+             .repeat = 1};
 
 static char **globs;
 static int glob_count;
@@ -288,7 +290,7 @@ static void parse_options(int argc, char **argv)
             options.role = CHOICE("client", "server");
             break;
         case 'w':
-            options.unavailable &= ~(NEEDS_ROOT << CHOICE("root", "tls", "io_uring", "deny_io_uring"));
+            options.unavailable &= ~(NEEDS_ROOT << CHOICE("root", "tls", "io_uring", "deny_io_uring", "pidfd_spawn"));
             break;
         case 'x':
             if (options.exception_count == MAX_EXCEPTIONS)

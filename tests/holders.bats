@@ -1,0 +1,59 @@
+#!/usr/bin/env bats
+# Unmodified programs in which more than one process holds a socket, on one host and under the default rules.
+# shellcheck disable=SC2030,SC2031,SC2154
+
+load helpers/one-host
+load helpers/programs
+load helpers/holders
+load helpers/conda
+load support/suite
+
+@test "shm: scp copies a file there and back" {
+	start_sshd
+	scp_copies 100000000
+}
+
+@test "shm: rsync copies a file to its daemon and back" { rsync_copies 200000000; }
+
+@test "shm: Redis gives a replica a full sync" { redis_syncs_a_replica 200000000; }
+
+# bats test_tags=full
+@test "shm: pg_basebackup makes a standby, which follows" {
+	start_postgres 10
+	basebackup_is_right
+	standby_follows 100000
+}
+
+# bats test_tags=full
+@test "shm: a worker of a Node.js cluster moves the socket that it was passed" {
+	SDP+=(LIBSDP_DENY_IO_URING=true)
+	choose_endpoint
+	start a server "${SDP[@]}" node "$FIXTURES/cluster_echo.js" "$PORT"
+	wait_for_port a "$PORT"
+	start_counting
+	run -0 --separate-stderr on b "${SDP[@]}" node "$FIXTURES/echo.js" client "$PORT"
+	assert_left_tcp "$output"
+	run ! grep "^libsdp\[$(pid_of server)\].*moved to" "$WORK/server.log"
+}
+
+# bats test_tags=full
+@test "shm: Java's connections move again after ProcessBuilder.start" {
+	choose_endpoint
+	start a server "${SDP[@]}" java "$FIXTURES/NioEcho.java" server "$PORT"
+	wait_for_port a "$PORT"
+	start_counting
+	run -0 --separate-stderr on b "${SDP[@]}" java "$FIXTURES/SpawningPool.java" "$PORT"
+	[[ $stderr == *"(exec)"* ]]
+	assert_left_tcp "$output" 75
+}
+
+# bats test_tags=full,conda
+@test "holders: pidfd_spawn, with glibc 2.39" {
+	local libraries
+	libraries=$(echo "$(conda_install sysroot_linux-64=2.39)"/*/sysroot/lib64)
+	for kind in plain library; do
+		choose_wrapper "$kind"
+		on a "${WRAPPER[@]}" "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$BUILD/tests/behaviour" run \
+			--quiet --path "$([[ $kind == plain ]] && echo tcp || echo shm)" --with pidfd_spawn '*pidfd_spawn'
+	done
+}
