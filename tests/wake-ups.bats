@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Each kind of sleep on shm, under stress. No wait has a timeout, so a lost wake-up is a stall.
+# shellcheck disable=SC2034 # suite.bash reads SETTINGS
 
 load helpers/one-host
 load support/suite
