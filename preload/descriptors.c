@@ -121,7 +121,8 @@ static bool replace_locked(int fd, int target, int flags, long *result)
     bool was_open = is_open(target);
     /* A call that another thread has begun on the old file may yet reach the kernel, and find this socket. */
     if (was_open && connection_at(fd) && connection_at(fd) != connection_at(target))
-        return_for_now(connection_at(fd), REASON_UNUSUAL_CALL);
+        return_for_now(connection_at(fd),
+                       stream_because(&connection_at(fd)->stream, REASON_UNUSUAL_CALL, "dup2 onto an open descriptor"));
     bool at_once = untrack_begin(target) || !was_open; /* otherwise closing the old file may block */
     if (at_once)
         *result = SYS(dup3, fd, target, flags);
@@ -172,7 +173,7 @@ static void before_flags_change(struct connection *c, bool turns_async)
 {
     connection_claim(c);
     if (turns_async)
-        return_for_good(c, REASON_UNUSUAL_OPTION);
+        return_for_good(c, stream_because(&c->stream, REASON_UNUSUAL_OPTION, "O_ASYNC"));
 }
 
 WRAPPER int fcntl(int fd, int command, ...)

@@ -130,7 +130,7 @@ WRAPPER int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags
 {
     struct connection *c = connection_at(fd);
     if (c && timeout)
-        hand_over(fd, REASON_UNUSUAL_CALL);
+        hand_over_for(fd, "recvmmsg with a timeout");
     if (!c || c->mode == MODE_KERNEL || !messages)
         return REAL(recvmmsg)(fd, messages, count, flags, timeout);
     int saved = errno, done = 0;

@@ -112,7 +112,7 @@ WRAPPER ssize_t sendfile(int socket, int file, off_t *offset, size_t count)
 {
     struct connection *c = connection_at(socket);
     struct ticket ticket = {0};
-    hand_over(file, REASON_UNUSUAL_CALL);
+    hand_over_for(file, "sendfile from a socket");
     if (c)
         connection_claim_for(c, WRITING);
     /* One long blocking call would stay on TCP to its end, so it goes in pieces while a move is still to be tried. */
@@ -121,7 +121,7 @@ WRAPPER ssize_t sendfile(int socket, int file, off_t *offset, size_t count)
         ssize_t sent = send_file(socket, file, offset, count);
         if (sent != ONLY_THE_KERNEL_CAN)
             return sent;
-        hand_over(socket, REASON_UNUSUAL_CALL);
+        hand_over_for(socket, "sendfile");
     }
     ssize_t sent = REAL(sendfile)(socket, file, offset, count);
     plain_leave(&ticket, sent);

@@ -117,7 +117,7 @@ WRAPPER int connect(int fd, const struct sockaddr *address, socklen_t size)
     sdp_family_adapt(c, &address, &size, &plain);
     if (c && (c->stream.connected || c->stream.dialling) && address && size >= sizeof address->sa_family &&
         address->sa_family == AF_UNSPEC)
-        return_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(c, stream_because(&c->stream, REASON_UNUSUAL_CALL, "connect to AF_UNSPEC"));
     long early = kernel_family_is_possible(c) ? dial(fd, address, size) : DIAL_PASS;
     if (early != DIAL_PASS)
         return (int)libc_result(early);

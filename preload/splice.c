@@ -112,7 +112,7 @@ static long pipe_to_socket(const struct pipe *pipe, int socket, size_t count, st
         long result = io_send(socket, transfer);
         transfer->parts = NULL;
         if (result == -1 && errno == EFAULT)
-            hand_over(socket, REASON_UNUSUAL_CALL);
+            hand_over_for(socket, "splice");
         else if (result)
             return result == -1 ? -errno : result;
     }
@@ -131,7 +131,7 @@ static long serve(struct connection *c, int from, int to, size_t count, unsigned
     if (examine_pipe(&pipe, sends ? from : to, sends ? O_RDONLY : O_WRONLY, flags))
         return sends ? pipe_to_socket(&pipe, to, count, transfer) : socket_to_pipe(from, &pipe, count);
     if ((long)pipe.size > 0) /* a FIFO that is open both ways; the kernel refuses all else */
-        hand_over(sends ? to : from, REASON_UNUSUAL_CALL);
+        hand_over_for(sends ? to : from, "splice");
     return STREAM_PASS;
 }
 

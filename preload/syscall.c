@@ -116,7 +116,7 @@ static long submit_aio(const long *a)
     struct iocb *const *requests = (struct iocb *const *)a[2];
     for (long i = 0; connection_table.size && requests && i < a[1]; i++)
         if (requests[i])
-            hand_over((int)requests[i]->aio_fildes, REASON_UNUSUAL_CALL);
+            hand_over_for((int)requests[i]->aio_fildes, "io_submit");
     return to_kernel(SYS_io_submit, a);
 }
 

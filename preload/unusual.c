@@ -42,7 +42,7 @@ WRAPPER int __dprintf_chk(int fd, int flag, const char *format, ...)
 
 WRAPPER void backtrace_symbols_fd(void *const *addresses, int count, int fd)
 {
-    hand_over(fd, REASON_UNUSUAL_CALL);
+    hand_over_for(fd, __func__);
     REAL(backtrace_symbols_fd)(addresses, count, fd);
 }
 ALSO_WRAPS(__backtrace_symbols_fd, backtrace_symbols_fd);
@@ -50,25 +50,25 @@ ALSO_WRAPS(__backtrace_symbols_fd, backtrace_symbols_fd);
 /* These two read and write any kind of descriptor. */
 WRAPPER int eventfd_read(int fd, eventfd_t *value)
 {
-    hand_over(fd, REASON_UNUSUAL_CALL);
+    hand_over_for(fd, __func__);
     return REAL(eventfd_read)(fd, value);
 }
 
 WRAPPER int eventfd_write(int fd, eventfd_t value)
 {
-    hand_over(fd, REASON_UNUSUAL_CALL);
+    hand_over_for(fd, __func__);
     return REAL(eventfd_write)(fd, value);
 }
 
 WRAPPER int aio_read(struct aiocb *request)
 {
-    hand_over(request->aio_fildes, REASON_UNUSUAL_CALL);
+    hand_over_for(request->aio_fildes, __func__);
     return REAL(aio_read)(request);
 }
 
 WRAPPER int aio_write(struct aiocb *request)
 {
-    hand_over(request->aio_fildes, REASON_UNUSUAL_CALL);
+    hand_over_for(request->aio_fildes, __func__);
     return REAL(aio_write)(request);
 }
 
@@ -76,7 +76,7 @@ WRAPPER int lio_listio(int mode, struct aiocb *const requests[], int count, stru
 {
     for (int i = 0; i < count; i++)
         if (requests[i])
-            hand_over(requests[i]->aio_fildes, REASON_UNUSUAL_CALL);
+            hand_over_for(requests[i]->aio_fildes, __func__);
     return REAL(lio_listio)(mode, requests, count, event);
 }
 

@@ -79,7 +79,7 @@ WRAPPER ssize_t pwritev2(int fd, const struct iovec *parts, int count, off_t off
 {
     struct transfer transfer = {parts, (size_t)count, .flags = io_socket_flags(offset, flags)};
     if (offset == -1 && transfer.flags < 0)
-        hand_over(fd, REASON_UNUSUAL_CALL);
+        hand_over_for(fd, "pwritev2 with flags");
     bool is_ours = connection_at(fd) && transfer.flags >= 0 && io_has_bytes(parts, count);
     ssize_t result = is_ours ? io_send(fd, &transfer) : STREAM_PASS;
     return result != STREAM_PASS ? result : io_passed(&transfer, REAL(pwritev2)(fd, parts, count, offset, flags));
@@ -91,7 +91,7 @@ static OUT_OF_LINE void hand_over_ancillary(int fd, const struct msghdr *message
 {
     if (!message->msg_control || deferral.depth)
         return;
-    hand_over(fd, REASON_UNUSUAL_CALL);
+    hand_over_for(fd, "sendmsg with ancillary data");
     pass_send(message);
 }
 

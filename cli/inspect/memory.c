@@ -114,7 +114,7 @@ static struct status_connection describe(const struct memory *memory, const stru
     name_reason(record.reason, reason);
     if (reason == REASON_DECLINED)
         name_reason(record.peer_reason, c->peer_reason);
-    if (c->stream.particulars.reason == reason)
+    else if (c->stream.particulars.reason == reason)
         memory_read(memory, c->stream.particulars.text, record.particulars, sizeof record.particulars - 1);
     if (reason == REASON_KERNEL_FAMILY && (unsigned)c->family.transport < TRANSPORT_COUNT)
         snprintf(record.path, sizeof record.path, "%s", transport_names[c->family.transport]);

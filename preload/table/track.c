@@ -188,7 +188,8 @@ static bool untrack_connection(struct connection *c, int fd)
 {
     /* The kernel keeps a registration for as long as any duplicate lives, and we could no longer name it. */
     if (c->descriptors > 1 && epoll_sets_know(&c->stream, fd))
-        return_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(
+            c, stream_because(&c->stream, REASON_UNUSUAL_CALL, "close of a duplicate that is in an epoll set"));
     if (connection_at(fd) != c || !c->descriptors)
         return false;
     c->closing_fd = fd;

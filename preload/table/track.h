@@ -56,4 +56,13 @@ static inline void track_other(int fd)
 /* The descriptor is about to reach code that we cannot see: returns what is behind it, for good. */
 void hand_over(int fd, enum reason reason);
 
+/* The same for a call that only the kernel serves. */
+static inline void hand_over_for(int fd, const char *call)
+{
+    struct connection *c = connection_at(fd);
+    if (c)
+        stream_because(&c->stream, REASON_UNUSUAL_CALL, call);
+    hand_over(fd, REASON_UNUSUAL_CALL);
+}
+
 #endif

@@ -58,6 +58,11 @@ static size_t mapping_limit(void)
     return limit;
 }
 
+const char *memory_mapping_limit_name(void)
+{
+    return mappings_for_rings + 1 + SPARE_MAPPINGS > mapping_limit() / 4 ? "vm.max_map_count" : "ulimit -v";
+}
+
 enum reason memory_limit_in_the_way(size_t size, size_t count)
 {
     size_t wanted = memory_in_rings + count * size, mappings = mappings_for_rings + count + SPARE_MAPPINGS;

@@ -26,4 +26,7 @@ extern atomic_bool memory_is_all_locked;
 /* RLIMIT_MEMLOCK, or SIZE_MAX if that does not bind the process. */
 size_t memory_lock_limit(void);
 
+/* Which of the two limits behind REASON_MAPPING_LIMIT has been reached. */
+const char *memory_mapping_limit_name(void);
+
 #endif

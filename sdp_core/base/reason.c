@@ -1,6 +1,7 @@
 #include "sdp_core/base/reason.h"
 
 #include <errno.h>
+#include <string.h>
 
 static const struct {
     const char *code, *text;
@@ -19,6 +20,14 @@ const char *reason_code(enum reason reason)
 const char *reason_text(enum reason reason)
 {
     return rows[reason].text;
+}
+
+enum reason reason_of_code(const char *code)
+{
+    for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++)
+        if (!strcmp(rows[reason].code, code))
+            return reason;
+    return REASON_NONE;
 }
 
 bool reason_may_pass(enum reason reason)

@@ -13,6 +13,7 @@ enum reason {
 
 const char *reason_code(enum reason reason);
 const char *reason_text(enum reason reason);
+enum reason reason_of_code(const char *code); /* REASON_NONE if there is no such code */
 bool reason_may_pass(enum reason reason);
 
 /* For a failed system call of the library's own; `error` is a negative errno. */

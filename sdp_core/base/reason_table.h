@@ -28,15 +28,20 @@ REASON(NO_PATH, "no-path", false, "none of the allowed transports reaches the pe
 REASON(KERNEL_FAMILY, "kernel-family", false, "the kernel alone serves the socket",
        "None is needed: the rules chose `smc` or `kernel-sdp`. That family's own tools, such as `smcss`, show its "
        "path.")
-REASON(NO_FAMILY, "no-family", true, "the kernel lacks that family, or it refused the socket",
+REASON(NO_FAMILY, "no-family", false, "the kernel lacks that family, or it refused the socket",
        "Run `modprobe smc` or `modprobe ib_sdp`, or take the family out of `transports`.")
 REASON(NO_DEVICE, "no-device", true, "this host has no usable RDMA device",
        "`sdp doctor` says which device, port, library or permission is missing.")
 REASON(NO_PEER, "no-peer", true, "no libsdp answered at the other end",
        "Load the library there too, and look at its reason. Both ends must see the same addresses, with no NAT or "
-       "proxy between them. Containers need the same host and `shm_folder`. Without `cma`, another connection may be using the client's port.")
+       "proxy between them. Containers need the same host and `shm_folder`. "
+       "Between hosts, look for a firewall that drops RoCE (UDP port 4791) and `scm`'s TCP "
+       "connection to the client's port. Without `cma`, another connection may be using the client's port.")
 REASON(DECLINED, "declined", true, "the peer's libsdp keeps it on TCP",
        "`sdp stat` shows the peer's reason beside this one. Follow that reason's remedy at the other end.")
+REASON(UNREACHABLE, "unreachable", true, "the peer's libsdp answered, but RDMA did not get through",
+       "Look for a firewall that drops RoCE (UDP port 4791). Otherwise `sdp ping` shows which connection managers "
+       "work: `cma` needs an RDMA device that has TCP's address.")
 REASON(NO_MANAGER, "no-manager", true, "the ends have no connection manager in common",
        "Give both ends a common entry in `cm`; `sdp ping` shows which ones work.")
 REASON(PORTS_DIFFER, "ports-differ", true, "no RDMA port of this host can talk to one of the peer's",
@@ -58,8 +63,8 @@ REASON(WRONG_KEY, "wrong-key", false, "the ends hold different keys",
 REASON(TRUST_DIFFERS, "trust-differs", false, "only one end has trust = \"hosts\"",
        "Set `trust` alike at both ends.")
 REASON(RESOURCES, "resources", true, "descriptors, memory or threads are short",
-       "Raise `ulimit -n`, `-l` and `-v` (`LimitNOFILE`, `LimitMEMLOCK` and `LimitAS` in a unit), or lower "
-       "`ring_size`. Under `scm` alone, another connection may be using the client's port.")
+       "Raise `ulimit -n`, `-l`, `-u` and `-v` (`LimitNOFILE`, `LimitMEMLOCK`, `TasksMax` and `LimitAS` in a unit), "
+       "or lower `ring_size`. Under `scm` alone, another connection may be using the client's port.")
 REASON(FORBIDDEN, "forbidden", false, "a sandbox refused a call that the path needs",
        "Allow `AF_UNIX` and `AF_NETLINK` (`RestrictAddressFamilies` in a unit), `memfd_create`, and reading `/proc`. "
        "A seccomp filter must also allow a child process, in which the library tries its calls.")

@@ -34,24 +34,25 @@ enum {
 
 /* Flags are as we use them, since a filter may look at those; descriptors and addresses make the call do nothing. */
 static const struct call {
+    const char *name;
     short number;
     unsigned char sets;
     bool may_fail; /* its caller copes with a refusal */
     int arguments[4];
 } calls[] = {
-#define NEEDS(sets, name, ...)              \
-    {                                       \
-        SYS_##name, CALLS_OF_##sets, false, \
-        {                                   \
-            __VA_ARGS__                     \
-        }                                   \
+#define NEEDS(sets, name, ...)                     \
+    {                                              \
+#name, SYS_##name, CALLS_OF_##sets, false, \
+        {                                          \
+            __VA_ARGS__                            \
+        }                                          \
     }
-#define TRIES(sets, name, ...)             \
-    {                                      \
-        SYS_##name, CALLS_OF_##sets, true, \
-        {                                  \
-            __VA_ARGS__                    \
-        }                                  \
+#define TRIES(sets, name, ...)                    \
+    {                                             \
+#name, SYS_##name, CALLS_OF_##sets, true, \
+        {                                         \
+            __VA_ARGS__                           \
+        }                                         \
     }
     NEEDS(ANY_PATH, accept4, NO_FD, 0, 0, SOCK_CLOEXEC | SOCK_NONBLOCK),
     NEEDS(ANY_PATH, bind, NO_FD),
@@ -124,6 +125,9 @@ static const struct call {
 /* A forked child has the same filters, and keeps these. */
 static long filters_examined;
 static unsigned forbidden;
+static const char *refused_call;
+/* In memory shared with the child, which may be killed: the call that it is trying, or that was refused. */
+static const char *volatile *trying;
 
 static struct kernel_sigaction programs_action;
 static _Thread_local bool is_examining;
@@ -177,6 +181,8 @@ static _Noreturn void try_calls(unsigned sets, bool threads_use_clone3)
     bool is_refused = false;
     for (const struct call *call = calls; call < calls + COUNT_OF(calls); call++) {
         const int *a = call->arguments;
+        if (trying && !is_refused)
+            *trying = call->name;
         long result = call->sets & sets ? sys_call(call->number, a[0], a[1], a[2], a[3], 0, 0) : 0;
         is_refused |= !call->may_fail && reason_of_error(result) == REASON_FORBIDDEN;
     }
@@ -208,10 +214,17 @@ static long await_child(long child)
 static long child_survives(unsigned sets)
 {
     bool threads_use_clone3 = strverscmp(gnu_get_libc_version(), "2.34") >= 0;
+    long page = SYS(mmap, NULL, sizeof *trying, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    trying = page < 0 ? NULL : (const char *volatile *)page;
     long child = SYS(clone, 0);
     if (!child)
         try_calls(sets, threads_use_clone3);
-    return child < 0 ? child : await_child(child);
+    long result = child < 0 ? child : await_child(child);
+    if (trying && !result && !refused_call)
+        refused_call = *trying;
+    if (trying)
+        SYS(munmap, page, sizeof *trying);
+    return result;
 }
 
 /* The sets that are allowed, or a negative errno. */
@@ -276,6 +289,11 @@ bool seccomp_examine(void)
     filters_examined = filters;
     forbidden |= USUAL_SETS & ~(allowed < 0 ? 0 : (unsigned)allowed);
     return !seccomp_forbids(CALLS_OF_ANY_PATH);
+}
+
+const char *seccomp_refused_call(void)
+{
+    return refused_call;
 }
 
 bool seccomp_forbids(enum call_set sets)

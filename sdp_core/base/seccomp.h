@@ -25,4 +25,7 @@ bool seccomp_forbids(enum call_set sets);
 /* For one of the sets that seccomp_examine leaves out. */
 bool seccomp_allows(enum call_set set);
 
+/* The first call that a filter refused or killed for; NULL if there is none, or it is not known. */
+const char *seccomp_refused_call(void);
+
 #endif

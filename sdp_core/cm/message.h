@@ -43,6 +43,7 @@ enum refusal {
     REFUSAL_NO_KEY,
     REFUSAL_WRONG_KEY,
     REFUSAL_TRUST_DIFFERS,
+    REFUSAL_DECLINED, /* for a reason of this end's alone. By scm only; the connector sends it in place of a REQUEST */
     REFUSAL_COUNT,
 };
 
@@ -86,7 +87,10 @@ struct cm_message {
     struct port_info ud;
     /* A REDIRECT through cma ends here. */
 
-    char host[64];
+    union {
+        char host[64];
+        char reason[64]; /* with REFUSAL_DECLINED: its code */
+    };
     struct port_info ports[MAX_PORTS];
 };
 

@@ -24,6 +24,8 @@ struct move_policy {
     struct decision decision;
     uint64_t rules;          /* that it came from, as orders_take_rules names them */
     struct channel *attempt; /* still looking for the peer */
+    enum reason told;        /* the last reason that the peer was to be told */
+    bool only_tells;         /* the attempt is for that */
     bool wants_attempt;
     bool eager;  /* until the attempt ends, no call blocks in the kernel, where a move could not reach it */
     bool urgent; /* the attempt goes on while the program is busy elsewhere */
@@ -107,7 +109,7 @@ struct connection {
     _Atomic enum { INQ_UNKNOWN, INQ_OFF, INQ_ON } inq; /* TCP_INQ, as the kernel last gave it */
     enum reason reason;                                /* why it is on TCP */
     enum reason tcp_only;                              /* why it will stay there */
-    enum reason peer_reason;                           /* with REASON_DECLINED */
+    enum reason peer_reason;                           /* if the peer has told why the last attempt failed */
 
     struct move_policy policy;
     struct lesson lesson;

@@ -85,7 +85,7 @@ void connections_forked(void)
         share_inherit(c);
         stream_forked(&c->stream);
         c->policy.attempt = NULL;
-        c->policy.wants_attempt = c->policy.eager = c->policy.urgent = false;
+        c->policy.only_tells = c->policy.wants_attempt = c->policy.eager = c->policy.urgent = false;
         c->awaited.since = 0;
         c->has_usual_options = false; /* the parent may set others */
         c->references = 1;

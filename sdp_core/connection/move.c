@@ -75,19 +75,12 @@ static bool concerns_holders(enum reason reason)
     return reason == REASON_SHARED || reason == REASON_EXEC || reason == REASON_PASSED || reason == REASON_STDIO;
 }
 
-static void give_up_attempt(struct connection *c, enum reason reason, uint64_t now)
+static void note_failure(struct connection *c, enum reason reason)
 {
-    reason = reason == REASON_RESOURCES ? own_fd_shortage() : reason;
-    if (c->policy.attempt)
-        c->policy.attempt->path->close(c->policy.attempt);
-    c->policy.attempt = NULL;
-    c->policy.awaits_survey_since = 0;
-    c->policy.wants_attempt = c->policy.eager = c->policy.urgent = false;
-    if (!c->stream.move_required)
-        share_give_up(c);
-    pause_attempts(&c->policy, now);
-    if (reason != REASON_OFF)
-        history_note_failure(c, reason, now);
+    if (reason == REASON_MAPPING_LIMIT)
+        stream_because(&c->stream, reason, memory_mapping_limit_name());
+    if (reason == REASON_FORBIDDEN)
+        stream_because(&c->stream, reason, seccomp_refused_call());
     /* That the peer is silent or gone, after a better reason is known, is not worth a log line. */
     bool is_vague = reason == REASON_NO_PEER || reason == REASON_PEER || reason == REASON_CLOSED;
     bool is_outdated = c->reason == REASON_NOT_BUSY || concerns_holders(c->reason) || c->reason == REASON_OFF ||
@@ -97,6 +90,23 @@ static void give_up_attempt(struct connection *c, enum reason reason, uint64_t n
             TOTALS_ADD(failed_moves[reason], 1);
         connection_stays(c, reason);
     }
+}
+
+static void give_up_attempt(struct connection *c, enum reason reason, uint64_t now)
+{
+    reason = reason == REASON_RESOURCES ? own_fd_shortage() : reason;
+    if (c->policy.attempt)
+        c->policy.attempt->path->close(c->policy.attempt);
+    c->policy.attempt = NULL;
+    c->policy.only_tells = false;
+    c->policy.awaits_survey_since = 0;
+    c->policy.wants_attempt = c->policy.eager = c->policy.urgent = false;
+    if (!c->stream.move_required)
+        share_give_up(c);
+    pause_attempts(&c->policy, now);
+    if (reason != REASON_OFF)
+        history_note_failure(c, reason, now);
+    note_failure(c, reason);
     if (!reason_may_pass(reason) && !c->tcp_only)
         c->tcp_only = reason;
     if (c->stream.move_required && (c->tcp_only || reason == REASON_NO_DEVICE || reason == REASON_NO_FOLDER))
@@ -134,6 +144,8 @@ static enum reason meet_shortage(struct connection *c, const struct path *path, 
 {
     if (reason == REASON_RESOURCES)
         reason = limit_reached() ?: reason;
+    if (reason == REASON_RESOURCES && path->is_full && path->is_full())
+        stream_because(&c->stream, reason, "locked memory, ulimit -l");
     bool binds_all_paths = reason == REASON_MEMORY_LIMIT || reason == REASON_MAPPING_LIMIT;
     bool is_full = binds_all_paths || (reason == REASON_RESOURCES && path->is_full && path->is_full());
     if (is_full && eviction_make_room(c, reason, binds_all_paths ? NULL : path, now))
@@ -161,6 +173,7 @@ static enum reason open_some_path(struct connection *c, uint64_t now)
 {
     enum reason first = REASON_NO_PATH;
     const struct path *last_resort = NULL;
+    bool names_family = false;
     /* The kernel's address of the peer, which differs from connect's for a wildcard address. */
     struct rendezvous *r = &c->stream.rendezvous;
     if ((r->role == ROLE_CLIENT || !address_port(&r->peer)) && !address_of_peer(&r->peer, c->stream.fd))
@@ -178,8 +191,11 @@ static enum reason open_some_path(struct connection *c, uint64_t now)
             first = meet_shortage(c, path, why_not, now);
         if (path && path->open_between_namespaces && why_not == REASON_NO_PATH)
             last_resort = path;
+        names_family |= transport_is_kernel_family(c->policy.decision.transports.items[i]);
     }
-    return last_resort ? open_between_namespaces(c, last_resort, first, now) : first;
+    if (last_resort)
+        return open_between_namespaces(c, last_resort, first, now);
+    return first == REASON_NO_PATH && names_family ? REASON_NO_FAMILY : first;
 }
 
 static bool awaits_survey(struct move_policy *policy, uint64_t now)
@@ -189,6 +205,25 @@ static bool awaits_survey(struct move_policy *policy, uint64_t now)
     policy->awaits_survey_since = ask_again_at ? since : 0;
     policy->not_before = most(policy->not_before, ask_again_at);
     return ask_again_at;
+}
+
+/* Else the peer would report that nobody answered. Once for each reason, and not for one that may pass at once. */
+static bool tell_peer(struct connection *c, enum reason reason)
+{
+    const struct preference *allowed = &c->policy.decision.transports;
+    const struct path *path = path_of(TRANSPORT_VERBS);
+    if (reason == c->policy.told || (reason_may_pass(reason) && reason != c->reason) || reason == REASON_PEER ||
+        halted || c->tcp_only || c->share.page || c->stream.move_required || !service_is_this_thread() ||
+        !memchr(allowed->items, TRANSPORT_VERBS, allowed->count))
+        return false;
+    c->policy.told = reason;
+    if (!(c->policy.attempt = path->decline(&c->stream.rendezvous, reason)))
+        return false;
+    c->policy.attempt->stream = &c->stream;
+    c->policy.only_tells = true;
+    c->policy.eager = false;
+    note_failure(c, reason);
+    return true;
 }
 
 static void begin_attempt(struct connection *c, uint64_t now)
@@ -212,8 +247,13 @@ static void begin_attempt(struct connection *c, uint64_t now)
         return;
     c->policy.wants_attempt = false;
     c->policy.attempt_deadline = c->stream.move_required ? c->policy.required_by : now + ATTEMPT_TIME;
-    if (failure)
+    if (failure && !tell_peer(c, failure))
         give_up_attempt(c, failure, now);
+}
+
+static enum reason why_time_ran_out(const struct connection *c)
+{
+    return c->policy.attempt && c->policy.attempt->setback ? c->policy.attempt->setback : REASON_NO_PEER;
 }
 
 static void end_or_prolong_attempt(struct connection *c, uint64_t now)
@@ -222,7 +262,7 @@ static void end_or_prolong_attempt(struct connection *c, uint64_t now)
     if (path->needs_longer && path->needs_longer(c->policy.attempt))
         c->policy.attempt_deadline = now + ATTEMPT_TIME;
     else
-        give_up_attempt(c, REASON_NO_PEER, now);
+        give_up_attempt(c, why_time_ran_out(c), now);
 }
 
 /* Under `sdp` the program's reads wait for the move, and only we can tell it that the connection has ended first. */
@@ -255,7 +295,7 @@ static bool process_attempt(struct connection *c, uint64_t now)
     if (c->stream.move_required && c->closing && !c->stream.early_count && !holders_are_several(&c->stream.holders))
         stop_requiring_move(&c->stream, REASON_NONE);
     if (c->stream.move_required && now >= c->policy.required_by) {
-        give_up_attempt(c, REASON_NO_PEER, now);
+        give_up_attempt(c, why_time_ran_out(c), now);
         stop_requiring_move(&c->stream, c->reason);
     }
     if (c->stream.move_required) /* a return waits for the move */
@@ -347,6 +387,10 @@ void move_process(struct connection *c)
 
 void move_opened(struct connection *c, struct channel *channel)
 {
+    if (c->policy.only_tells) { /* a path must not open such an attempt */
+        move_failed(c, c->policy.told);
+        return;
+    }
     if (!share_confirm(&c->stream.holders)) {
         move_failed(c, REASON_SHARED);
         return;
@@ -364,7 +408,7 @@ void move_opened(struct connection *c, struct channel *channel)
     c->policy.moves++;
     c->policy.attempts =
         (unsigned)least(c->policy.moves - 1, 5); /* a connection that keeps returning waits longer, but not long */
-    c->reason = REASON_NONE;
+    c->reason = c->policy.told = REASON_NONE;
     c->policy.moved_at = clock_now();
     c->policy.countdown = INT64_MAX;
     c->mode = MODE_MANAGED;
@@ -381,6 +425,9 @@ void move_opened(struct connection *c, struct channel *channel)
 void move_failed(struct connection *c, enum reason reason)
 {
     uint64_t now = clock_now();
+    c->peer_reason = c->policy.attempt->peer_reason;
+    if (reason == REASON_DECLINED)
+        stream_because(&c->stream, reason, reason_code(c->peer_reason));
     if (reason == REASON_RESOURCES) /* they may be the peer's, and then an eviction here would not help */
         reason = limit_reached() ?: reason;
     else
@@ -396,11 +443,13 @@ static bool note_socket(struct stream *s)
     return s->cookie && stream_learn_addresses(s);
 }
 
-static enum reason why_no_service(void)
+static enum reason why_no_service(struct connection *c)
 {
     if (deferral_in_handler())
         return REASON_SIGNAL_HANDLER;
-    return seccomp_forbids(CALLS_OF_ANY_PATH) ? REASON_FORBIDDEN : REASON_RESOURCES;
+    if (seccomp_forbids(CALLS_OF_ANY_PATH))
+        return REASON_FORBIDDEN;
+    return stream_because(&c->stream, REASON_RESOURCES, service_running() ? NULL : "no thread: ulimit -u or pids.max");
 }
 
 enum haste { AT_LEISURE, EAGERLY, URGENTLY }; /* see struct move_policy */
@@ -419,7 +468,7 @@ static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
     if (!failure && !c->stream.move_required && !share_may_take(c))
         failure = REASON_SHARED;
     if (!failure && (!service_start() || !share_prepare()))
-        failure = why_no_service();
+        failure = why_no_service(c);
     if (failure) {
         give_up_attempt(c, failure, now);
         if (c->stream.move_required)
@@ -446,7 +495,7 @@ static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
 enum reason move_wait_for(struct connection *c, struct channel *attempt)
 {
     if (halted || !service_start())
-        return halted ? halted : why_no_service();
+        return halted ? halted : why_no_service(c);
     c->policy.attempt = attempt;
     c->policy.attempt_deadline = clock_now() + conf_settings()->move_deadline_ms * MILLISECOND;
     c->policy.eager = true;

@@ -15,29 +15,35 @@
 /* With the one value under which a connection may move. */
 static const struct {
     int level, name, value;
+    const char *text;
 } kernel_only[] = {
-    {SOL_SOCKET, SO_RCVLOWAT, 1},    {SOL_SOCKET, SO_PEEK_OFF, -1},          {SOL_SOCKET, SO_TIMESTAMP, 0},
-    {SOL_SOCKET, SO_TIMESTAMPNS, 0}, {SOL_SOCKET, SO_TIMESTAMPING, 0},       {IPPROTO_TCP, TCP_ULP, 0},
-    {IPPROTO_TCP, TCP_REPAIR, 0},    {IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0},
+    {SOL_SOCKET, SO_RCVLOWAT, 1, "SO_RCVLOWAT"},         {SOL_SOCKET, SO_PEEK_OFF, -1, "SO_PEEK_OFF"},
+    {SOL_SOCKET, SO_TIMESTAMP, 0, "SO_TIMESTAMP"},       {SOL_SOCKET, SO_TIMESTAMPNS, 0, "SO_TIMESTAMPNS"},
+    {SOL_SOCKET, SO_TIMESTAMPING, 0, "SO_TIMESTAMPING"}, {IPPROTO_TCP, TCP_ULP, 0, "TCP_ULP"},
+    {IPPROTO_TCP, TCP_REPAIR, 0, "TCP_REPAIR"},          {IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0, "TCP_FASTOPEN_CONNECT"},
 };
 
-enum reason obstacle_in_options(const struct connection *c)
+enum reason obstacle_in_options(struct connection *c)
 {
     int fd = c->stream.fd;
     if (c->has_usual_options) /* but TLS libraries attach the kernel's part by ways of their own */
-        return sys_option(fd, IPPROTO_TCP, TCP_ULP, 0) ? REASON_UNUSUAL_OPTION : REASON_NONE;
+        return sys_option(fd, IPPROTO_TCP, TCP_ULP, 0) ? stream_because(&c->stream, REASON_UNUSUAL_OPTION, "TCP_ULP")
+                                                       : REASON_NONE;
     for (size_t i = 0; i < COUNT_OF(kernel_only); i++)
         if (sys_option(fd, kernel_only[i].level, kernel_only[i].name, kernel_only[i].value) != kernel_only[i].value)
-            return REASON_UNUSUAL_OPTION;
-    return SYS(fcntl, fd, F_GETFL) & O_ASYNC ? REASON_UNUSUAL_OPTION : REASON_NONE;
+            return stream_because(&c->stream, REASON_UNUSUAL_OPTION, kernel_only[i].text);
+    return SYS(fcntl, fd, F_GETFL) & O_ASYNC ? stream_because(&c->stream, REASON_UNUSUAL_OPTION, "O_ASYNC")
+                                             : REASON_NONE;
 }
 
-bool obstacle_is_option(int level, int name, const void *value, socklen_t size)
+const char *obstacle_option(int level, int name, const void *value, socklen_t size)
 {
     for (size_t i = 0; i < COUNT_OF(kernel_only); i++)
         if (kernel_only[i].level == level && kernel_only[i].name == name)
-            return value && (size < sizeof(int) || memcmp(value, &kernel_only[i].value, sizeof(int)) != 0);
-    return false;
+            return value && (size < sizeof(int) || memcmp(value, &kernel_only[i].value, sizeof(int)) != 0)
+                       ? kernel_only[i].text
+                       : NULL;
+    return NULL;
 }
 
 struct findings {

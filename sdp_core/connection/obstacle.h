@@ -4,8 +4,9 @@
 
 #include "sdp_core/connection/connection.h"
 
-enum reason obstacle_in_options(const struct connection *connection);
-bool obstacle_is_option(int level, int name, const void *value, socklen_t size); /* setsockopt's arguments */
+enum reason obstacle_in_options(struct connection *connection);
+/* For setsockopt's arguments: the option's name if it is one of those, else NULL. */
+const char *obstacle_option(int level, int name, const void *value, socklen_t size);
 
 /* While the service runs, and may open descriptors. The survey looks among the process's open descriptors. It gives 0
  * once its findings are fresh, and obstacle_in_process may judge by them; until then, the time at which to ask again.

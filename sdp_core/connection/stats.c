@@ -177,9 +177,10 @@ void stats_of_connection(struct connection *c, struct status_connection *record)
         bool is_first_attempt = c->reason == REASON_NOT_BUSY && !connection_is_on_tcp(c);
         snprintf(record->reason, sizeof record->reason, "%s",
                  reason_code(is_first_attempt ? REASON_RENDEZVOUS : c->reason));
-        snprintf(record->particulars, sizeof record->particulars, "%s", stream_particulars(&c->stream, c->reason));
-        if (c->reason == REASON_DECLINED)
+        if (c->peer_reason && (c->reason == REASON_DECLINED || c->reason == REASON_RESOURCES))
             snprintf(record->peer_reason, sizeof record->peer_reason, "%s", reason_code(c->peer_reason));
+        else
+            snprintf(record->particulars, sizeof record->particulars, "%s", stream_particulars(&c->stream, c->reason));
         return;
     }
     snprintf(record->path, sizeof record->path, "%s", c->stream.channel->path->name);

@@ -63,9 +63,10 @@ static long set_locked(struct stream *s, int level, int name, const void *value,
 
 bool options_set(struct connection *c, int level, int name, const void *value, socklen_t size, long *result)
 {
-    if (obstacle_is_option(level, name, value, size)) {
+    const char *unusual = obstacle_option(level, name, value, size);
+    if (unusual) {
         c->has_usual_options = false; /* a listener passes it on */
-        return_for_good(c, REASON_UNUSUAL_OPTION);
+        return_for_good(c, stream_because(&c->stream, REASON_UNUSUAL_OPTION, unusual));
     }
     if (level == IPPROTO_TCP && name == TCP_INQ && c->mode != MODE_KERNEL) {
         *result = SYS(setsockopt, c->stream.fd, level, name, value, size);

@@ -234,7 +234,8 @@ long connection_receive(struct connection *c, struct transfer *t)
         return STREAM_PASS;
     connection_claim_for(c, READING);
     if (t->flags & ~SERVED_FLAGS)
-        return_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(c, stream_because(&c->stream, REASON_UNUSUAL_CALL,
+                                          (t->flags & MSG_OOB) ? "recv with MSG_OOB" : "recv with unusual flags"));
     if (UNLIKELY(c->stream.flow.expired_unread_limit) && flow_reader_waits_unseen(&c->stream, c->mode == MODE_MANAGED))
         return_for_good(c, REASON_UNSEEN_IO);
     transfer_measure(t);

@@ -205,7 +205,8 @@ long connection_send(struct connection *c, struct transfer *t)
     static const struct transfer_kind sending = {true, attempt};
     connection_claim_for(c, WRITING);
     if (t->flags & ~SERVED_FLAGS)
-        return_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(c, stream_because(&c->stream, REASON_UNUSUAL_CALL,
+                                          (t->flags & MSG_OOB) ? "send with MSG_OOB" : "send with unusual flags"));
     transfer_measure(t);
     bool in_pieces = c->stream.error || (c->mode == MODE_PLAIN && transfer_is_bulk(t));
     if (!in_pieces && plain_enter(&t->ticket, c, &c->stream.out))

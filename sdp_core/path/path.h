@@ -35,6 +35,9 @@ struct channel {
     uint8_t secret[SECRET_SIZE];
     struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
 
+    enum reason setback;     /* of an attempt: the reason to give if its time runs out, where "no peer" is untrue */
+    enum reason peer_reason; /* with path_events.failed, if the peer has told it */
+
     struct stream *stream;
     size_t window; /* out.end - out.acked stays within it, but for `send_zcopy`; at most out_ring.size */
 
@@ -79,6 +82,8 @@ struct path {
     /* Optional. As `open`, on the service thread, for a peer that may be in another network namespace of this host.
      * That cannot be known beforehand, so its turn comes when no path could begin. */
     struct channel *(*open_between_namespaces)(const struct rendezvous *rendezvous, enum reason *why_not);
+    /* Optional. As `open`, but the attempt only tells the peer why this end stays, and then fails with that reason. */
+    struct channel *(*decline)(const struct rendezvous *rendezvous, enum reason reason);
     /* Optional. A limit of the path's own admits no further channel, until one of its open ones closes. */
     bool (*is_full)(void);
     /* Optional. The attempt's time is up, but it is getting on, or waits behind others that are. */

@@ -492,7 +492,7 @@ long epoll_set_control(struct epoll_set *set, int operation, int fd, struct conn
     if (operation == EPOLL_CTL_MOD && event->events & EPOLLEXCLUSIVE)
         return -EINVAL;
     if (operation == EPOLL_CTL_ADD && event->events & EPOLLEXCLUSIVE)
-        return_for_good(c, REASON_UNUSUAL_CALL);
+        return_for_good(c, stream_because(&c->stream, REASON_UNUSUAL_CALL, "epoll_ctl with EPOLLEXCLUSIVE"));
     if (c->mode == MODE_MANAGED) {
         deferral_enter();
         lock_take(&set->lock);

@@ -87,7 +87,7 @@ static void end_round(struct handshake *self)
     struct connecting *connecting = &self->connecting;
     end_active(self);
     if (connecting->peer_listens && !connecting->viable) {
-        handshake_fail(self, REASON_NO_PEER);
+        handshake_fail(self, REASON_UNREACHABLE);
         return;
     }
     refusers += !connecting->was_refused;
@@ -129,7 +129,7 @@ static void try_next_manager(struct handshake *self)
 static void begin_round(struct handshake *self)
 {
     self->connecting.tried = 0;
-    if (budget_has_room())
+    if (self->declines || budget_has_room())
         try_next_manager(self);
     else
         handshake_fail(self, REASON_RESOURCES);
@@ -165,7 +165,7 @@ void connector_resume(struct handshake *self)
 void connector_begin(struct handshake *self)
 {
     struct port *ports[MAX_PORTS];
-    for (unsigned count = ports_by_preference(ports, 0); count--;)
+    for (unsigned count = self->declines ? 0 : ports_by_preference(ports, 0); count--;)
         for (unsigned id = 0; id < MANAGER_COUNT; id++)
             self->connecting.viable |= (uint8_t)(managers[id]->serves(&ports[count]->info) << id);
     self->connecting.viable &= (uint8_t)allowed_managers();
@@ -248,6 +248,12 @@ void connector_send_request(struct handshake *self)
         return;
     }
     struct cm_message request = new_message(self, CM_REQUEST);
+    if (self->declines) {
+        handshake_word_decline(&request, self->declines);
+        cm->manager->send(cm, &request);
+        handshake_fail(self, self->declines);
+        return;
+    }
     if (!handshake_list_ports(self, &request, ports)) {
         handshake_fail(self, REASON_NO_DEVICE);
         return;
@@ -277,8 +283,9 @@ static void follow_redirect(struct handshake *self, const struct cm_message *red
 {
     struct connecting *connecting = &self->connecting;
     connecting->viable &= redirect->managers;
-    if (!connecting->viable) {
-        handshake_refused(self, REFUSAL_NO_MANAGER, redirect);
+    self->verbs->channel.setback = REASON_UNREACHABLE;
+    if (!connecting->viable) { /* those that both allow have failed */
+        handshake_fail(self, REASON_UNREACHABLE);
         return;
     }
     connecting->redirect = *redirect;

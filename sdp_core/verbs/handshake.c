@@ -133,6 +133,7 @@ void handshake_fail(struct handshake *self, enum reason reason)
 {
     stop(self);
     self->phase = PHASE_ENDED;
+    reason = self->declines ?: reason;
     trust_log_remedy(self, reason);
     path_events.failed(&self->verbs->channel, reason);
 }
@@ -166,8 +167,18 @@ static void log_mismatch(const struct handshake *self, enum refusal refusal, con
                  pairing_obstacle(ours, theirs) ?: "a port has gone");
 }
 
+void handshake_word_decline(struct cm_message *message, enum reason reason)
+{
+    message->kind = CM_REFUSAL;
+    message->refusal = REFUSAL_DECLINED;
+    snprintf(message->reason, sizeof message->reason, "%s", reason_code(reason));
+}
+
 void handshake_refused(struct handshake *self, enum refusal refusal, const struct cm_message *peer)
 {
+    if (peer->kind == CM_REFUSAL && (refusal == REFUSAL_DECLINED || refusal == REFUSAL_RESOURCES))
+        self->verbs->channel.peer_reason =
+            refusal == REFUSAL_DECLINED ? reason_of_code(peer->reason) : REASON_RESOURCES;
     if ((refusal == REFUSAL_NO_MANAGER || refusal == REFUSAL_PORTS_DIFFER) &&
         host_first_mismatch(&self->rendezvous.peer))
         log_mismatch(self, refusal, peer);
@@ -176,8 +187,10 @@ void handshake_refused(struct handshake *self, enum refusal refusal, const struc
 
 void handshake_start_over(struct handshake *self, enum ending ending)
 {
-    if (self->phase == PHASE_AUTHENTICATING)
+    if (self->phase == PHASE_AUTHENTICATING) {
+        self->verbs->channel.setback = REASON_UNREACHABLE;
         host_rail_failed(&self->rendezvous.peer, self->queue_pair->rail);
+    }
     if (is_connector(self))
         connector_cm_ended(self, ending);
     else
@@ -305,7 +318,7 @@ static void timed_out(struct timer *timer)
 bool handshake_needs_longer(struct channel *channel)
 {
     const struct handshake *self = verbs_of(channel)->handshake;
-    if (!self)
+    if (!self || self->declines)
         return false;
     uint64_t now = clock_now();
     bool has_place = !self->connecting.was_refused || self->phase != PHASE_WAITING;
@@ -370,22 +383,34 @@ static void cm_ended(struct cm_connection *cm, enum ending ending)
     }
 }
 
-enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous)
+static bool begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous, enum reason declines)
 {
-    /* An end that neither connects nor listens cannot be moved, whatever the other end allows. */
-    enum reason obstacle = tunnel_obstacle(rendezvous);
-    if (obstacle)
-        return obstacle;
     struct handshake *self = verbs->handshake = calloc(1, sizeof *self);
     if (!self)
-        return REASON_RESOURCES;
+        return false;
     cm_handlers = (struct cm_handlers){cm_ready, cm_received, cm_ended};
     self->verbs = verbs;
     self->queue_pair = &verbs->queue_pair;
     self->rendezvous = *rendezvous;
     self->timer.due = timed_out;
-    self->credential = trust_credential(rendezvous->trust);
+    self->declines = verbs->channel.setback = declines;
+    if (!declines)
+        self->credential = trust_credential(rendezvous->trust);
     if (is_connector(self))
         connector_begin(self);
-    return is_connector(self) || listener_begin(self) ? REASON_NONE : REASON_RESOURCES;
+    return is_connector(self) || listener_begin(self);
+}
+
+enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous)
+{
+    /* An end that offers no queue pair cannot be moved, whatever the other end allows. */
+    enum reason obstacle = tunnel_obstacle(rendezvous);
+    if (obstacle)
+        return obstacle;
+    return begin(verbs, rendezvous, REASON_NONE) ? REASON_NONE : REASON_RESOURCES;
+}
+
+bool handshake_begin_declining(struct verbs_channel *verbs, const struct rendezvous *rendezvous, enum reason reason)
+{
+    return begin(verbs, rendezvous, reason);
 }

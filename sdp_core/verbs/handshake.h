@@ -57,6 +57,7 @@ struct handshake {
     struct timer timer;
     unsigned extensions; /* of this phase's time */
     enum credential credential;
+    enum reason declines; /* then this end only tells the peer so, by scm */
     struct terms terms;
     struct step step;
     struct connecting connecting;
@@ -67,6 +68,8 @@ struct handshake {
 
 /* Sets verbs->handshake. */
 enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous);
+/* The same, for an end that stays on TCP. False if it cannot. */
+bool handshake_begin_declining(struct verbs_channel *verbs, const struct rendezvous *rendezvous, enum reason reason);
 /* Stops connecting or listening, and frees the handshake, if the channel has one. */
 void handshake_destroy(struct verbs_channel *verbs);
 /* The inbox has changed. If that opens the channel, the handshake is freed. */
@@ -80,6 +83,8 @@ void handshake_reset(struct handshake *self);
 /* The CM connection or the queue pair has failed: both ends start over. */
 void handshake_start_over(struct handshake *self, enum ending ending);
 void handshake_fail(struct handshake *self, enum reason reason);
+/* Makes `message` say why this end stays on TCP. */
+void handshake_word_decline(struct cm_message *message, enum reason reason);
 /* For a refusal, sent or received: logs the remedy. `peer` is the other end's last CM message. */
 void handshake_refused(struct handshake *self, enum refusal refusal, const struct cm_message *peer);
 /* By the end that connected last, which is the connector on iWARP. */

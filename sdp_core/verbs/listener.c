@@ -28,7 +28,7 @@ bool listener_begin(struct handshake *self)
 {
     struct listening *listening = &self->listening;
     const struct handshake *sibling = sibling_of(self);
-    unsigned wanted = allowed_managers() | 1U << MANAGER_SCM;
+    unsigned wanted = (self->declines ? 0 : allowed_managers()) | 1U << MANAGER_SCM;
     for (unsigned id = 0; id < MANAGER_COUNT; id++) {
         if (sibling)
             listening->handles[id] = sibling->listening.handles[id];
@@ -100,8 +100,18 @@ static void refuse(struct handshake *self, struct cm_connection *cm, const struc
         handshake_refused(self, refusal, request);
 }
 
+static void decline(struct handshake *self, struct cm_connection *cm, const struct cm_message *request,
+                    enum reason reason)
+{
+    struct cm_message reply = cm_message_in_reply(request, CM_REFUSAL);
+    handshake_word_decline(&reply, reason);
+    send_last(cm, &reply);
+    handshake_fail(self, reason);
+}
+
 static void redirect(const struct handshake *self, struct cm_connection *cm, const struct cm_message *request)
 {
+    self->verbs->channel.setback = REASON_UNREACHABLE;
     struct cm_message reply = cm_message_in_reply(request, CM_REDIRECT);
     handshake_describe_self(self, &reply);
     reply.managers = (uint8_t)open_managers(self);
@@ -208,8 +218,10 @@ static void consider(struct handshake *self, struct cm_connection *cm, const str
         return;
     }
     /* If an earlier CM connection is still under way, the connector has given it up. */
-    if (self->phase == PHASE_AUTHENTICATING)
+    if (self->phase == PHASE_AUTHENTICATING) {
+        self->verbs->channel.setback = REASON_UNREACHABLE;
         host_rail_failed(&self->rendezvous.peer, self->queue_pair->rail);
+    }
     handshake_reset(self);
     self->queue_pair->cm = cm;
     cm->owner = self->verbs;
@@ -221,14 +233,21 @@ static void consider(struct handshake *self, struct cm_connection *cm, const str
 void listener_take_request(struct cm_connection *cm, const struct cm_message *request, enum reason flaw)
 {
     struct handshake *self = find_handshake(cm, request);
-    if (flaw == REASON_NO_PEER || request->kind != CM_REQUEST)
+    if (flaw == REASON_NO_PEER || request->kind != CM_REQUEST) {
         cm->manager->disconnect(cm);
-    else if (!self || handshake_is_blocked(self))
+        if (self && !flaw && request->kind == CM_REFUSAL && request->refusal == REFUSAL_DECLINED && !handshake_is_blocked(self))
+            handshake_refused(self, REFUSAL_DECLINED, request);
+    } else if (!self || handshake_is_blocked(self)) {
         refuse(NULL, cm, request, REFUSAL_NOT_HERE);
-    else if (flaw)
+    } else if (self->declines) {
+        decline(self, cm, request, self->declines);
+    } else if (flaw) {
         refuse(self, cm, request, REFUSAL_VERSION);
-    else
+    } else if (allowed_managers() & request->managers && !(open_managers(self) & request->managers)) {
+        decline(self, cm, request, REASON_UNREACHABLE); /* those that both allow could not listen */
+    } else {
         consider(self, cm, request);
+    }
 }
 
 static void greet(struct handshake *self, enum step_result result)

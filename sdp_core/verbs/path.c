@@ -13,6 +13,8 @@
 #include "sdp_core/verbs/sender.h"
 #include "sdp_core/verbs/zcopy.h"
 
+#include <linux/fcntl.h>
+
 #define DRAIN_TIME SECOND
 /* Adapters stay open this long after the last channel. */
 #define LINGER_TIME (3 * SECOND)
@@ -132,9 +134,14 @@ static void time_is_up(struct timer *timer)
         probe_unfinished_move(self);
 }
 
+static bool is_local(const struct rendezvous *rendezvous)
+{
+    return address_is_loopback(&rendezvous->peer) || address_same_host(&rendezvous->local, &rendezvous->peer);
+}
+
 static enum reason obstacle(const struct rendezvous *rendezvous)
 {
-    if (address_is_loopback(&rendezvous->peer) || address_same_host(&rendezvous->local, &rendezvous->peer))
+    if (is_local(rendezvous))
         return REASON_NO_PATH;
     if (verbs_forbidden || seccomp_forbids(CALLS_OF_VERBS))
         return REASON_FORBIDDEN;
@@ -143,16 +150,8 @@ static enum reason obstacle(const struct rendezvous *rendezvous)
     return adapters_scan() ? REASON_NONE : REASON_NO_DEVICE;
 }
 
-static struct channel *open(const struct rendezvous *rendezvous, enum reason *why_not)
+static void prepare(struct verbs_channel *self, const struct rendezvous *rendezvous)
 {
-    *why_not = obstacle(rendezvous);
-    if (*why_not)
-        return NULL;
-    struct verbs_channel *self = budget_has_room() ? pool_take(&pool) : NULL;
-    if (!self) {
-        *why_not = REASON_RESOURCES;
-        return NULL;
-    }
     memset(self, 0, offsetof(struct verbs_channel, work));
     self->channel.path = &verbs_path;
     self->channel.signals = &self->signals;
@@ -166,8 +165,36 @@ static struct channel *open(const struct rendezvous *rendezvous, enum reason *wh
     self->timer.due = time_is_up;
     self->work.run = process;
     LIST_INSERT_HEAD(&channels, self, link);
+}
+
+static struct channel *open(const struct rendezvous *rendezvous, enum reason *why_not)
+{
+    *why_not = obstacle(rendezvous);
+    if (*why_not)
+        return NULL;
+    struct verbs_channel *self = budget_has_room() ? pool_take(&pool) : NULL;
+    if (!self) {
+        *why_not = REASON_RESOURCES;
+        return NULL;
+    }
+    prepare(self, rendezvous);
     *why_not = handshake_begin(self, rendezvous);
     if (!*why_not)
+        return &self->channel;
+    destroy(self);
+    return NULL;
+}
+
+/* Only on a host that has RDMA: others would ask after every remote peer, to no purpose. */
+static struct channel *decline(const struct rendezvous *rendezvous, enum reason reason)
+{
+    bool may_tell = !is_local(rendezvous) && !verbs_forbidden && !seccomp_forbids(CALLS_OF_VERBS) &&
+                    !SYS(faccessat, AT_FDCWD, "/sys/class/infiniband_verbs", 0);
+    struct verbs_channel *self = may_tell ? pool_take(&pool) : NULL;
+    if (!self)
+        return NULL;
+    prepare(self, rendezvous);
+    if (handshake_begin_declining(self, rendezvous, reason))
         return &self->channel;
     destroy(self);
     return NULL;
@@ -309,6 +336,7 @@ const struct path verbs_path = {
     .send_tiny = verbs_send_tiny,
     .receive_tiny = verbs_receive_tiny,
     .open = open,
+    .decline = decline,
     .is_full = is_full,
     .needs_longer = handshake_needs_longer,
     .close = close_channel,
