@@ -113,7 +113,7 @@ void ruleset_read_variables(struct ruleset *ruleset, struct report *report)
 {
     for (const char *name = environment_next(NULL); name; name = environment_next(name)) {
         if (!text_starts(name, VARIABLE_PREFIX) || strcmp(name, RULES_FILE_VARIABLE) == 0 ||
-            strcmp(name, SUMMARY_VARIABLE) == 0)
+            strcmp(name, SUMMARY_VARIABLE) == 0 || strcmp(name, SUMMARY_LINK_VARIABLE) == 0)
             continue;
         const struct field *setting = field_find(setting_fields, name + strlen(VARIABLE_PREFIX));
         report->source = name;

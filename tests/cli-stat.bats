@@ -169,7 +169,34 @@ load helpers/pinger
 	grep -qE '^  redis-cli: 1 stayed on TCP \(rule\)' <<<"$output"
 	grep -qE '^  stuck: 1 moved to shm; bytes unknown' <<<"$output"
 	grep -qE '^  redis-server: 3 moved to shm: .* (4[5-9]|50)\.[0-9]M received' <<<"$output"
-	grep -qx 'sdp: summary: 6 of 10 connection ends moved' <<<"$output"
+	grep -qxE 'sdp: summary: 6 of 10 connection ends moved, and (9[0-9]|10[01])\.[0-9]M of 10[01]\.[0-9]M bytes left TCP' <<<"$output"
+}
+
+@test "the summary shows how few bytes moved of a connection that returned" {
+	start_pinged_redis LIBSDP_MOVE_AFTER=0
+	run -0 sdp run --summary --transports shm -- env SIMPLE_LIBSDP=1 python3 -c 'import ctypes, socket, sys
+s = socket.create_connection(("127.0.0.1", sys.argv[1]))
+s.sendall(b"PING\r\n")
+s.recv(7)
+ctypes.CDLL(None).fdopen(s.fileno(), b"r")
+s.sendall(b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$20000000\r\n" + bytes(20000000) + b"\r\n")
+s.recv(5)' "$PORT"
+	grep -qxE 'sdp: summary: 1 of 1 connection ends moved, and (6|13) of 20.0M bytes left TCP' <<<"$output"
+	[[ $output == *"then returned (stdio)"*"; 20.0M by TCP"* ]]
+}
+
+@test "the summary takes in a job's processes that cannot open its table, and no stranger's" {
+	start_pinged_redis
+	ln -s "$(command -v bash)" "$WORK/srun"
+	run -0 sdp run --summary --transports shm -- "$WORK/srun" -c '
+		unset LIBSDP_SUMMARY
+		IFS=, read -r greeting secret port rest <<<"$LIBSDP_SUMMARY_LINK"
+		head -c 100000 /dev/urandom | env -u LD_PRELOAD socat -u - "TCP:127.0.0.1:$port"
+		LIBSDP_SUMMARY_LINK=$greeting,1$((RANDOM)),$port,$rest redis-cli -p "$0" ping
+		LIBSDP_SUMMARY_LINK=1,$secret,$port,$rest redis-cli -p "$0" ping
+		LIBSDP_SUMMARY_LINK=$greeting,$secret,$port,nonsense,127.0.0.2,$rest redis-benchmark -p "$0" -c 2 -n 5000 -t set -d 10000 -q' "$PORT"
+	grep -qE '^sdp: summary: 2 of 3 connection ends moved, and [0-9.]+M of 50\.[0-9]M bytes' <<<"$output"
+	assert_equal "$(grep -c "left out of the job's summary" <<<"$output")" 1
 }
 
 @test "under --summary, signals reach the command and its death is passed on" {

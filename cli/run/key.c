@@ -19,7 +19,7 @@ static bool is_submitter(const char *program)
 }
 
 /* A login host often has no RDMA device, while the hosts of its jobs do. Any word counts, as in `time mpirun`. */
-static bool starts_job(char **command)
+bool starts_job(char **command)
 {
     while (*command && !is_submitter(basename(*command)) && !is_mpi_launcher(basename(*command)))
         command++;

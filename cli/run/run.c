@@ -151,6 +151,8 @@ int run_command(int argc, char **argv)
     if (!*command)
         usage_error("the command to run is missing");
     anchor_paths();
+    if (summarize && !create_summary(command))
+        return EXIT_NOT_PREPARED;
     if (!find_library(library) || !prepare_key(command, rules_named))
         return EXIT_NOT_PREPARED;
 

@@ -11,6 +11,10 @@ bool find_library(char library[PATH_MAX]);
 
 /* Returns in a child, or false. The parent passes signals on, prints the summary, and ends as the child did. */
 bool fork_for_summary(void);
+bool create_summary(char **command); /* before that, and before the variables are passed to other hosts */
+
+/* Whether the command names a job launcher. */
+bool starts_job(char **command);
 
 /* Creates a key if the command can use one. Broken rules give false only if they must hold: inherited ones are the
  * library's to log, and the job runs all the same. */

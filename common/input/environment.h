@@ -9,6 +9,7 @@
 #define VARIABLE_PREFIX "LIBSDP_"
 #define RULES_FILE_VARIABLE "LIBSDP_CONFIG_FILE"
 #define SUMMARY_VARIABLE "LIBSDP_SUMMARY" /* set by `sdp run --summary` */
+#define SUMMARY_LINK_VARIABLE SUMMARY_VARIABLE "_LINK"
 
 /* LIBSDP_HEX_NAME stands for LIBSDP_NAME, in hexadecimal: no shell on the way to another host can misread that. */
 #define HEX_VARIABLE_PREFIX "LIBSDP_HEX_"

@@ -101,6 +101,13 @@ bool tcp_read(int fd, uint64_t at_least, uint64_t *count)
     return false;
 }
 
+void tcp_carried(int fd, bool is_client, uint64_t *sent, uint64_t *received)
+{
+    struct tcp_info info = info_of(fd);
+    *sent = info.tcpi_bytes_acked ? info.tcpi_bytes_acked + queued(fd, SIOCOUTQ) - is_client : 0;
+    *received = info.tcpi_bytes_received - (info.tcpi_bytes_received && !can_read(&info));
+}
+
 uint64_t tcp_received(int fd)
 {
     return info_of(fd).tcpi_bytes_received;

@@ -17,6 +17,9 @@ uint64_t tcp_cookie(int fd);
 bool tcp_written(int fd, bool is_client, struct backlog *backlog);
 bool tcp_read(int fd, uint64_t at_least, uint64_t *count); /* `at_least` is what they are known to have read */
 
+/* In any state, for reports: a FIN that was sent may count 1. */
+void tcp_carried(int fd, bool is_client, uint64_t *sent, uint64_t *received);
+
 uint64_t tcp_received(int fd); /* a FIN counts 1 */
 uint64_t tcp_unread(int fd);
 

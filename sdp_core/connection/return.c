@@ -160,6 +160,8 @@ bool return_for_shutdown(struct connection *c, int how)
 bool return_for_close(struct connection *c)
 {
     bool is_only_kernels = connection_is_on_tcp(c) && !c->share.page && !c->share.outsiders.mark;
+    if (UNLIKELY(c->stats.entry))
+        stats_closing(c);
     c->call_outlives_close = c->references > 1;
     c->closing = true;
     c->descriptors = 0;

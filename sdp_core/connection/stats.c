@@ -82,8 +82,23 @@ void stats_established(struct connection *c)
 
 void stats_stays(struct connection *c)
 {
-    if (c->stats.entry && !c->stats.entry->moves)
-        c->stats.entry->reason = (uint8_t)c->reason;
+    if (!c->stats.entry || c->stats.entry->moves)
+        return;
+    c->stats.entry->reason = (uint8_t)c->reason;
+    summary_publish(c->stats.entry);
+}
+
+/* Forked relatives share the entry, and each sees the kernel's counts of the whole socket. */
+void stats_closing(struct connection *c)
+{
+    struct summary_entry *entry = c->stats.entry;
+    uint64_t sent = 0, received = 0;
+    if (!entry)
+        return;
+    tcp_carried(c->stream.fd, c->stream.rendezvous.role == ROLE_CLIENT, &sent, &received);
+    entry->tcp_sent = most(entry->tcp_sent, sent);
+    entry->tcp_received = most(entry->tcp_received, received);
+    summary_publish(entry);
 }
 
 void stats_moved(struct connection *c)
@@ -96,6 +111,7 @@ void stats_moved(struct connection *c)
         entry->moves++;
         entry->transport = (uint8_t)c->stream.channel->path->transport;
         entry->reason = REASON_NONE;
+        summary_publish(entry);
     }
 }
 
@@ -112,6 +128,7 @@ void stats_returned(struct connection *c)
     if (entry) {
         add(&entry->moved, traffic);
         entry->reason = (uint8_t)c->reason;
+        stats_closing(c);
     }
 }
 

@@ -27,6 +27,8 @@ void stats_stays(struct connection *connection);
 void stats_moved(struct connection *connection);
 /* Under both direction locks too, while the channel is still attached. */
 void stats_returned(struct connection *connection);
+/* The program is about to close the socket, or to end. */
+void stats_closing(struct connection *connection);
 void stats_forked(void);
 
 void stats_of_process(struct status_head *head);

@@ -7,9 +7,12 @@
 #include <sys/stat.h>
 
 #include "common/input/environment.h"
+#include "sdp_core/base/control.h"
 #include "sdp_core/base/sys.h"
+#include "sdp_core/connection/summary_link.h"
 
 static struct summary *summary;
+static bool is_linked;
 
 /* On another host, or after the command has ended, the path names some other file, which must not even be opened. */
 static bool names_the_table(const char *value, const char *path)
@@ -20,18 +23,30 @@ static bool names_the_table(const char *value, const char *path)
     return !strcmp(target, expected);
 }
 
-void summary_open(void)
+static long map_commands_table(void)
 {
     const char *value = environment_get(SUMMARY_VARIABLE), *path = value ? strchr(value, '/') : NULL;
     long fd = path && names_the_table(value, path) ? SYS(openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC) : -1;
     if (fd < 0)
-        return;
+        return fd;
     struct stat status = {0};
     SYS(fstat, fd, &status);
     long address = status.st_size == sizeof *summary
                        ? SYS(mmap, NULL, sizeof *summary, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
                        : -EINVAL;
     SYS(close, fd);
+    return address;
+}
+
+void summary_open(void)
+{
+    long address = map_commands_table();
+    control_lock();
+    is_linked = address < 0 && summary_link_open();
+    control_unlock();
+    if (is_linked)
+        address =
+            SYS(mmap, NULL, sizeof *summary, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (address < 0)
         return;
     SYS(madvise, address, sizeof *summary, MADV_DONTDUMP);
@@ -46,4 +61,10 @@ struct summary_entry *summary_new_entry(void)
     struct summary_entry *entry = &summary->entries[index];
     snprintf(entry->program, sizeof entry->program, "%s", environment_program());
     return entry;
+}
+
+void summary_publish(const struct summary_entry *entry)
+{
+    if (is_linked)
+        summary_link_send(&(struct summary_record){(uint64_t)(entry - summary->entries), *entry});
 }

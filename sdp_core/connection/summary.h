@@ -1,5 +1,6 @@
 /* The table behind `sdp run --summary`: a sealed memfd of that command's, in which every process below it keeps an
- * entry for each connection. So nothing need be sent at exit, and a process that is killed has still had its say. */
+ * entry for each connection. So nothing need be sent at exit, and a process that is killed has still had its say.
+ * A process that cannot open it, as on another host, keeps a table of its own and sends the changes: summary_link.h. */
 #ifndef SDP_CONNECTION_SUMMARY_H
 #define SDP_CONNECTION_SUMMARY_H
 
@@ -15,7 +16,8 @@ enum { SUMMARY_CAPACITY = 1 << 20 };
 
 struct summary_entry {
     char program[32];
-    struct traffic moved; /* on channels that have ended */
+    struct traffic moved;            /* on channels that have ended */
+    uint64_t tcp_sent, tcp_received; /* as of its last return or close */
     uint32_t moves;
     uint8_t transport; /* of the last move */
     uint8_t reason;    /* why it stays, or why it last returned; REASON_NONE while it is moved */
@@ -31,5 +33,8 @@ void summary_open(void);
 
 /* NULL if there is no table, or it is full. */
 struct summary_entry *summary_new_entry(void);
+
+/* After each change. Under the control lock. */
+void summary_publish(const struct summary_entry *entry);
 
 #endif

@@ -105,8 +105,10 @@ void process_leave(bool exiting)
     control_lock();
     if (!leaving)
         halted_before_leaving = move_halt(REASON_CLOSED);
-    list_for_each (c, LIST_FIRST(&connections), link.le_next)
+    list_for_each (c, LIST_FIRST(&connections), link.le_next) {
         c->closing |= exiting;
+        stats_closing(c);
+    }
     bool first = !leaving++;
     return_begin_all(REASON_CLOSED);
     return_finish_all();
