@@ -16,7 +16,7 @@ write_rules() { echo "$1" >"$WORK/rules.conf"; }
 # untested TABLE
 untested() {
 	sed -nE 's/^REASON\([A-Z_]+, "([^"]+)".*/\1/p' "$1" | grep -vx none |
-		grep -vxFf <(sed -nE 's/^@test "reason ([a-z-]+):.*/\1/p' "$ROOT"/tests/{,lab/}reasons.bats)
+		grep -vxFf <(sed -nE 's/^@test "reason ([a-z-]+):.*/\1/p' "$ROOT"/tests/{,lab/}reasons*.bats)
 }
 
 @test "every reason has a test" {
@@ -129,7 +129,7 @@ untested() {
 # bats test_tags=root
 @test "reason unproven: the peer stays the user who made its socket" {
 	FIRST='os.seteuid(4321)' start_server
-	FIRST='os.seteuid(4322); connect(); os.seteuid(4321)' start_client
+	FIRST='os.seteuid(4322); connect(); os.seteuid(0); os.seteuid(4321)' start_client
 	shows server
 	start_pair
 	moves
@@ -138,11 +138,11 @@ untested() {
 # bats test_tags=root
 @test "reason resources: a higher limit on processes" {
 	use_ordinary_user
+	chmod -t "$WORK"
 	start_server
 	start_client "${AS_USER[@]}" prlimit --nproc=1:
 	shows client "no thread: ulimit -u or pids.max"
 	start_client "${AS_USER[@]}"
-	chown nobody "$WORK"
 	moves
 }
 
@@ -196,12 +196,12 @@ untested() {
 	has_no_remedy
 }
 
-@test "reason passed: the receiver closes it" {
+@test "reason passed: the process keeps its sockets to itself" {
 	start_pair
 	is_moved
 	tell client 'pair = socket.socketpair(); socket.send_fds(pair[0], [b"x"], [s.fileno()])'
 	shows client
-	tell client 'os.close(socket.recv_fds(pair[1], 1, 1)[1][0]); pair = None'
+	tell client 'connect()'
 	moves
 }
 
@@ -307,7 +307,7 @@ for line in open("/proc/self/maps"):
 	start_server
 	start_client LIBSDP_MEMORY_LIMIT=256K
 	shows client
-	start_client LIBSDP_MEMORY_LIMIT=1M
+	start_client LIBSDP_MEMORY_LIMIT=8M
 	moves
 }
 

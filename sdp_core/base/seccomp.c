@@ -220,7 +220,7 @@ static long child_survives(unsigned sets)
     if (!child)
         try_calls(sets, threads_use_clone3);
     long result = child < 0 ? child : await_child(child);
-    if (trying && !result && !refused_call)
+    if (trying && !result && !refused_call && sets & CALLS_OF_ANY_PATH)
         refused_call = *trying;
     if (trying)
         SYS(munmap, page, sizeof *trying);

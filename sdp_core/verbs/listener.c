@@ -235,7 +235,8 @@ void listener_take_request(struct cm_connection *cm, const struct cm_message *re
     struct handshake *self = find_handshake(cm, request);
     if (flaw == REASON_NO_PEER || request->kind != CM_REQUEST) {
         cm->manager->disconnect(cm);
-        if (self && !flaw && request->kind == CM_REFUSAL && request->refusal == REFUSAL_DECLINED && !handshake_is_blocked(self))
+        if (self && !flaw && request->kind == CM_REFUSAL && request->refusal == REFUSAL_DECLINED &&
+            !handshake_is_blocked(self))
             handshake_refused(self, REFUSAL_DECLINED, request);
     } else if (!self || handshake_is_blocked(self)) {
         refuse(NULL, cm, request, REFUSAL_NOT_HERE);

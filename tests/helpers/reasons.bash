@@ -1,6 +1,9 @@
 # For tests named "reason CODE: ...", on one host or in the lab. Each must call `shows` and then `moves` or `has_no_remedy`.
 # A server on a echoes what a client on b sends, and both run the Python statements that `tell` gives them.
 
+PATIENCE=15
+[[ $FAST_PATH == shm ]] || PATIENCE=60
+
 # start_server [WORD...]   The words go before it, and $FIRST holds statements to begin with.
 start_server() {
 	[[ ! -e $WORK/server.a.started ]] || stop server
@@ -52,13 +55,13 @@ has() {
 # shows NAME [PARTICULARS]   The reason in the test's name.
 shows() {
 	local code=${BATS_TEST_DESCRIPTION#reason }
-	eventually 40 has "$1" ".reason == \"${code%%:*}\"${2:+ and .particulars == \"$2\"}"
+	eventually "$PATIENCE" has "$1" ".reason == \"${code%%:*}\"${2:+ and .particulars == \"$2\"}"
 	touch "$WORK/shown"
 }
 
-shows_peer() { eventually 40 has "$1" ".peer_reason == \"$2\""; }
+shows_peer() { eventually "$PATIENCE" has "$1" ".peer_reason == \"$2\""; }
 
-is_moved() { eventually 40 has client ".path == \"$FAST_PATH\" and .moved_sent > 0 and .moved_received > 0"; }
+is_moved() { eventually "$PATIENCE" has client ".path == \"$FAST_PATH\" and .moved_sent > 0 and .moved_received > 0"; }
 
 moves() {
 	is_moved

@@ -71,3 +71,13 @@ prepare_job() {
 		assert_equal "$(sort -u <<<"$output" | wc -l)" 2
 	done
 }
+
+# bats test_tags=full
+@test "a job's summary covers both hosts" {
+	prepare_job
+	run -0 on a "$BUILD/sdp" run --summary --trust hosts --move-after 0 -- "${JOB[@]}" "$WORK/ring" 4096 1
+	grep -E '^sdp: summary of 2 hosts: ' <<<"$output"
+	# The ranks' connection has an end on each host, and the daemon runs only on the other.
+	grep -E '^  ring: 2 moved to verbs' <<<"$output"
+	grep -E '^  (orted|prted): ' <<<"$output"
+}

@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # The reasons that arise between hosts. See ../reasons.bats.
 # bats file_tags=full
-# shellcheck disable=SC2016,SC2030,SC2031
+# shellcheck disable=SC2016,SC2030,SC2031,SC2034
 load ../helpers/lab
 load ../helpers/reasons
 
@@ -42,7 +42,8 @@ use_keys() {
 @test "reason unreachable: cma alone, on a wire that has no RDMA device; then scm" {
 	HOST=$(address a wire2)
 	start_pair LIBSDP_CM=cma
-	shows server
+	shows client
+	shows_peer server unreachable
 	run -1 grep "in common" "$WORK"/{server,client}.log
 	start_pair LIBSDP_CM=cma,scm
 	moves
@@ -136,14 +137,15 @@ use_keys() {
 	moves
 }
 
-@test "reason unsettled: a peer that is not stopped" {
-	start_pair
+@test "reason unsettled: a parent that is not stopped" {
+	start_pair LIBSDP_MOVE_DEADLINE_MS=1
 	is_moved
-	tell client 'busy = False'
-	on a kill -STOP "$(pid_of server)"
-	tell client 's.sendall(MESSAGE); libc.fdopen(s.fileno(), b"r")'
-	shows client
-	on a kill -CONT "$(pid_of server)"
+	tell client "parent = os.getpid()
+if os.fork(): os.kill(parent, 19)
+while open(f'/proc/{parent}/stat').read().split()[2] != 'T': time.sleep(0.01)
+print('child', os.getpid(), flush=True)"
+	PID=$(sed -n 's/^child //p' "$WORK/client.log") shows client
+	on b kill -KILL "$(pid_of client)"
 	start_client
 	moves
 }
