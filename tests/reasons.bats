@@ -196,21 +196,30 @@ untested() {
 	has_no_remedy
 }
 
-@test "reason passed: the process keeps its sockets to itself" {
+@test "reason passed: the receiver closes it" {
 	start_pair
 	is_moved
 	tell client 'pair = socket.socketpair(); socket.send_fds(pair[0], [b"x"], [s.fileno()])'
 	shows client
-	tell client 'connect()'
+	tell client 'os.close(socket.recv_fds(pair[1], 1, 1)[1][0])'
 	moves
 }
 
-@test "reason exec: close-on-exec" {
-	local child='os.posix_spawnp("sleep", ["sleep", "60"], {})'
-	start_pair
-	tell client "s.set_inheritable(True); $child"
+@test "reason signal-handler: the handler returns" {
+	start_server
+	FIRST='connect(); busy = False' start_client
+	tell client 'handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda number: ping(100))
+libc.signal(10, handler); libc["raise"](10); busy = False'
 	shows client
-	tell client "connect(); $child"
+	tell client 'busy = True'
+	moves
+}
+
+@test "reason exec: the other program ends" {
+	start_pair
+	tell client 's.set_inheritable(True); child = os.posix_spawnp("sleep", ["sleep", "60"], {})'
+	shows client
+	tell client 'os.kill(child, 9); os.wait()'
 	moves
 }
 

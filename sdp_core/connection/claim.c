@@ -25,7 +25,7 @@ static void return_taken_channel(struct connection *c)
     stream_lock(&c->stream);
     drive_follow(&c->stream, 0);
     stream_unlock(&c->stream);
-    if (service_start()) {
+    if (connection_start_service()) {
         move_process(c);
         return;
     }
@@ -72,7 +72,7 @@ void connection_claim_slowly(struct connection *c, unsigned directions)
         share_claim(c, directions);
         if (c->stream.holders.awaits_owner) {
             takeover_ask_owner(c);
-        } else if (!await_owner(c, ANSWER_TIME) && !is_vfork_child() && service_start()) {
+        } else if (!await_owner(c, ANSWER_TIME) && !is_vfork_child() && connection_start_service()) {
             c->stream.holders.awaits_owner = true;
             c->mode = MODE_MANAGED;
             connection_events.mode_changed(c);

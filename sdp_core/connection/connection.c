@@ -3,6 +3,14 @@
 struct connection_list connections;
 struct connection_events connection_events;
 
+bool connection_start_service(void)
+{
+    if (!service_start())
+        return false;
+    connection_events.service_started();
+    return true;
+}
+
 void connection_stays(struct connection *c, enum reason reason)
 {
     if (c->reason == REASON_KERNEL_FAMILY)

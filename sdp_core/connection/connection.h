@@ -134,6 +134,9 @@ struct connection_events {
 
 extern struct connection_events connection_events;
 
+/* service_start, after which the process also answers `sdp`. Under the control lock. */
+bool connection_start_service(void);
+
 /* Records why it stays on TCP, and logs each new reason. Under the control lock. */
 void connection_stays(struct connection *connection, enum reason reason);
 

@@ -213,7 +213,7 @@ static bool tell_peer(struct connection *c, enum reason reason)
     const struct preference *allowed = &c->policy.decision.transports;
     const struct path *path = path_of(TRANSPORT_VERBS);
     if (reason == c->policy.told || (reason_may_pass(reason) && reason != c->reason) || reason == REASON_PEER ||
-        halted || c->tcp_only || c->share.page || c->stream.move_required || !service_is_this_thread() ||
+        halted || c->tcp_only || c->stream.move_required || !service_is_this_thread() ||
         !memchr(allowed->items, TRANSPORT_VERBS, allowed->count))
         return false;
     c->policy.told = reason;
@@ -237,6 +237,7 @@ static void begin_attempt(struct connection *c, uint64_t now)
     if (phase != TCP_PHASE_ENDED && awaits_survey(&c->policy, now))
         return;
     enum reason failure = phase == TCP_PHASE_ENDED ? REASON_PEER : obstacle(c);
+    bool may_have_attempt = !failure || (!c->share.page && !concerns_holders(failure));
     c->stream.rendezvous.is_required = c->stream.move_required;
     c->stream.rendezvous.is_urgent = c->policy.urgent || c->stream.move_required;
     if (!failure)
@@ -247,7 +248,7 @@ static void begin_attempt(struct connection *c, uint64_t now)
         return;
     c->policy.wants_attempt = false;
     c->policy.attempt_deadline = c->stream.move_required ? c->policy.required_by : now + ATTEMPT_TIME;
-    if (failure && !tell_peer(c, failure))
+    if (failure && !(may_have_attempt && tell_peer(c, failure)))
         give_up_attempt(c, failure, now);
 }
 
@@ -494,7 +495,7 @@ static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
 
 enum reason move_wait_for(struct connection *c, struct channel *attempt)
 {
-    if (halted || !service_start())
+    if (halted || !connection_start_service())
         return halted ? halted : why_no_service(c);
     c->policy.attempt = attempt;
     c->policy.attempt_deadline = clock_now() + conf_settings()->move_deadline_ms * MILLISECOND;

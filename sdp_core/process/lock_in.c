@@ -36,7 +36,7 @@ void lock_in_threads(void)
 {
     control_lock();
     if (may_move())
-        service_start();
+        connection_start_service();
     control_unlock();
 }
 

@@ -138,12 +138,13 @@ use_keys() {
 }
 
 @test "reason unsettled: a parent that is not stopped" {
-	start_pair LIBSDP_MOVE_DEADLINE_MS=1
+	start_pair
 	is_moved
 	tell client "parent = os.getpid()
 if os.fork(): os.kill(parent, 19)
 while open(f'/proc/{parent}/stat').read().split()[2] != 'T': time.sleep(0.01)
-print('child', os.getpid(), flush=True)"
+print('child', os.getpid(), flush=True)
+libc.fdopen(s.fileno(), b'r')"
 	PID=$(sed -n 's/^child //p' "$WORK/client.log") shows client
 	on b kill -KILL "$(pid_of client)"
 	start_client
