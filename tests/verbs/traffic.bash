@@ -88,8 +88,8 @@ asking_goes_by_roce() {
 
 roce_has_counted() { (($(roce_packets_counted) >= $1)); }
 
-# resources SIDE KIND   The lines of `rdma resource` that belong to the library's thread.
-resources() { on "$1" rdma resource show "$2" | grep -F 'comm libsdp' || true; }
+# resources SIDE KIND   The lines of `rdma resource` that are not the kernel's own. The thread that made one may have ended.
+resources() { on "$1" rdma resource show "$2" | grep -vF 'comm [' || true; }
 
 # By the kernel's count.
 pinned_kib() { on "$(side_of "$1")" cat "/proc/$(pid_of "$1")/status" | awk '$1 == "VmPin:" { print $2 }'; }
