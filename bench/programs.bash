@@ -24,7 +24,7 @@ haproxy_wrk() {
 part_haproxy() { compare 'libsdp tcp' haproxy_wrk; }
 
 grpc_calls() {
-	local row='gRPC unary calls, Python' count=$((seconds * 8000)) program=(/usr/bin/python3 "$FIXTURES/grpc_echo.py")
+	local row='gRPC unary calls, Python' count=$((seconds * 4000)) program=(/usr/bin/python3 "$FIXTURES/grpc_echo.py")
 	start a server "${server[@]}" "${program[@]}" server "127.0.0.1:$port"
 	wait_for_port a "$port"
 	load "${program[@]}" client "127.0.0.1:$port" "$count" 100
@@ -36,7 +36,7 @@ grpc_calls() {
 part_grpc() { compare 'libsdp tcp' grpc_calls; }
 
 mariadb_selects() {
-	local row='MariaDB point selects' count=$((seconds * 40000)) where=(--no-defaults -h 127.0.0.1 -P "$port")
+	local row='MariaDB point selects' count=$((seconds * 15000)) where=(--no-defaults -h 127.0.0.1 -P "$port")
 	[[ $peer != unix ]] || where=(--no-defaults -S "$WORK/socket")
 	mkdir -p "$WORK/mariadb"
 	start a server "${server[@]}" mariadbd --no-defaults --user="$(id -un)" --datadir="$WORK/mariadb" --skip-grant-tables \
@@ -54,7 +54,7 @@ mariadb_selects() {
 part_mariadb() { compare 'libsdp tcp unix' mariadb_selects; }
 
 redis_in_containers() {
-	local row='Redis GET between two namespaces' count=$((seconds * 1500000)) host
+	local row='Redis GET between two namespaces' count=$((seconds * 1000000)) host
 	local shared=(env "LIBSDP_SHM_FOLDER=$WORK/folder" "LIBSDP_KEY_FILE=$WORK/key")
 	host=$(address a)
 	[[ $peer != tcp ]] || count=$((count / 10))

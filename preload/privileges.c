@@ -101,14 +101,14 @@ static bool leaves_root_for(uid_t user)
     {                                                    \
         bool gives_sockets = leaves_root_for(new_user);  \
         if (gives_sockets)                               \
-            lock_in_give_sockets(0, new_user);           \
+            lock_in_give_sockets(new_user);              \
         if (!deferral_in_handler())                      \
             process_follow_caller();                     \
         int result = REAL(call)(__VA_ARGS__);            \
         if (!result)                                     \
             process_forget_peers();                      \
         else if (gives_sockets)                          \
-            lock_in_give_sockets(new_user, 0);           \
+            lock_in_give_sockets(0);                     \
         return result;                                   \
     }
 

@@ -6,9 +6,9 @@
 load helpers/one-host
 load helpers/programs
 
-# start_haproxy OPTION...   Before nginx, which serves a /large of 100 MB. Its global section is Debian's, but for the paths.
+# start_haproxy OPTION...   Before nginx, which serves a /large of 300 MB. Its global section is Debian's, but for the paths.
 start_haproxy() {
-	start_nginx 100000000 1
+	start_nginx "$(by_size 1 300000000)" 1
 	local backend=$PORT
 	PORT=$(free_port)
 	mkdir "$WORK/jail"
@@ -55,11 +55,27 @@ assert_nothing_leads_out() {
 	start_counting
 	on b "${SDP[@]}" curl -fsS --noproxy '*' "http://$HOST:$PORT/large" -o "$WORK/copy"
 	cmp "$WORK/large" "$WORK/copy"
-	assert_left_tcp 200000000 75
+	assert_left_tcp 600000000 75
 	on b curl -fsS --noproxy '*' --unix-socket "$WORK/statistics" http://haproxy/ | grep -E 'current pipes = [0-9]+/[1-9]'
 }
 
-make_letter() { { printf 'Subject: test\n\n' && head -c 30000000 /dev/urandom | base64; } | sed 's/$/\r/' >"$1"; }
+# bats test_tags=full
+@test "shm: rsyncd sends from its chroot, as nobody" {
+	choose_endpoint
+	mkdir "$WORK/module"
+	head -c 400000000 /dev/urandom >"$WORK/module/large"
+	chmod -R a+rX "$WORK/module"
+	printf '%s\n' "log file = $WORK/transfers.log" '[files]' "path = $WORK/module" 'use chroot = yes' >"$WORK/rsyncd.conf"
+	start a rsyncd "${SDP[@]}" rsync --daemon --no-detach --config "$WORK/rsyncd.conf" --address "$HOST" --port "$PORT"
+	wait_for_port a "$PORT"
+	start_counting
+	on b "${SDP[@]}" rsync "rsync://$HOST:$PORT/files/large" "$WORK/copy"
+	cmp "$WORK/module/large" "$WORK/copy"
+	assert_left_tcp 400000000 75
+}
+
+# make_letter FILE BYTES
+make_letter() { { printf 'Subject: test\n\n' && head -c "$2" /dev/urandom | base64; } | sed 's/$/\r/' >"$1"; }
 
 # Every letter is put on hold, and there is no program that could deliver one.
 # bats test_tags=full
@@ -77,7 +93,7 @@ make_letter() { { printf 'Subject: test\n\n' && head -c 30000000 /dev/urandom | 
 	install -d -o postfix "$WORK"/queue/{private,public,incoming,hold}
 	start a postfix "$(postconf -dh daemon_directory)/master" -c "$WORK/etc" -d
 	wait_for_port a "$PORT"
-	make_letter "$WORK/letter"
+	make_letter "$WORK/letter" 45000000
 	start_counting
 	on b "${SDP[@]}" curl -fsS --noproxy '*' "smtp://$HOST:$PORT/client.test" --mail-from a@mail.test --mail-rcpt b@other.test \
 		-T "$WORK/letter"
@@ -91,7 +107,7 @@ make_letter() { { printf 'Subject: test\n\n' && head -c 30000000 /dev/urandom | 
 dovecot_serves() {
 	choose_endpoint
 	install -d -o nobody "$WORK"/mail{,/cur}
-	make_letter "$WORK/mail/cur/1:2,"
+	make_letter "$WORK/mail/cur/1:2," 120000000
 	install -m 755 "$LIBSDP" "$WORK/libsdp.so"
 	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=mail.test -addext "subjectAltName=IP:$HOST" \
 		-keyout "$WORK/tls.key" -out "$WORK/tls.pem" 2>/dev/null
@@ -129,6 +145,9 @@ dovecot_serves() {
 	cmp "$WORK"/mail/cur/* "$WORK/copy"
 	assert_left_tcp "$(stat -c %s "$WORK/copy")" 75
 }
+
+# bats test_tags=full
+@test "shm: Dovecot serves a letter" { dovecot_serves imap; }
 
 # bats test_tags=full
 @test "shm: Dovecot serves a letter under TLS, from its chroot" { dovecot_serves imaps; }

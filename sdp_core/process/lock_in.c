@@ -6,6 +6,7 @@
 #include "sdp_core/base/keyring.h"
 #include "sdp_core/base/memory_limits.h"
 #include "sdp_core/base/seccomp.h"
+#include "sdp_core/connection/heirs.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/obstacle.h"
 #include "sdp_core/stream/drive.h"
@@ -26,6 +27,7 @@ long lock_in_files(long number, const long a[6])
         drive_resend_capacity();
         path_of(TRANSPORT_SHM)->before_losing_files();
     }
+    heirs_retire();
     keyring_forget();
     long result = sys_call(number, a[0], a[1], a[2], a[3], a[4], a[5]);
     control_unlock();
@@ -48,13 +50,13 @@ static bool may_move_within_host(struct connection *c)
            (address_port(&s->rendezvous.local) || stream_learn_addresses(s)) && rendezvous_is_local(&s->rendezvous);
 }
 
-void lock_in_give_sockets(uid_t from, uid_t to)
+void lock_in_give_sockets(uid_t to)
 {
     control_lock();
     list_for_each (c, LIST_FIRST(&connections), link.le_next) {
         struct stat status = {0};
         if (may_move_within_host(c) && !SYS(fstat, c->stream.fd, &status) && S_ISSOCK(status.st_mode) &&
-            status.st_uid == from && may_move() && seccomp_allows(CALLS_OF_CHOWN))
+            status.st_uid != to && may_move() && seccomp_allows(CALLS_OF_CHOWN))
             SYS(fchown, c->stream.fd, to, -1);
     }
     control_unlock();

@@ -12,7 +12,7 @@ long lock_in_files(long number, const long arguments[6]);
 void lock_in_threads(void);
 
 /* A peer deals only with the user who owns the TCP socket. So root gives the user that it is about to become the
- * connections that only this process holds; and takes them back, if it stays root. */
-void lock_in_give_sockets(uid_t from, uid_t to);
+ * connections that only this process holds; and takes them itself, if it stays root. */
+void lock_in_give_sockets(uid_t to);
 
 #endif
