@@ -7,6 +7,7 @@ bench:
 	@BUILD=$(BUILD) bench/run $(BENCH)
 
 bench-programs: $(BUILD)/bench/measure $(BUILD)/bench/ceiling.so $(BUILD)/bench/empty.so
+bench-programs: $(addprefix $(BUILD)/tests/verbs_,traffic strict.so strict_hook.so copies.so)
 test-programs: bench-programs
 
 $(BUILD)/bench/measure: $(wildcard bench/measure/*)

@@ -4,18 +4,20 @@
 source "$here/../tests/helpers/lab.bash"
 # shellcheck source=tests/verbs/prices.bash
 source "$here/../tests/verbs/prices.bash"
+# shellcheck source=bench/counts.bash
+source "$here/counts.bash"
 
 peers='libsdp tcp verbs rsockets smc'
 # Settings in the caller's environment reach the library here as they do on one host.
 mapfile -t settings < <(env | grep '^LIBSDP_')
+libsdp=(env "LD_PRELOAD=$LIBSDP" LIBSDP_TRUST=hosts "${settings[@]}")
 
 setup() {
 	lab_setup
-	[[ $part == lab-@(zcopy|managers|instructions) || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
+	[[ $part == lab-@(zcopy|managers|counts|instructions) || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
 }
 
 choose_peer() {
-	local libsdp=(env "LD_PRELOAD=$LIBSDP" LIBSDP_TRUST=hosts "${settings[@]}")
 	client=() target=tcp:$(address a):$port moves=''
 	case $peer in
 	libsdp) client=("${libsdp[@]}") moves=yes ;;
