@@ -81,6 +81,7 @@ static const struct call {
     NEEDS(ANY_PATH, sendto, NO_FD, 0, 0, MSG_DONTWAIT | MSG_NOSIGNAL),
     NEEDS(ANY_PATH, setsockopt, NO_FD, SOL_SOCKET, SO_LINGER),
     NEEDS(ANY_PATH, shutdown, NO_FD, SHUT_RDWR),
+    NEEDS(SHM, shutdown, NO_FD, SHUT_RD),
     NEEDS(ANY_PATH, socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK),
     NEEDS(ANY_PATH, recvmsg, NO_FD, 0, MSG_DONTWAIT),
     NEEDS(ANY_PATH, rt_tgsigqueueinfo, 0),

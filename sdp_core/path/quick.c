@@ -1,6 +1,6 @@
 #include "sdp_core/path/quick.h"
 
-enum { FILE_PIECE = 64 << 10 };
+enum { FILE_PIECE = 128 << 10 };
 
 ssize_t quick_deliver_signals(ssize_t result)
 {

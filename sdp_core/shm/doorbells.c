@@ -15,6 +15,16 @@ static unsigned last_id;
          rest_##bit && (bit = (uint64_t)__builtin_ctzll(rest_##bit), 1); /* NOLINT */ \
          rest_##bit &= rest_##bit - 1)
 
+/* A doorbell that is still readable needs only a new edge. Each shutdown gives one, with no buffer to allocate; and
+ * nothing is ever read at this end. */
+static void ring(int doorbell, _Atomic uint32_t *is_readable)
+{
+    if (*is_readable || atomic_exchange(is_readable, true))
+        SYS(shutdown, doorbell, SHUT_RD);
+    else
+        SYS(sendto, doorbell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 void doorbells_ring(struct peer *peer, uint64_t doorbells, unsigned their_id)
 {
     unsigned side = !peer->side, line = their_id / IDS_A_LINE;
@@ -26,7 +36,7 @@ void doorbells_ring(struct peer *peer, uint64_t doorbells, unsigned their_id)
         if (atomic_fetch_or(&peer->board->summaries[number][side].lines, UINT64_C(1) << line))
             continue;
         if (number)
-            SYS(sendto, peer->their_doorbells[number], "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+            ring(peer->their_doorbells[number], &peer->board->summaries[number][side].is_readable);
         else
             message_send(peer->link.fd, &(struct message){.type = MESSAGE_RING}, NOTHING_PASSED);
     }
@@ -75,7 +85,6 @@ static void drain(struct shm_doorbell *own)
     char rings[512]; /* more than the socket's buffer holds, at a byte a packet */
     long count = own->refuses_descriptors ? SYS(recvfrom, fd, rings, sizeof rings, MSG_DONTWAIT)
                                           : peer_socket_receive(fd, rings, sizeof rings);
-    own->edges = 0;
     /* It would stay readable for ever. */
     if (UNLIKELY(count <= 0 && count != -EAGAIN) && !atomic_exchange(&own->peer->hung_up, true))
         work_schedule(&own->peer->work);
@@ -89,9 +98,11 @@ static void answer(struct doorbell *doorbell, enum doorbell_event event)
     bool is_marked = peer->board->summaries[number][peer->side].lines;
     if (event == DOORBELL_UNASKED && !is_marked)
         return;
-    /* The peer rings once for each time that we take the marks, so the edges count the unread bytes. */
-    if (event != DOORBELL_EDGE || !is_marked || ++own->edges >= own->most_edges)
+    if (event != DOORBELL_EDGE || !is_marked) {
         drain(own);
+        /* After the bytes and before the marks: a ring that finds it still set has left its mark. */
+        peer->board->summaries[number][peer->side].is_readable = false;
+    }
     wake_marked(peer, number);
 }
 
@@ -120,15 +131,6 @@ static bool may_have_more(unsigned count)
     return count == 1 || (count < FUTEX_DOORBELL && own_fd_room() > own_fd_budget() / 2);
 }
 
-/* A ring that finds the socket's buffer full gives no edge. */
-static unsigned most_unread_rings(int ringing_end)
-{
-    enum { MOST = 32, MORE_THAN_A_RING_TAKES = 2048 };
-    int size = 0;
-    SYS(getsockopt, ringing_end, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof size});
-    return (unsigned)least(MOST, (size_t)size / MORE_THAN_A_RING_TAKES);
-}
-
 /* The sleeper makes the pair, since whoever else holds a socket can block those who read it. */
 bool doorbells_add(struct peer *peer)
 {
@@ -140,8 +142,6 @@ bool doorbells_add(struct peer *peer)
     peer_socket_prepare(ends[0]);
     own->refuses_descriptors = peer_socket_refuse_descriptors(ends[0]);
     own->peer = peer;
-    own->edges = 0;
-    own->most_edges = most_unread_rings(ends[1]);
     bool is_made =
         own_fd_adopt(&own->doorbell.fd, ends[0]) &&
         !message_send(peer->link.fd, &(struct message){.type = MESSAGE_DOORBELL, .id = (uint16_t)peer->doorbell_count},

@@ -77,6 +77,7 @@ struct board {
      * lines have a mark. The order keeps low ids and low doorbells within a few pages. */
     struct {
         _Alignas(64) _Atomic uint64_t lines;
+        _Atomic uint32_t is_readable; /* the doorbell holds a byte, or is about to */
     } summaries[SHM_DOORBELLS][2];
     _Atomic uint64_t marks[SHM_IDS / IDS_A_LINE][SHM_DOORBELLS][2][IDS_A_LINE / 64];
 

@@ -16,8 +16,7 @@ struct shm_channel;
 struct shm_doorbell {
     struct doorbell doorbell;
     struct peer *peer;
-    bool refuses_descriptors;   /* see peer_socket.h */
-    unsigned edges, most_edges; /* since it was last drained */
+    bool refuses_descriptors; /* see peer_socket.h */
 };
 
 struct peer {

@@ -277,8 +277,10 @@ CASE(full_doorbell_holds_no_send_up, UNCONNECTED | FAST)
     uint64_t end = theirs->end + MORE_THAN_A_SOCKET_HOLDS;
     while (theirs->end < end) {
         theirs->await_bytes = UINT64_MAX;
-        for (int number = 0; number < 2; number++)
+        for (int number = 0; number < 2; number++) {
             peer.board->summaries[number][peer.side].lines = 0;
+            peer.board->summaries[number][peer.side].is_readable = false;
+        }
         EXPECT(send(fd, "", 1, 0), 1);
     }
     fd = open_connection((struct opening){0});

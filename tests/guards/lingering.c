@@ -175,7 +175,8 @@ BODY(pass_to_a_peer)
     lanes[!job.near_is_client].signals = 1;
     link_fd = variant ? peer.doorbell : peer.link;
     pass_from_another_process(0);
-    AWAIT((poll(&(struct pollfd){fd, POLLIN, 0}, 1, 1), events_now(peer.link, POLLRDHUP)));
+    struct pollfd entries[] = {{fd, POLLIN, 0}, {.fd = -1}}; /* a poll of one sleeps on no doorbell */
+    AWAIT((poll(entries, 2, 1), events_now(peer.link, POLLRDHUP)));
     open_connection((struct opening){0});
 }
 ROW(on_the_link, UNCONNECTED | FAST, pass_to_a_peer, false)
