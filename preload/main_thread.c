@@ -3,7 +3,9 @@
 #include <pthread.h>
 
 #include "preload/sandbox.h"
+#include "preload/table/table.h"
 #include "sdp_core/base/sys.h"
+#include "sdp_core/connection/move.h"
 #include "sdp_core/process/process.h"
 
 /* Its destructor runs however libc ends a thread: by pthread_exit, thrd_exit, a cancellation, or a return from the
@@ -13,8 +15,14 @@ static bool has_key;
 
 void thread_ends(void)
 {
-    if (!process_is_confined() && SYS(gettid) == SYS(getpid))
-        stay_on_tcp(REASON_UNUSUAL_CALL);
+    if (process_is_confined() || SYS(gettid) != SYS(getpid))
+        return;
+    for (int fd = 0; (unsigned)fd < connection_table.size; fd++) {
+        struct connection *c = connection_at(fd);
+        if (c && !c->tcp_only)
+            stream_because(&c->stream, REASON_UNUSUAL_CALL, MAIN_THREAD_ENDED);
+    }
+    stay_on_tcp(REASON_UNUSUAL_CALL);
 }
 
 static void destroy_key(void *unused)

@@ -74,6 +74,9 @@ completions() {
 
 @test "bash completes commands, options and values" {
 	assert_equal "$(completions c)" "check convert"
+	assert_equal "$(completions o)" "off on"
+	assert_equal "$(completions off --)" "--all --connection"
+	[[ " $(completions reload $$) " == *" $$ "* ]]
 	assert_equal "$(completions run --move-a)" "--move-after"
 	assert_equal "$(completions run --scope l)" "launch"
 	assert_equal "$(completions run -- conf_ran)" "conf_random_rules"

@@ -151,6 +151,8 @@ untested() {
 	start_server
 	FIRST=${launcher/CALL/'"memfd_create"'} start_client
 	shows client memfd_create
+	FIRST=${launcher/CALL/'"socket", socket.AF_NETLINK'} start_client
+	shows client "socket of AF_NETLINK"
 	FIRST=${launcher/CALL/} start_client
 	moves
 }
@@ -257,6 +259,16 @@ libc.signal(10, handler); libc["raise"](10); busy = False'
 	shows client
 	start_client
 	moves
+}
+
+@test "under --summary, a process that has confined itself makes no call for the summary" {
+	start_server
+	start_client "$BUILD/sdp" run --summary --transports shm --
+	tell client 'ping(100); install_filter("getsockopt", kills=True); ping(); s.close(); busy = False'
+	tell_and_go_on client 'print("alive", flush=True); sys.exit()'
+	wait_for_exit client
+	assert_logged client alive
+	assert_logged client "of 1 connection ends moved"
 }
 
 @test "reason closed: it has no remedy" {

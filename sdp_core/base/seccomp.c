@@ -127,8 +127,11 @@ static const struct call {
 static long filters_examined;
 static unsigned forbidden;
 static const char *refused_call;
-/* In memory shared with the child, which may be killed: the call that it is trying, or that was refused. */
-static const char *volatile *trying;
+/* In memory shared with the child, which may be killed. */
+static volatile struct progress {
+    const char *call;           /* that it is trying, or that was refused */
+    const char *refused_socket; /* a path finds that out for itself, but cannot tell that a filter is the cause */
+} * trying;
 
 static struct kernel_sigaction programs_action;
 static _Thread_local bool is_examining;
@@ -183,9 +186,13 @@ static _Noreturn void try_calls(unsigned sets, bool threads_use_clone3)
     for (const struct call *call = calls; call < calls + COUNT_OF(calls); call++) {
         const int *a = call->arguments;
         if (trying && !is_refused)
-            *trying = call->name;
+            trying->call = call->name;
         long result = call->sets & sets ? sys_call(call->number, a[0], a[1], a[2], a[3], 0, 0) : 0;
         is_refused |= !call->may_fail && reason_of_error(result) == REASON_FORBIDDEN;
+        if (trying && call->number == SYS_socket && a[2] != NETLINK_RDMA && result < 0 && !trying->refused_socket)
+            trying->refused_socket = a[0] == AF_UNIX      ? "socket of AF_UNIX"
+                                     : a[0] == AF_NETLINK ? "socket of AF_NETLINK"
+                                                          : NULL;
     }
     SYS(exit, is_refused);
     SYS(exit_group, true);
@@ -216,13 +223,13 @@ static long child_survives(unsigned sets)
 {
     bool threads_use_clone3 = strverscmp(gnu_get_libc_version(), "2.34") >= 0;
     long page = SYS(mmap, NULL, sizeof *trying, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    trying = page < 0 ? NULL : (const char *volatile *)page;
+    trying = page < 0 ? NULL : (struct progress *)page;
     long child = SYS(clone, 0);
     if (!child)
         try_calls(sets, threads_use_clone3);
     long result = child < 0 ? child : await_child(child);
-    if (trying && !result && !refused_call && sets & CALLS_OF_ANY_PATH)
-        refused_call = *trying;
+    if (trying && result >= 0 && !refused_call && sets & CALLS_OF_ANY_PATH)
+        refused_call = result ? trying->refused_socket : trying->call;
     if (trying)
         SYS(munmap, page, sizeof *trying);
     return result;

@@ -79,6 +79,8 @@ static void note_failure(struct connection *c, enum reason reason)
 {
     if (reason == REASON_MAPPING_LIMIT)
         stream_because(&c->stream, reason, memory_mapping_limit_name());
+    if (reason == REASON_UNUSUAL_CALL && reason == halted && !c->tcp_only)
+        stream_because(&c->stream, reason, MAIN_THREAD_ENDED);
     if (reason == REASON_FORBIDDEN)
         stream_because(&c->stream, reason, seccomp_refused_call());
     /* That the peer is silent or gone, after a better reason is known, is not worth a log line. */

@@ -34,6 +34,8 @@ static inline void move_silent_connections(void)
         move_check_silent(clock_now());
 }
 
+#define MAIN_THREAD_ENDED "the end of the main thread" /* the one unusual call that halts a process */
+
 /* Under the control lock. While any reason is set, no move begins. Returns the one before. */
 enum reason move_halt(enum reason reason);
 bool move_is_halted(void);

@@ -6,6 +6,7 @@
 #include "sdp_core/base/tcp.h"
 #include "sdp_core/connection/connection.h"
 #include "sdp_core/connection/summary.h"
+#include "sdp_core/connection/summary_link.h"
 
 /* A report must not wait for a direction's lock, and may be a moment out of date. */
 #define LOAD_RELAXED(value) __atomic_load_n(&(value), __ATOMIC_RELAXED)
@@ -130,6 +131,15 @@ void stats_returned(struct connection *c)
         entry->reason = (uint8_t)c->reason;
         stats_closing(c);
     }
+}
+
+void stats_confined(void)
+{
+    list_for_each (c, LIST_FIRST(&connections), link.le_next) {
+        stats_closing(c);
+        c->stats.entry = NULL;
+    }
+    summary_link_close();
 }
 
 void stats_forked(void)

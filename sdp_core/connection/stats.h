@@ -29,6 +29,8 @@ void stats_moved(struct connection *connection);
 void stats_returned(struct connection *connection);
 /* The program is about to close the socket, or to end. */
 void stats_closing(struct connection *connection);
+/* The library is about to make no more system calls: the summary keeps what it has. */
+void stats_confined(void);
 void stats_forked(void);
 
 void stats_of_process(struct status_head *head);

@@ -108,3 +108,8 @@ void summary_link_send(const struct summary_record *record)
 {
     send_or_give_up(record, sizeof *record);
 }
+
+void summary_link_close(void)
+{
+    own_fd_close(&link_fd);
+}

@@ -22,5 +22,6 @@ struct summary_record {
 /* Under the control lock. The first waits up to two seconds, and is false if there is nobody to report to. */
 bool summary_link_open(void);
 void summary_link_send(const struct summary_record *record);
+void summary_link_close(void);
 
 #endif

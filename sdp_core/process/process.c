@@ -226,6 +226,9 @@ void process_confine(enum reason reason)
     wait_wakes_by = NEVER;
     control_unlock();
     process_suspend(reason);
+    control_lock();
+    stats_confined();
+    control_unlock();
 }
 
 bool process_is_confined(void)
