@@ -139,5 +139,6 @@ struct status_connection trial_await_move(int fd, void (*exchange)(int fd))
 /* An end that has found no peer knows less than the other. */
 bool trial_prefers_theirs(const char *ours, const char *theirs)
 {
-    return is_reason(ours, REASON_NO_PEER) && !is_undecided(theirs) && !is_reason(theirs, REASON_NO_PEER);
+    return (is_reason(ours, REASON_NO_PEER) || is_reason(ours, REASON_DECLINED)) && !is_undecided(theirs) &&
+           !is_reason(theirs, REASON_NO_PEER);
 }
