@@ -1,27 +1,36 @@
 # The one-host parts about HAProxy, gRPC, MariaDB and containers.
 # shellcheck disable=SC2154,SC2034 # bench/run and sampling.bash share their variables with this file
 
-# Both servers are on the server's core. HAProxy has its jail if we are root.
-haproxy_wrk() {
-	local row='HAProxy before nginx, wrk' front count jail=()
-	start_nginx
-	front=$(free_port a)
+# start_haproxy OPTION...   Before nginx, and on its core; $port is then HAProxy's. It has its jail if we are root.
+start_haproxy() {
+	local backend=$port jail=()
+	port=$(free_port a)
 	mkdir -p "$WORK/jail"
 	((UID != 0)) || jail=("chroot $WORK/jail" 'user haproxy' 'group haproxy')
-	printf '%s\n' global "${jail[@]}" defaults 'mode http' 'timeout connect 5s' 'timeout client 50s' 'timeout server 50s' \
-		'listen web' "bind 127.0.0.1:$front" "server nginx 127.0.0.1:$port" >"$WORK/haproxy.cfg"
+	printf '%s\n' global "${jail[@]}" defaults 'mode http' 'timeout connect 5s' 'timeout client 50s' 'timeout server 50s' "$@" \
+		'listen web' "bind 127.0.0.1:$port" "server nginx 127.0.0.1:$backend" >"$WORK/haproxy.cfg"
 	start a haproxy "${server[@]}" haproxy -db -f "$WORK/haproxy.cfg"
 	trap 'stop haproxy' EXIT
-	wait_for_port a "$front"
-	load wrk -t 1 -c 48 -d "$seconds" "http://127.0.0.1:$front/"
-	[[ $output != *'Socket errors'* && $output != *Non-2xx* ]] || fail "$output"
-	count=$(figure '([0-9]+) requests in')
-	load_left_tcp "$count" 320
-	record "$row" k/s "$(figure 'Requests/sec: *([0-9.]+)') / 1000"
-	record_cpu "$row" "$count"
+	wait_for_port a "$port"
 }
 
-part_haproxy() { compare 'libsdp tcp' haproxy_wrk; }
+haproxy_wrk() {
+	start_nginx
+	start_haproxy
+	load_with_wrk 'HAProxy before nginx, wrk' 48 '' 320
+}
+
+haproxy_splices() {
+	head -c 1048576 /dev/urandom >"$WORK/file"
+	start_nginx_with 'sendfile on; access_log off;' "root $WORK;"
+	start_haproxy 'option splice-response'
+	load_with_wrk 'HAProxy splicing a 1 MiB file' 4 file $((2 * 1048576))
+}
+
+part_haproxy() {
+	compare 'libsdp tcp' haproxy_wrk
+	compare 'libsdp tcp' haproxy_splices
+}
 
 grpc_calls() {
 	local row='gRPC unary calls, Python' count=$((seconds * 4000)) program=(/usr/bin/python3 "$FIXTURES/grpc_echo.py")
