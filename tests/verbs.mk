@@ -1,7 +1,7 @@
 VERBS_TESTS := $(addprefix $(BUILD)/tests/verbs_,pure fuzz traffic misuse strict.so strict_hook.so copies.so)
 test-programs: $(VERBS_TESTS)
 
-VERBS_PURE_SOURCES := sdp_core/cm/message.c sdp_core/cm/pairing.c sdp_core/verbs/notice.c
+VERBS_PURE_SOURCES := sdp_core/cm/message.c sdp_core/cm/pairing.c sdp_core/verbs/notice.c sdp_core/verbs/reuse.c
 
 $(BUILD)/tests/verbs_pure: $(call objects,tests/verbs/pure.c) $(CORE_ARCHIVE)
 	$(COMPILE) $(LDFLAGS) $^ -ldl -o $@

@@ -41,6 +41,7 @@ struct lesson {
     uint32_t threshold;
     bool crosses_hosts; /* the destination's last move did */
     bool has_outcome, has_length;
+    bool paid_handshake; /* between hosts */
 };
 
 /* activity.c's: the last measurement. Under the control lock. */

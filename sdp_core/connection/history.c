@@ -3,8 +3,8 @@
 #include "sdp_core/connection/activity.h"
 
 enum { TABLE_BITS = 8, LENGTHS = 16 };
-/* In calls: the latest threshold, and what a move and its return cost. */
-enum { LATE = 256, PRICE_WITHIN_HOST = 16, PRICE_BETWEEN_HOSTS = 192 };
+/* In calls: the latest threshold, what a move and its return cost, and that with a handshake between hosts. */
+enum { LATE = 256, PRICE = 16, PRICE_WITH_HANDSHAKE = 192 };
 /* Each failure in a row beyond the free ones halves the share of connections that try on time. */
 enum { FREE_FAILURES = 4, MOST_HALVINGS = 6 };
 #define FAILURES_FORGOTTEN_TIME (10 * SECOND)
@@ -43,17 +43,12 @@ static struct destination *find_or_add(const struct connection *c)
     return find(c);
 }
 
-static uint32_t price_of(const struct destination *d)
-{
-    return d->crosses_hosts ? PRICE_BETWEEN_HOSTS : PRICE_WITHIN_HOST;
-}
-
 /* The calls on TCP that this threshold would have saved the latest connections, less the price of their moves. */
 static long gain(const struct destination *d, uint32_t threshold)
 {
     long sum = 0;
     for (size_t i = 0; i < LENGTHS; i++)
-        sum += d->lengths[i] >= threshold ? (long)d->lengths[i] - threshold - price_of(d) : 0;
+        sum += d->lengths[i] >= threshold ? (long)d->lengths[i] - threshold - PRICE : 0;
     return sum;
 }
 
@@ -86,35 +81,53 @@ uint32_t history_advise(struct connection *c, uint64_t now)
     return c->lesson.threshold;
 }
 
-void history_note_move(struct connection *c, const struct path *path)
+bool history_expects_more(const struct connection *c)
+{
+    const struct destination *d = find(c);
+    return d && d->lengths[1] && !c->lesson.threshold;
+}
+
+void history_note_move(struct connection *c, const struct channel *channel)
 {
     struct destination *d = find_or_add(c);
     c->lesson.has_outcome = true;
-    if (d) {
+    c->lesson.paid_handshake = channel->path->crosses_hosts && !channel->is_reused;
+    if (d && (!c->lesson.paid_handshake || c->lesson.has_length))
         d->failures = 0;
-        d->crosses_hosts = path->crosses_hosts;
-    }
+    if (d)
+        d->crosses_hosts = channel->path->crosses_hosts;
+}
+
+static void count_failure(struct destination *d, uint64_t now)
+{
+    d->failures = (uint8_t)least(d->failures + 1U, FREE_FAILURES + MOST_HALVINGS);
+    d->failed_at = now;
 }
 
 void history_note_failure(struct connection *c, enum reason reason, uint64_t now)
 {
     /* An attempt says nothing of the peer if the connection was not busy yet, or ended just then. */
-    uint64_t telling = c->lesson.threshold + (c->closing || reason == REASON_PEER ? PRICE_WITHIN_HOST : 0);
+    uint64_t telling = c->lesson.threshold + (c->closing || reason == REASON_PEER ? PRICE : 0);
     struct destination *d = c->lesson.has_outcome || activity_total(c) < telling ? NULL : find_or_add(c);
     if (!d)
         return;
     c->lesson.has_outcome = true;
-    d->failures = (uint8_t)least(d->failures + 1U, FREE_FAILURES + MOST_HALVINGS);
-    d->failed_at = now;
+    count_failure(d, now);
 }
 
 static void note_length(struct connection *c, uint64_t length)
 {
     /* One that is too short for any move to pay takes no other destination's place. */
-    struct destination *d = length > PRICE_WITHIN_HOST ? find_or_add(c) : find(c);
+    struct destination *d = length > PRICE ? find_or_add(c) : find(c);
     c->lesson.has_length = true;
-    if (d)
-        d->lengths[d->next++ % LENGTHS] = (uint16_t)least(length, UINT16_MAX);
+    if (!d)
+        return;
+    d->lengths[d->next++ % LENGTHS] = (uint16_t)least(length, UINT16_MAX);
+    /* A handshake that its own connection does not repay is worth it only if others reuse the channel. */
+    if (c->lesson.paid_handshake && length < c->lesson.threshold + PRICE_WITH_HANDSHAKE)
+        count_failure(d, clock_now());
+    else if (c->lesson.paid_handshake)
+        d->failures = 0;
 }
 
 void history_note_end(struct connection *c)

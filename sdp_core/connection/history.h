@@ -12,7 +12,10 @@ uint64_t history_key(enum role role, const union address *server);
 /* For a new connection whose move_after adapts: after how many calls it should move. The rest ignore other ones. */
 uint32_t history_advise(struct connection *connection, uint64_t now);
 
-void history_note_move(struct connection *connection, const struct path *path);
+/* Its destination's connections keep coming, and would gain by a move that needs no handshake. */
+bool history_expects_more(const struct connection *connection);
+
+void history_note_move(struct connection *connection, const struct channel *channel);
 void history_note_failure(struct connection *connection, enum reason reason, uint64_t now);
 void history_note_end(struct connection *connection);
 

@@ -97,8 +97,10 @@ static void note_failure(struct connection *c, enum reason reason)
 static void give_up_attempt(struct connection *c, enum reason reason, uint64_t now)
 {
     reason = reason == REASON_RESOURCES ? own_fd_shortage() : reason;
-    if (c->policy.attempt)
+    if (c->policy.attempt) {
+        c->policy.attempt->more_will_follow = c->closing && !c->policy.only_tells && history_expects_more(c);
         c->policy.attempt->path->close(c->policy.attempt);
+    }
     c->policy.attempt = NULL;
     c->policy.only_tells = false;
     c->policy.awaits_survey_since = 0;
@@ -394,6 +396,7 @@ void move_opened(struct connection *c, struct channel *channel)
         move_failed(c, c->policy.told);
         return;
     }
+    c->policy.attempt = channel;
     if (!share_confirm(&c->stream.holders)) {
         move_failed(c, REASON_SHARED);
         return;
@@ -403,7 +406,7 @@ void move_opened(struct connection *c, struct channel *channel)
     stream_log(&c->stream, LOG_AT_CONNECTION, what, REASON_NONE);
     if (channel->path->crosses_hosts || holders_are_several(&c->stream.holders))
         connection_events.death_would_lose_bytes();
-    history_note_move(c, channel->path);
+    history_note_move(c, channel);
     eviction_forget(c);
     c->policy.attempt = NULL;
     c->policy.eager = c->policy.urgent = false;

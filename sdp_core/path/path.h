@@ -34,12 +34,15 @@ struct channel {
     const char *device; /* for reports; may be NULL */
     uint8_t secret[SECRET_SIZE];
     struct ring out_ring, in_ring; /* 128 KiB or more; the outgoing one also keeps the bytes for a resend */
+    bool is_reused;                /* an earlier connection paid for its handshake */
 
     enum reason setback;     /* of an attempt: the reason to give if its time runs out, where "no peer" is untrue */
     enum reason peer_reason; /* with path_events.failed, if the peer has told it */
 
     struct stream *stream;
-    size_t window; /* out.end - out.acked stays within it, but for `send_zcopy`; at most out_ring.size */
+    bool
+        more_will_follow; /* set before an attempt is closed: its connection has ended, and others like it are likely */
+    size_t window;        /* out.end - out.acked stays within it, but for `send_zcopy`; at most out_ring.size */
 
     _Alignas(64) struct outgoing out; /* under the outgoing lock */
     uint64_t zero_copied;             /* sent without a copy */
@@ -166,7 +169,8 @@ struct path {
 
 /* A path's calls upwards, to the connection that owns the channel. */
 struct path_events {
-    /* From a service callback, holding none of the path's locks. Either may call `close` before it returns. */
+    /* From a service callback, holding none of the path's locks. Either may call `close` before it returns.
+     * `opened` may name another channel for the attempt's stream; the path then closes the attempt itself. */
     void (*opened)(struct channel *);
     void (*failed)(struct channel *, enum reason);
     /* Under the control lock: asks for a return, as a limit of the path's own is reached. */

@@ -1,5 +1,5 @@
 /* One connection's channel on the verbs path. Each part has one lock, and a file that owns it: sender.c, completions.c
- * for the receiver, queue_pair.c, zcopy.c, bulk.c, budget.c and handshake.c. path.c owns the rest.
+ * for the receiver, queue_pair.c, zcopy.c, bulk.c, budget.c, parking.c and handshake.c. path.c owns the rest.
  * Locks, in order: the stream's, the completion queue's, the sender's. */
 #ifndef SDP_VERBS_CHANNEL_H
 #define SDP_VERBS_CHANNEL_H
@@ -29,21 +29,23 @@ _Static_assert(sizeof(struct control_block) <= 16 << 10, "a channel starts with 
 
 /* What waits for a free send slot, behind the payload that can go. Lower bits go first. */
 enum due {
-    DUE_HELLO = 1 << 0,
-    DUE_VERDICT = 1 << 1,
-    DUE_CREDIT = 1 << 2,
-    DUE_ANSWER = 1 << 3,
-    DUE_OFFER = 1 << 4,
-    DUE_FIRST_CONTROL = 1 << 5, /* times an enum control_message */
-    DUE_IDLE = 1 << 11,
-    DUE_PROBE = 1 << 12,
-    DUE_STAGE_FREE = 1 << 13,
-    DUE_RING = 1 << 14,
-    DUE_DIRECT = 1 << 15,
-    DUE_STAGED = 1 << 16,
-    DUE_RING_WANTED = 1 << 17,
-    DUE_STAGE_FULL = 1 << 18,
-    DUE_BYE = 1 << 19,
+    DUE_CLAIM = 1 << 0,
+    DUE_ACCEPT = 1 << 1,
+    DUE_HELLO = 1 << 2,
+    DUE_VERDICT = 1 << 3,
+    DUE_CREDIT = 1 << 4,
+    DUE_ANSWER = 1 << 5,
+    DUE_OFFER = 1 << 6,
+    DUE_FIRST_CONTROL = 1 << 7, /* times an enum control_message */
+    DUE_IDLE = 1 << 13,
+    DUE_PROBE = 1 << 14,
+    DUE_STAGE_FREE = 1 << 15,
+    DUE_RING = 1 << 16,
+    DUE_DIRECT = 1 << 17,
+    DUE_STAGED = 1 << 18,
+    DUE_RING_WANTED = 1 << 19,
+    DUE_STAGE_FULL = 1 << 20,
+    DUE_BYE = 1 << 21,
     DUE_BEHIND_ALL_PAYLOAD = DUE_OFFER | DUE_IDLE, /* the others pass what waits for the peer's stage */
 };
 
@@ -55,23 +57,28 @@ enum due {
 /* The send queue, under its own lock. */
 struct sender {
     struct lock lock;
-    bool live;              /* connected, and not stopped */
-    bool by_sends;          /* the peer wants notices as sends */
-    atomic_bool stalled;    /* something waits for a completion */
-    _Atomic unsigned burst; /* messages since the peer last sent one, or the queue was last idle */
+    bool live;           /* connected, and not stopped */
+    bool by_sends;       /* the peer wants notices as sends */
+    atomic_bool stalled; /* something waits for a completion */
     unsigned due;
     uint32_t posted, signalled, completed; /* numbers of work requests */
     uint32_t depth, inline_size, ring_key, control_key;
-    uint64_t start, sent, published; /* stream offsets */
-    _Atomic uint64_t credit_sent;    /* how much of inbox.taken the peer knows */
-    uint32_t notices;                /* sent as sends, each of which uses a receive of the peer's */
-    uint32_t unreported;             /* our own receives that are replaced, which the peer does not know yet */
+    uint32_t notices;    /* sent as sends, each of which uses a receive of the peer's */
+    uint32_t unreported; /* our own receives that are replaced, which the peer does not know yet */
     struct ibv_qp *qp;
     struct region peer_ring, peer_control;
     uint32_t quick_until; /* the last request that may be `quick`: inline, unsignalled, and mostly filled in */
     uint64_t quick_base, quick_end; /* up to that offset, the byte at N goes to the peer's address quick_base + N */
     struct ibv_sge quick_piece;
     struct ibv_send_wr quick, *refused;
+    bool is_closed; /* BYE is due or sent, and nothing of that connection may follow it */
+    bool parks;     /* as that says */
+    uint32_t generation;
+
+    /* The rest belongs to one connection. */
+    _Atomic unsigned burst;          /* messages since the peer last sent one, or the queue was last idle */
+    uint64_t start, sent, published; /* stream offsets */
+    _Atomic uint64_t credit_sent;    /* how much of inbox.taken the peer knows */
     uint32_t verdict, answer, offer, offers;
     uint64_t frozen_at;
     bool said_idle;
@@ -100,7 +107,8 @@ struct receiver {
     int64_t wanted_credit;
     bool frozen, sealed;
     atomic_bool open;   /* the stream may be called */
-    atomic_bool broken; /* later notices are ignored */
+    atomic_bool broken; /* the peer has left this connection, or: */
+    atomic_bool failed; /* the queue pair is of no more use, and later notices are ignored */
 };
 
 /* The verbs objects. They change under the control lock; but for `cm`, not while the channel is open. */
@@ -142,7 +150,23 @@ struct bulk {
     struct timer timer;
 };
 
-enum channel_state { CHANNEL_FREE, CHANNEL_HANDSHAKING, CHANNEL_OPEN, CHANNEL_CLOSED, CHANNEL_DRAINING };
+/* Under the control lock. */
+struct parking {
+    uint64_t proven_at; /* when the handshake that opened the channel began; else 0 */
+    enum credential credential;
+    bool is_orphan;                 /* a handshake whose connection has ended: its channel will be parked */
+    struct verbs_channel *partner;  /* a client's attempt and the parked channel that it has claimed name each other */
+    LIST_ENTRY(verbs_channel) link; /* while it is parked, or is a server's attempt */
+};
+
+enum channel_state {
+    CHANNEL_FREE,
+    CHANNEL_HANDSHAKING,
+    CHANNEL_PARKED,
+    CHANNEL_OPEN,
+    CHANNEL_CLOSED,
+    CHANNEL_DRAINING
+};
 
 struct verbs_channel {
     struct channel channel;
@@ -155,6 +179,7 @@ struct verbs_channel {
     struct queue_pair queue_pair;
     struct zcopy zcopy;
     struct bulk bulk;
+    struct parking parking;
     LIST_ENTRY(verbs_channel) budget_link; /* while it has pinned memory */
 
     /* Under the control lock. */

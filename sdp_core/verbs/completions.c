@@ -160,9 +160,11 @@ void completions_notify(struct receiver *receiver, unsigned wakes)
 {
     struct verbs_channel *self = verbs_of_receiver(receiver);
     struct completions *queue = receiver->completions;
-    if (receiver->inbox.left || receiver->inbox.corrupt)
+    if (receiver->inbox.corrupt)
         verbs_break(self);
-    else if (wakes & FOR_CONTROL)
+    if (wakes & FOR_CONTROL && receiver->inbox.reuse.peer_left)
+        receiver->broken = true;
+    if (wakes & FOR_CONTROL)
         verbs_report(self);
     if (wakes & FOR_PATH)
         work_schedule(&self->work);
@@ -252,7 +254,7 @@ static void probe(struct completions *queue)
         struct sender *sender = &verbs_of_receiver(member)->sender;
         queue->probing = true;
         lock_take(&sender->lock);
-        if (sender->signalled == sender->completed) {
+        if (sender->signalled == sender->completed && !sender->is_closed) {
             sender->due |= DUE_PROBE;
             sender_flush(sender);
         }
@@ -377,6 +379,12 @@ static void end_delegation(struct work_item *work)
         return;
     take_back(queue);
     process(queue, false);
+}
+
+void completions_attend(const struct receiver *receiver)
+{
+    if (receiver->completions == delegated)
+        work_schedule(&cq_watch.hand_back);
 }
 
 static void process_all(struct work_item *work)

@@ -52,6 +52,8 @@ void completions_attach(struct receiver *receiver);
 void completions_detach(struct receiver *receiver);
 /* Once the queue pair is destroyed. */
 void completions_leave(struct receiver *receiver, unsigned entries);
+/* Messages will come that no thread of the program sleeps for. */
+void completions_attend(const struct receiver *receiver);
 void completions_retire(void);
 void completions_forked(void);
 

@@ -86,7 +86,8 @@ static void end_round(struct handshake *self)
 {
     struct connecting *connecting = &self->connecting;
     end_active(self);
-    if (connecting->peer_listens && !connecting->viable) {
+    /* The client of a connection that has ended will not begin to listen. */
+    if (connecting->peer_listens ? !connecting->viable : self->verbs->parking.is_orphan) {
         handshake_fail(self, REASON_UNREACHABLE);
         return;
     }

@@ -79,7 +79,7 @@ static void deliver(struct completions *queue, const struct ibv_wc *done)
     struct receiver *found = queue->buckets[done->qp_num % BUCKETS];
     while (found && found->qpn != done->qp_num)
         found = found->next_in_bucket;
-    if (!found || RELAXED(found->broken))
+    if (!found || RELAXED(found->failed))
         return;
     struct verbs_channel *self = verbs_of_receiver(found);
     if (is_immediate(done))

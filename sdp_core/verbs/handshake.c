@@ -129,13 +129,23 @@ void handshake_destroy(struct verbs_channel *verbs)
     verbs->handshake = NULL;
 }
 
+void handshake_abandon(struct handshake *self)
+{
+    self->phase = PHASE_ENDED;
+    self->verbs->state = CHANNEL_CLOSED;
+    work_schedule(&self->verbs->work);
+}
+
 void handshake_fail(struct handshake *self, enum reason reason)
 {
     stop(self);
     self->phase = PHASE_ENDED;
     reason = self->declines ?: reason;
     trust_log_remedy(self, reason);
-    path_events.failed(&self->verbs->channel, reason);
+    if (self->verbs->parking.is_orphan)
+        handshake_abandon(self);
+    else if (self->verbs->state == CHANNEL_HANDSHAKING)
+        path_events.failed(&self->verbs->channel, reason);
 }
 
 static const char *list_managers(unsigned mask, char text[32])
@@ -249,10 +259,21 @@ static void open_channel(struct handshake *self)
     for (unsigned i = 0; i < SECRET_SIZE; i++)
         verbs->channel.secret[i] = self->terms.request_nonce[i] ^ self->terms.reply_nonce[i];
     verbs->zcopy.peer_accepts = self->terms.peer_flags & ACCEPTS_ZCOPY;
-    handshake_destroy(verbs);
-    verbs->state = CHANNEL_OPEN;
+    verbs->parking.proven_at = verbs->attempt_began;
+    verbs->parking.credential = self->credential;
     last_opening = clock_now();
-    timer_set(&verbs->timer, last_opening + reply_time());
+    if (verbs->parking.is_orphan) {
+        handshake_abandon(self);
+        return;
+    }
+    handshake_destroy(verbs);
+    handshake_open_channel(verbs);
+}
+
+void handshake_open_channel(struct verbs_channel *verbs)
+{
+    verbs->state = CHANNEL_OPEN;
+    timer_set(&verbs->timer, clock_now() + reply_time());
     path_events.opened(&verbs->channel);
     if (verbs->state != CHANNEL_OPEN)
         return;
@@ -396,6 +417,12 @@ static bool begin(struct verbs_channel *verbs, const struct rendezvous *rendezvo
     self->declines = verbs->channel.setback = declines;
     if (!declines)
         self->credential = trust_credential(rendezvous->trust);
+    return true;
+}
+
+bool handshake_start(struct handshake *self)
+{
+    self->is_started = true;
     if (is_connector(self))
         connector_begin(self);
     return is_connector(self) || listener_begin(self);
@@ -412,5 +439,5 @@ enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous
 
 bool handshake_begin_declining(struct verbs_channel *verbs, const struct rendezvous *rendezvous, enum reason reason)
 {
-    return begin(verbs, rendezvous, reason);
+    return begin(verbs, rendezvous, reason) && handshake_start(verbs->handshake);
 }

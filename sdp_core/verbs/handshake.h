@@ -54,6 +54,7 @@ struct handshake {
     struct queue_pair *queue_pair; /* that channel's */
     struct rendezvous rendezvous;
     enum phase phase;
+    bool is_started;
     struct timer timer;
     unsigned extensions; /* of this phase's time */
     enum credential credential;
@@ -66,10 +67,15 @@ struct handshake {
 
 /* handshake.c: what both ends do. */
 
-/* Sets verbs->handshake. */
+/* Sets verbs->handshake, which waits for handshake_start. That is false if this end cannot listen. */
 enum reason handshake_begin(struct verbs_channel *verbs, const struct rendezvous *rendezvous);
-/* The same, for an end that stays on TCP. False if it cannot. */
+/* Both in one, for an end that stays on TCP. False if it cannot. */
 bool handshake_begin_declining(struct verbs_channel *verbs, const struct rendezvous *rendezvous, enum reason reason);
+bool handshake_start(struct handshake *self);
+/* Its channel closes, with no word to the connection. */
+void handshake_abandon(struct handshake *self);
+/* Gives a channel that is ready, by a handshake or from the pool, to its connection. */
+void handshake_open_channel(struct verbs_channel *verbs);
 /* Stops connecting or listening, and frees the handshake, if the channel has one. */
 void handshake_destroy(struct verbs_channel *verbs);
 /* The inbox has changed. If that opens the channel, the handshake is freed. */

@@ -93,7 +93,15 @@ unsigned inbox_accept_control(struct inbox *inbox, const struct mailbox *mailbox
         wakes = FOR_SENDER;
         break;
     case NOTICE_BYE:
-        inbox->left = true;
+        reuse_hear_bye(&inbox->reuse, value);
+        break;
+    case NOTICE_CLAIM:
+        reuse_hear_claim(&inbox->reuse, value, &mailbox->claim);
+        wakes = FOR_PATH;
+        break;
+    case NOTICE_ACCEPT:
+        sound = reuse_hear_accept(&inbox->reuse, value);
+        wakes = FOR_PATH;
         break;
     case NOTICE_IDLE:
         inbox->idle = true;

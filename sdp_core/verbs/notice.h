@@ -11,6 +11,7 @@
 #include "sdp_core/base/sys.h"
 #include "sdp_core/cm/message.h"
 #include "sdp_core/path/path.h"
+#include "sdp_core/verbs/reuse.h"
 
 /* Payload in the ring: 0, 14 bits of credit, 17 of length. Anything else: 1, 7 bits of kind, 24 of value. */
 enum { MAX_PIECE = 64 << 10, LENGTH_BITS = 17, MAX_PIGGYBACK_CREDIT = (1 << 14) - 1 };
@@ -22,22 +23,24 @@ enum { STAGE_SIZE = 6 << 10 };
 #define NOTICE_CONTROL (UINT32_C(1) << 31)
 
 enum notice_kind {
-    NOTICE_HELLO,   /* see the mailbox */
-    NOTICE_VERDICT, /* on the peer's proof: an enum refusal */
-    NOTICE_MESSAGE, /* an enum control_message; the offsets of START and AT are in the mailbox */
-    NOTICE_CREDIT,  /* so many more bytes are consumed */
-    NOTICE_OFFER,   /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
-    NOTICE_TARGET,  /* write them to the mailbox's targets, in turn */
-    NOTICE_DECLINE, /* use the ring */
-    NOTICE_POSTED,  /* so many more of the receives that notices as sends have used are replaced */
-    NOTICE_WRITTEN, /* so many went to a target */
-    NOTICE_BYE,
+    NOTICE_HELLO,       /* see the mailbox */
+    NOTICE_VERDICT,     /* on the peer's proof: an enum refusal */
+    NOTICE_MESSAGE,     /* an enum control_message; the offsets of START and AT are in the mailbox */
+    NOTICE_CREDIT,      /* so many more bytes are consumed */
+    NOTICE_OFFER,       /* so many bytes wait in the writer's own buffer, unless payload in the ring follows */
+    NOTICE_TARGET,      /* write them to the mailbox's targets, in turn */
+    NOTICE_DECLINE,     /* use the ring */
+    NOTICE_POSTED,      /* so many more of the receives that notices as sends have used are replaced */
+    NOTICE_WRITTEN,     /* so many went to a target */
+    NOTICE_BYE,         /* 1: this end will park the queue pair; see reuse.h */
     NOTICE_IDLE,        /* the writer has accepted no byte beyond those that came before this */
     NOTICE_STAGE_FULL,  /* the writer waits for a STAGE_FREE */
     NOTICE_STAGE_FREE,  /* all that came before the STAGE_FULL has left the stage */
     NOTICE_RING_WANTED, /* the writer asks the reader to register its ring */
     NOTICE_RING,        /* see the mailbox; a size of 0 refuses */
     NOTICE_DIRECT,      /* 1: payload goes to that ring from now on; 0: to the stage, and the ring is not wanted */
+    NOTICE_CLAIM,       /* see the mailbox; the value is the generation */
+    NOTICE_ACCEPT,      /* the same value */
 };
 
 struct hello {
@@ -58,16 +61,16 @@ struct mailbox {
     uint64_t start;
     struct freeze freeze;
     struct region targets[TARGETS], ring;
+    struct claim claim;
 };
 
-_Static_assert(sizeof(struct hello) == 112 && sizeof(struct mailbox) == 208, "the wire format has changed");
+_Static_assert(sizeof(struct hello) == 112 && sizeof(struct mailbox) == 232, "the wire format has changed");
 
 /* Written under the completion queue's lock, but for `taken`. Counts begin at the direction's start. */
 struct inbox {
     _Atomic uint64_t received;         /* payload */
     _Atomic uint64_t taken;            /* of that, by the reader */
     _Atomic uint64_t credited;         /* of our own payload, by the peer's reader */
-    _Atomic uint32_t replaced;         /* of the peer's receives */
     size_t capacity;                   /* the ring's size once START has come, else 0 */
     bool is_direct;                    /* payload comes into the ring, not the stage */
     bool stage_is_full, stage_is_free; /* those notices have come, and the sender has yet to learn of them */
@@ -84,8 +87,12 @@ struct inbox {
     uint64_t start, at;
     uint64_t idle_at; /* `received` when the last IDLE came */
     bool idle;        /* one has come, and no offer since */
-    bool has_hello, has_verdict, left, corrupt;
+    bool has_hello, has_verdict, corrupt;
     uint8_t verdict;
+
+    /* The rest outlasts a connection. */
+    struct reuse reuse;
+    _Atomic uint32_t replaced; /* of the peer's receives */
 };
 
 /* Who should know of a completion. */

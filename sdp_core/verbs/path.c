@@ -1,4 +1,5 @@
 /* The verbs path: the life of a channel, and its control messages. docs/fabrics.md describes the whole. */
+#include "common/log/log.h"
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/seccomp.h"
@@ -9,6 +10,7 @@
 #include "sdp_core/verbs/data.h"
 #include "sdp_core/verbs/handshake.h"
 #include "sdp_core/verbs/hosts.h"
+#include "sdp_core/verbs/parking.h"
 #include "sdp_core/verbs/report.h"
 #include "sdp_core/verbs/sender.h"
 #include "sdp_core/verbs/zcopy.h"
@@ -16,6 +18,10 @@
 #include <linux/fcntl.h>
 
 #define DRAIN_TIME SECOND
+/* How long a handshake is put off while a parked channel may take its place. */
+#define CLAIM_TIME (5 * MILLISECOND)
+/* And how long if that channel would have to give way to it. */
+#define LONGEST_CLAIM_TIME (250 * MILLISECOND)
 /* Adapters stay open this long after the last channel. */
 #define LINGER_TIME (3 * SECOND)
 
@@ -47,9 +53,10 @@ static void linger_ended(struct timer *timer)
 
 static void destroy(struct verbs_channel *self)
 {
+    parking_forget(self);
     handshake_destroy(self);
     timer_set(&self->timer, NEVER);
-    if (self->receiver.broken && self->queue_pair.port && !self->receiver.inbox.left &&
+    if (self->receiver.failed && self->queue_pair.port && !self->receiver.inbox.reuse.peer_left &&
         !(self->receiver.inbox.controls & CONTROL_DONE))
         host_rail_failed(&self->queue_pair.peer, self->queue_pair.rail);
     queue_pair_destroy(&self->queue_pair);
@@ -60,25 +67,37 @@ static void destroy(struct verbs_channel *self)
         timer_set(&linger, clock_now() + LINGER_TIME);
 }
 
-static bool is_drained(struct verbs_channel *self)
+enum progress { DRAINING, FINISHED, REUSABLE };
+
+static enum progress progress_of(struct verbs_channel *self, bool parks)
 {
     struct sender *sender = &self->sender;
+    const struct reuse *reuse = &self->receiver.inbox.reuse;
     if (!self->receiver.completions)
-        return true;
+        return FINISHED;
     lock_take(&self->receiver.completions->lock);
     completions_drain(self->receiver.completions);
-    bool drained = self->receiver.broken || !sender->live || (!sender->due && sender->completed == sender->posted);
+    lock_take(&sender->lock);
+    enum progress progress = DRAINING;
+    if (self->receiver.failed || !sender->live || (reuse->peer_left && !(parks && reuse->peer_parks)))
+        progress = FINISHED;
+    else if (!sender->due && sender->completed == sender->posted && (!parks || reuse_may_park(reuse)))
+        progress = parks ? REUSABLE : FINISHED;
+    lock_drop(&sender->lock);
     lock_drop(&self->receiver.completions->lock);
-    return drained || clock_now() - self->drain_began >= DRAIN_TIME;
+    return progress == DRAINING && clock_now() - self->drain_began >= DRAIN_TIME ? FINISHED : progress;
 }
 
 static void say_bye(struct verbs_channel *self)
 {
+    parking_forget(self);
     handshake_destroy(self);
     self->state = CHANNEL_DRAINING;
     self->drain_began = clock_now();
-    if (self->sender.live && !self->receiver.broken)
-        sender_schedule(&self->sender, DUE_BYE);
+    if (!self->sender.live || self->receiver.failed)
+        return;
+    sender_close(&self->sender, parking_has_place_for(self));
+    completions_attend(&self->receiver);
 }
 
 static void finish_closing(struct verbs_channel *self)
@@ -88,10 +107,15 @@ static void finish_closing(struct verbs_channel *self)
     if (self->state == CHANNEL_CLOSED)
         say_bye(self);
     uint64_t now = clock_now();
-    if (is_drained(self))
-        destroy(self);
-    else
+    enum progress progress = progress_of(self, self->sender.parks);
+    if (progress == DRAINING) {
         timer_set(&self->timer, now + (now - self->drain_began) + MILLISECOND);
+    } else if (progress == REUSABLE) {
+        parking_enter(self);
+        work_schedule(&self->work);
+    } else {
+        destroy(self);
+    }
 }
 
 static void serve(struct verbs_channel *self)
@@ -108,6 +132,8 @@ static void process(struct work_item *work)
         finish_closing(self);
     else if (self->handshake)
         handshake_process(self->handshake);
+    else if (self->state == CHANNEL_PARKED && !parking_process(self))
+        destroy(self);
     else if (self->state == CHANNEL_OPEN)
         serve(self);
 }
@@ -125,11 +151,42 @@ static void probe_unfinished_move(struct verbs_channel *self)
     timer_set(&self->timer, now + (now - self->attempt_began));
 }
 
+static bool start_handshake(struct verbs_channel *self)
+{
+    while (!budget_has_room() && parking_oldest()) {
+        log_line(LOG_AT_CONNECTION, "a parked queue pair gives way to %s", address_text(&self->queue_pair.peer).text);
+        destroy(parking_oldest());
+    }
+    return budget_has_room() && handshake_start(self->handshake);
+}
+
+static void start_or_give_up(struct verbs_channel *self)
+{
+    uint64_t now = clock_now();
+    if (self->parking.partner && !budget_has_room()) {
+        if (now - self->attempt_began < LONGEST_CLAIM_TIME) {
+            timer_set(&self->timer, now + CLAIM_TIME);
+            return;
+        }
+        parking_forget(self);
+    }
+    if (self->handshake->is_started)
+        handshake_abandon(self->handshake);
+    else if (!start_handshake(self) && !self->parking.partner) /* the claim may yet be accepted */
+        handshake_fail(self->handshake, REASON_RESOURCES);
+    else if (self->parking.is_orphan)
+        timer_set(&self->timer, self->attempt_began + ORPHAN_TIME);
+}
+
 static void time_is_up(struct timer *timer)
 {
     struct verbs_channel *self = CONTAINER_OF(timer, struct verbs_channel, timer);
     if (self->state >= CHANNEL_CLOSED)
         finish_closing(self);
+    else if (self->state == CHANNEL_PARKED)
+        destroy(self);
+    else if (self->state == CHANNEL_HANDSHAKING)
+        start_or_give_up(self);
     else
         probe_unfinished_move(self);
 }
@@ -167,18 +224,27 @@ static void prepare(struct verbs_channel *self, const struct rendezvous *rendezv
     LIST_INSERT_HEAD(&channels, self, link);
 }
 
+static bool is_full(void)
+{
+    return !budget_has_room() && !parking_oldest();
+}
+
 static struct channel *open(const struct rendezvous *rendezvous, enum reason *why_not)
 {
     *why_not = obstacle(rendezvous);
     if (*why_not)
         return NULL;
-    struct verbs_channel *self = budget_has_room() ? pool_take(&pool) : NULL;
+    struct verbs_channel *self = is_full() ? NULL : pool_take(&pool);
     if (!self) {
         *why_not = REASON_RESOURCES;
         return NULL;
     }
     prepare(self, rendezvous);
     *why_not = handshake_begin(self, rendezvous);
+    if (!*why_not && parking_begin_attempt(self))
+        timer_set(&self->timer, clock_now() + CLAIM_TIME);
+    else if (!*why_not && !start_handshake(self))
+        *why_not = REASON_RESOURCES;
     if (!*why_not)
         return &self->channel;
     destroy(self);
@@ -200,14 +266,11 @@ static struct channel *decline(const struct rendezvous *rendezvous, enum reason 
     return NULL;
 }
 
-static bool is_full(void)
-{
-    return !budget_has_room();
-}
-
 static void close_channel(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
+    if (self->handshake && parking_adopt(self))
+        return;
     if (self->receiver.completions) {
         lock_take(&self->receiver.completions->lock);
         self->receiver.open = false;
@@ -222,12 +285,16 @@ static void close_channel(struct channel *channel)
 
 static void retire(void)
 {
+    parking_distrust_all();
+    list_for_each (self, LIST_FIRST(&channels), link.le_next)
+        if (self->state == CHANNEL_HANDSHAKING && self->parking.is_orphan)
+            handshake_abandon(self->handshake);
     blocking_finish_all();
     list_for_each (self, LIST_FIRST(&channels), link.le_next)
         if (self->state == CHANNEL_CLOSED)
             say_bye(self);
     list_for_each (self, LIST_FIRST(&channels), link.le_next) {
-        while (!is_drained(self))
+        while (self->state != CHANNEL_PARKED && progress_of(self, false) == DRAINING)
             sys_sleep(100 * MICROSECOND);
         destroy(self);
     }
@@ -242,6 +309,7 @@ static void forked(void)
         managers[id]->forked();
     connector_forked();
     listener_forked();
+    parking_forked();
     budget_forked();
     completions_forked();
     adapters_forked();
@@ -289,19 +357,24 @@ static void read_peer_state(struct channel *channel, struct peer_state *peer)
         self->zcopy.round_trip = clock_now() - self->zcopy.started_at;
 }
 
-/* The seal makes this safe even where the adapter cannot be told to stop. */
+/* The seal makes this safe even where the adapter cannot be told to stop. Behind its BYE the peer sends nothing, so
+ * then the queue pair can live on. */
 static void fence(struct channel *channel)
 {
     struct verbs_channel *self = verbs_of(channel);
     lock_take(&self->receiver.completions->lock);
     completions_drain(self->receiver.completions);
     self->receiver.broken = self->receiver.sealed = true;
+    bool stops = self->receiver.failed || !reuse_may_park(&self->receiver.inbox.reuse);
+    if (stops)
+        self->receiver.failed = true;
     self->queue_pair.control->mailbox.freeze.sealed = 1;
     device_barrier(); /* the seal, then the look for AT */
     inbox_look_for_at(&self->receiver.inbox, &self->queue_pair.control->mailbox);
     completions_disarm(&self->receiver, ~0U);
     lock_drop(&self->receiver.completions->lock);
-    queue_pair_stop(&self->queue_pair);
+    if (stops)
+        queue_pair_stop(&self->queue_pair);
 }
 
 /* A receive answers an offer before it sleeps. One that is left has met poll or epoll, which need bytes in the ring. */
@@ -341,6 +414,7 @@ const struct path verbs_path = {
     .needs_longer = handshake_needs_longer,
     .close = close_channel,
     .retire = retire,
+    .forget_peers = parking_distrust_all,
     .forked = forked,
     .send_control = send_control,
     .read_peer_state = read_peer_state,

@@ -241,7 +241,7 @@ void queue_pair_destroy(struct queue_pair *queue_pair)
     completions_leave(&self->receiver, queue_pair->reserved_completions);
     queue_pair->port = NULL;
     queue_pair->domain = NULL;
-    self->receiver.broken = false;
+    self->receiver.broken = self->receiver.failed = false;
     memset(&self->sender, 0, sizeof self->sender);
     memset(&self->receiver.inbox, 0, sizeof self->receiver.inbox);
 }

@@ -12,6 +12,7 @@ void verbs_report(struct verbs_channel *self)
 
 void verbs_break(struct verbs_channel *self)
 {
+    self->receiver.failed = true;
     if (!atomic_exchange(&self->receiver.broken, true))
         verbs_report(self);
 }

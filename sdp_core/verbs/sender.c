@@ -222,7 +222,14 @@ static void post_due(struct sender *sender, enum due due)
         sender->staged_request = sender->posted;
         break;
     case DUE_BYE:
-        post_notice(sender, notice_of(NOTICE_BYE, 0), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
+        post_notice(sender, notice_of(NOTICE_BYE, sender->parks), IBV_SEND_SOLICITED | IBV_SEND_SIGNALED);
+        break;
+    case DUE_CLAIM:
+        post_with(sender, &outbox->claim, sizeof outbox->claim, notice_of(NOTICE_CLAIM, sender->generation),
+                  IBV_SEND_SOLICITED);
+        break;
+    case DUE_ACCEPT:
+        post_notice(sender, notice_of(NOTICE_ACCEPT, sender->generation), IBV_SEND_SOLICITED);
         break;
     default:
         post_control(sender, due / DUE_FIRST_CONTROL);
@@ -336,15 +343,17 @@ void sender_complete(struct sender *sender, uint64_t id)
     struct verbs_channel *self = verbs_of_sender(sender);
     lock_take(&sender->lock);
     sender->completed = (uint32_t)id;
-    bool confirms = id & ID_READ_BACK && self->queue_pair.control->read_back.at == sender->frozen_at &&
-                    self->queue_pair.control->read_back.check == ~sender->frozen_at &&
-                    !self->queue_pair.control->read_back.sealed;
+    bool confirms =
+        id & ID_READ_BACK && !self->receiver.broken && self->queue_pair.control->read_back.at == sender->frozen_at &&
+        self->queue_pair.control->read_back.check == ~sender->frozen_at && !self->queue_pair.control->read_back.sealed;
     if (RELAXED(sender->stalled))
         sender_flush(sender);
     else if (sender->completed == sender->posted)
         RELEASE(sender->burst, 0);
     if (!RELAXED(sender->stalled))
         completions_disarm(&self->receiver, FOR_SENDER);
+    if (sender->is_closed && sender->completed == sender->posted)
+        work_schedule(&self->work);
     lock_drop(&sender->lock);
     if (RELAXED(self->receiver.waiting) & FOR_ZCOPY)
         completions_notify(&self->receiver, FOR_ZCOPY);
@@ -360,7 +369,7 @@ void sender_resume(struct sender *sender)
 {
     struct receiver *receiver = &verbs_of_sender(sender)->receiver;
     lock_take(&sender->lock);
-    if (receiver->inbox.stage_is_full)
+    if (receiver->inbox.stage_is_full && !sender->is_closed)
         sender->due |= DUE_STAGE_FREE;
     if (receiver->inbox.stage_is_free && sender->awaits_stage && !(sender->due & DUE_STAGE_FULL)) {
         sender->stage_time += clock_now() - sender->stage_awaited_since;
@@ -402,6 +411,17 @@ void sender_schedule(struct sender *sender, unsigned due)
 {
     lock_take(&sender->lock);
     sender->due |= due;
+    sender_flush_and_unlock(sender);
+}
+
+/* What has not gone by now has been resent on TCP, or never will be read. */
+void sender_close(struct sender *sender, bool parks)
+{
+    lock_take(&sender->lock);
+    sender->is_closed = true;
+    sender->parks = parks;
+    sender->published = sender->sent;
+    sender->due |= DUE_BYE;
     sender_flush_and_unlock(sender);
 }
 

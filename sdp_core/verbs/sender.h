@@ -6,6 +6,7 @@
 
 /* Sends what is due, now or as soon as there is room. Holding no lock of the path's. */
 void sender_schedule(struct sender *sender, unsigned due);
+void sender_close(struct sender *sender, bool parks);
 bool verbs_confirm_delivery(struct channel *channel);
 
 /* Under the completion queue's lock. */

@@ -37,13 +37,24 @@ static void fence(struct end *end)
 
 static void close_channel(struct end *end, bool orderly)
 {
-    if (orderly && !end->queue_pair.in_error) {
+    if (orderly && !end->queue_pair.in_error && !end->killed && one_in(2)) {
+        post(end, MESSAGE_HANG_UP, 0);
+        end->queue_pair.awaits_parking = true;
+        end->queue_pair.published = end->queue_pair.sent;
+    } else if (orderly && !end->queue_pair.in_error) {
         post(end, MESSAGE_HANG_UP, 0);
         enter_error(end);
         end->queue_pair.last_delivery = end->queue_pair.posted;
     } else {
         fence(end); /* an idle peer hears nothing */
     }
+}
+
+/* Behind the peer's BYE a fence leaves the queue pair up. */
+static void fence_unless_left(struct end *end)
+{
+    if (!end->queue_pair.peer.broken || !end->peer->queue_pair.awaits_parking)
+        fence(end);
 }
 
 void cut_link(struct end *from)
@@ -77,6 +88,7 @@ static void deliver(struct end *end)
         other->peer.start = message.offset;
     if (message.kind == CONTROL_AT)
         other->peer.at = message.offset;
+    world.reached[PARKED] |= message.kind == MESSAGE_HANG_UP && other->awaits_parking && end->queue_pair.awaits_parking;
     if (message.kind == MESSAGE_HANG_UP)
         other->peer.broken = true;
     else if (message.kind == MESSAGE_IDLE)
@@ -96,7 +108,7 @@ static bool can_complete(const struct end *end)
 static void complete(struct end *end)
 {
     struct queue_pair *pair = &end->queue_pair;
-    if (pair->messages[pair->completed++].kind == CONTROL_AT)
+    if (pair->messages[pair->completed++].kind == CONTROL_AT && !pair->peer.broken)
         pair->peer.frozen = end->step_due = true;
 }
 
@@ -207,6 +219,6 @@ static const struct event events[] = {
 };
 
 const struct channel_model verbs_model = {
-    "verbs", events, send_control,     read_peer_state, fence,   close_channel,
-    publish, NULL,   confirm_delivery, credit,          arrived, take,
+    "verbs", events, send_control,     read_peer_state, fence_unless_left, close_channel,
+    publish, NULL,   confirm_delivery, credit,          arrived,           take,
 };

@@ -38,6 +38,7 @@ struct queue_pair {
     size_t posted, delivered, completed;
     size_t last_delivery, last_completion; /* a failure spares only what is already on the wire */
     bool in_error, link_down;
+    bool awaits_parking; /* it has said BYE, and still takes the peer's writes and reads */
     uint64_t credit, told;
     uint64_t published, sent, stage_free_at; /* from the start offset */
     size_t idle_message;                     /* counted from 1 */
@@ -129,6 +130,7 @@ struct channel_model {
     X(DUPLICATES, "duplicates removed")                    \
     X(LOOKALIKE, "payload seen that began as a marker")    \
     X(PASSED_DATA, "a control message that passed data")   \
+    X(PARKED, "a queue pair fit to park")                  \
     X(FALSE_ERROR, "a delivered write that failed")        \
     X(LOST_AT, "an AT lost")                               \
     X(UNCONFIRMED_AT, "an AT delivered, unconfirmed")      \

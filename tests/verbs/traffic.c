@@ -3,16 +3,19 @@
  *   echo PORT                              serves any number of connections
  *   ask ADDRESS PORT CONNECTIONS ROUNDS    a word on each and back, a round; 0 rounds go on until SIGTERM;
  *                                          SIGUSR1 turns bulk on the first connection on and off
- *   steady ADDRESS PORT                    asks until SIGTERM, with pauses, and says if an answer or a new socket is
- * slow bequeath ADDRESS PORT ROUNDS           asks on one connection, and says "idle"; at SIGTERM a child asks once
- * more sink PORT SIZE COUNT read|poll|epoll   receives COUNT messages of SIZE bytes, and how it waits source ADDRESS
- * PORT SIZE COUNT         sends them, and makes no call afterwards hasty-sink PORT SIZE COUNT HOW         as these two,
- * but they fail if a call takes long. HOW says why it must not: hasty-source ADDRESS PORT SIZE COUNT HOW    `flag` is
- * MSG_DONTWAIT, `mode` O_NONBLOCK, and `timeout` 50 ms greeted-source ADDRESS PORT SIZE COUNT as source, once
- * hasty-sink has sent its one byte burst ADDRESS PORT COUNT               asks 1000 times, makes COUNT sends of a word,
- * and stops itself paced ADDRESS PORT COUNT               as burst, but it says "idle" and awaits SIGTERM first, and no
- * sends merge count PORT                             answers those 1000, and prints how many words have followed orphan
- * ADDRESS PORT ROUNDS             asks, forks a child that only sleeps, and says "forked" */
+ *   steady ADDRESS PORT                    asks until SIGTERM, with pauses; says if an answer or a new socket is slow
+ *   redial ADDRESS PORT CONNECTIONS ROUNDS one connection after another, each for so many words; with 0 connections
+ *                                          until SIGTERM. After SIGUSR1 each has a block of bulk too
+ *   bequeath ADDRESS PORT ROUNDS           asks on one connection, and says "idle"; at SIGTERM a child asks once more
+ *   sink PORT SIZE COUNT read|poll|epoll   receives COUNT messages of SIZE bytes, and how it waits
+ *   source ADDRESS PORT SIZE COUNT         sends them, and makes no call afterwards
+ *   hasty-sink PORT SIZE COUNT HOW         as these two, but they fail if a call takes long. HOW says why it must not:
+ *   hasty-source ADDRESS PORT SIZE COUNT HOW    `flag` is MSG_DONTWAIT, `mode` O_NONBLOCK, and `timeout` 50 ms
+ *   greeted-source ADDRESS PORT SIZE COUNT as source, once hasty-sink has sent its one byte
+ *   burst ADDRESS PORT COUNT               asks 1000 times, makes COUNT sends of a word, and stops itself
+ *   paced ADDRESS PORT COUNT               as burst, but it says "idle" and awaits SIGTERM first, and no sends merge
+ *   count PORT                             answers those 1000, and prints how many words have followed
+ *   orphan ADDRESS PORT ROUNDS             asks, forks a child that only sleeps, and says "forked" */
 #include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
@@ -47,6 +50,7 @@ static int accept_at(const char *port)
 {
     struct sockaddr_in address = {AF_INET, htons((uint16_t)number(port)), {INADDR_ANY}, {0}};
     int fd = (int)must(socket(AF_INET, SOCK_STREAM, 0), "socket");
+    must(setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int)), "setsockopt");
     must(bind(fd, (struct sockaddr *)&address, sizeof address), "bind");
     must(listen(fd, SOMAXCONN), "listen");
     return fd;
@@ -144,6 +148,21 @@ static void ask_once(int fd, size_t message)
     receive_all(fd, &answer, sizeof answer, "read", -1);
     if (answer != message)
         errx(1, "a wrong answer");
+}
+
+static void redial(char **words)
+{
+    size_t count = number(words[2]), rounds = number(words[3]);
+    for (size_t made = 0; count ? made < count : !stopping;) {
+        int fd = connect_to(words[0], words[1]);
+        for (size_t round = 0; round < rounds; round++)
+            ask_once(fd, made * rounds + round);
+        if (has_bulk)
+            ask_in_bulk(fd);
+        close(fd);
+        if (++made % 100 == 0)
+            warnx("%zu connections", made);
+    }
 }
 
 static void share_with_children(char **words)
@@ -359,6 +378,7 @@ int main(int argc, char **argv)
         {"echo", 1, echo},
         {"ask", 4, ask},
         {"steady", 2, steady},
+        {"redial", 4, redial},
         {"bequeath", 3, share_with_children},
         {"sink", 4, sink},
         {"source", 4, source},
@@ -374,6 +394,7 @@ int main(int argc, char **argv)
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
+    setlinebuf(stderr); /* or a line of the library's could land within one of ours */
     signal(SIGTERM, stop);
     signal(SIGUSR1, toggle_bulk);
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
