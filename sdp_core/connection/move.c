@@ -35,7 +35,7 @@
 #define STALL_PAUSE (25 * MILLISECOND)
 #define STALL_FORGOTTEN_TIME (30 * SECOND)
 enum { MOST_STALLS = 6 };
-enum { RETRY_CALLS = 8, EAGER_MOVES = 3 };
+enum { LASTING_PAUSES = 4, RETRY_CALLS = 8, EAGER_MOVES = 3 };
 
 static enum reason halted;
 
@@ -323,6 +323,9 @@ static bool process_attempt(struct connection *c, uint64_t now)
 static void plan_next_move(struct connection *c, uint64_t now)
 {
     pause_attempts(&c->policy, now);
+    /* The pause is against moves that end at once. After one that lasted, the socket may only be changing hands. */
+    if (now - c->policy.moved_at >= LASTING_PAUSES * (c->policy.not_before - now) && !c->stream.tcp_ended)
+        c->policy.not_before = now;
     c->policy.stalls = now - c->policy.moved_at < STALL_FORGOTTEN_TIME ? c->policy.stalls : 0;
     if (c->reason == REASON_STALLED || c->reason == REASON_RESOURCES)
         c->policy.not_before = now + (STALL_PAUSE << 2 * least(c->policy.stalls++, MOST_STALLS));
