@@ -13,6 +13,15 @@ load support/suite
 	scp_copies 100000000
 }
 
+# sshd forks once more, and the parent keeps the socket. Only sshd's own mounts give nobody a shell.
+# bats test_tags=full,root
+@test "shm: scp copies for a user other than root" {
+	sed '/^nobody:/s|[^:]*:[^:]*$|/:/bin/sh|' /etc/passwd >"$WORK/passwd"
+	# shellcheck disable=SC2016
+	start_sshd unshare --mount sh -c 'mount --bind "$0" /etc/passwd && exec "$@"' "$WORK/passwd"
+	scp_copies 100000000 nobody@
+}
+
 @test "shm: rsync copies a file to its daemon and back" { rsync_copies 200000000; }
 
 @test "shm: Redis gives a replica a full sync" { redis_syncs_a_replica 200000000; }

@@ -42,11 +42,19 @@ void lock_in_threads(void)
     control_unlock();
 }
 
+/* A child that drops its privileges may only be about to run a program, and its parent go on with the socket. But one
+ * that the family was started with, as in sshd, is left to the child. */
+static bool is_left_to_us(struct connection *c)
+{
+    const struct holders *h = &c->stream.holders;
+    return !holders_are_several(h) || (connection_outsiders(c)->mark && holders_free_directions(h) == BOTH_WAYS);
+}
+
 /* Between hosts the owner proves nothing, and may choose the route. */
 static bool may_move_within_host(struct connection *c)
 {
     struct stream *s = &c->stream;
-    return s->connected && !c->tcp_only && c->descriptors && !holders_are_several(&s->holders) &&
+    return s->connected && !c->tcp_only && c->descriptors && is_left_to_us(c) &&
            (address_port(&s->rendezvous.local) || stream_learn_addresses(s)) && rendezvous_is_local(&s->rendezvous);
 }
 
