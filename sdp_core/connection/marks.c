@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "sdp_core/base/tcp.h"
+
 /* A mark is the offset of its byte. Each is above its giver's, so a search from the bottom up cannot miss a socket
  * that changes hands meanwhile. Bit 0 stays clear, as the kernel would merge neighbours. */
 enum { GIVER_SHIFT = 1, ROLE_SHIFT = 32, PASSAGE_SHIFT = 33, GENERATION_SHIFT = 34 };
@@ -31,6 +33,15 @@ static uint64_t find_mark(int fd, uint64_t from, uint64_t to, bool only_offered)
     return lock.l_type == F_UNLCK ? 0 : most((uint64_t)lock.l_start, from);
 }
 
+/* The program may have closed the socket unseen, and its own locks on another file are not ours to change. */
+static bool may_mark(struct connection *c)
+{
+    if (are_abandoned || connection_outsiders(c)->are_unknown)
+        return false;
+    uint64_t cookie = tcp_cookie(c->stream.fd);
+    return cookie && (!c->stream.cookie || cookie == c->stream.cookie);
+}
+
 static uint64_t label(enum passage passage, long giver)
 {
     return (uint64_t)passage << PASSAGE_SHIFT | (uint64_t)giver << GIVER_SHIFT;
@@ -45,7 +56,7 @@ static uint64_t offered_mark(struct connection *c, enum passage passage)
 bool marks_offer(struct connection *c, enum passage passage)
 {
     struct outsiders *outsiders = connection_outsiders(c);
-    if (are_abandoned || outsiders->are_unknown || !c->stream.connected)
+    if (!c->stream.connected || !may_mark(c))
         return false;
     if (!outsiders->mark)
         outsiders->mark = FIRST_MARK;
@@ -58,7 +69,7 @@ bool marks_offer(struct connection *c, enum passage passage)
 void marks_withdraw(struct connection *c, enum passage passage)
 {
     const struct outsiders *outsiders = connection_outsiders(c);
-    if (!are_abandoned && outsiders->mark && !outsiders->are_unknown && set_mark(c->stream.fd, outsiders->mark, TAKEN))
+    if (outsiders->mark && may_mark(c) && set_mark(c->stream.fd, outsiders->mark, TAKEN))
         set_mark(c->stream.fd, offered_mark(c, passage), REMOVED);
 }
 
@@ -91,7 +102,7 @@ enum reason marks_obstacle(struct connection *c)
 void marks_remove(struct connection *c)
 {
     const struct outsiders *outsiders = connection_outsiders(c);
-    if (outsiders->mark && !outsiders->spawned && !outsiders->are_unknown && !are_abandoned)
+    if (outsiders->mark && !outsiders->spawned && may_mark(c))
         set_mark(c->stream.fd, outsiders->mark, REMOVED);
 }
 

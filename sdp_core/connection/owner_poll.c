@@ -17,7 +17,7 @@ static struct timer next_poll = {.due = poll_all};
 static bool lock_turn(const struct connection *c)
 {
     struct flock lock = {.l_type = F_RDLCK, .l_start = c->stream.holders.turn, .l_len = 1};
-    return !SYS(fcntl, c->stream.fd, F_SETLK, &lock);
+    return stream_has_socket(&c->stream) && !SYS(fcntl, c->stream.fd, F_SETLK, &lock);
 }
 
 static void poll_one(struct connection *c, uint64_t now)

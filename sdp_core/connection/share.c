@@ -387,7 +387,7 @@ void share_let_go(struct connection *c)
 {
     if (c->share.page)
         drop_claims(&c->stream.holders);
-    if (leave(c) && c->stream.fd >= 0)
+    if (leave(c))
         marks_remove(c);
     unshare_connection(c);
 }
@@ -402,7 +402,7 @@ void share_leave_all(bool exiting)
         else if (c->share.page)
             drop_unused_claims(c);
         /* Should the exec fail, only a mark that it has offered can stand for us meanwhile. */
-        if (leave(c) && (exiting || c->share.is_offered_to_exec) && c->stream.fd >= 0)
+        if (leave(c) && (exiting || c->share.is_offered_to_exec))
             marks_remove(c);
     }
 }
