@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Unmodified programs in which more than one process holds a socket, on one host and under the default rules.
-# shellcheck disable=SC2030,SC2031,SC2154
+# shellcheck disable=SC2016,SC2030,SC2034,SC2031,SC2154
 
 load helpers/one-host
 load helpers/programs
@@ -54,6 +54,32 @@ load support/suite
 	run -0 --separate-stderr on b "${SDP[@]}" java "$FIXTURES/SpawningPool.java" "$PORT"
 	[[ $stderr == *"(exec)"* ]]
 	assert_left_tcp "$output" 75
+}
+
+@test "holders: each obstacle gives its own reason" {
+	SETTINGS=(LIBSDP_LOG_LEVEL=7)
+	for pair in child_of_a_handler_stays_until_then:signal-handler receiver_moves_once_the_sender_has_closed:passed \
+		waits_for_an_orphan_of_system:exec moves_once_a_sandboxed_child_has_gone:shared \
+		program_that_keeps_its_standard_input_stays:stdio; do
+		run -0 on_one_side library behaviour --role server "${pair%:*}"
+		[[ $output == *" TCP (${pair#*:})"* ]] || fail "$pair: $output"
+	done
+}
+
+# environment_after_exec listener|none PROGRAM SCRIPT   Python runs that with no variables.
+environment_after_exec() {
+	on a "${SDP[@]}" /usr/bin/python3 -c 'import os, socket, sys
+listener = socket.create_server(("127.0.0.1", 0))
+listener.set_inheritable(sys.argv[1] == "listener")
+os.execve(sys.argv[2], [sys.argv[2], "-c", sys.argv[3]], {})' "$@" | tr '\0' ' '
+}
+
+@test "holders: only a server that runs its own file with a listener open gets the library back" {
+	local show='print(open("/proc/self/environ").read())'
+	assert_equal "$(environment_after_exec listener /usr/bin/python3 "$show" | grep -o 'LD_PRELOAD=[^ ]*\|LIBSDP_LOG_LEVEL=.' | xargs)" \
+		"LD_PRELOAD=$LIBSDP LIBSDP_LOG_LEVEL=7"
+	assert_equal "$(environment_after_exec none /usr/bin/python3 "$show"; echo end)" $'\nend'
+	assert_equal "$(environment_after_exec listener /bin/sh 'cat /proc/$$/environ; echo end')" end
 }
 
 # bats test_tags=full,conda

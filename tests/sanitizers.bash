@@ -9,8 +9,8 @@ NOT_FOR_THREAD=(
 	# It runs a signal's handler later, from one of its own wrappers.
 	--except '*_lifts_the_mask_only_inside' --except handler_closes_while_recv_blocks --except 'queued_signals_*'
 	--except 'collector_*' --except '*_child_is_terminated'
-	# It objects to malloc in a handler, which this case is about.
-	--except child_of_a_handler_moves
+	# It objects to malloc in a handler, which these are about.
+	--except 'child_of_a_handler_*'
 	# It cannot follow a main thread that ends before the process.
 	--except 'last_thread.*'
 	# It does not learn of these forks.

@@ -48,8 +48,10 @@ void takeover_call_off_attempt(struct holders *holders)
 void takeover_end_waiting(struct connection *c, enum reason failure)
 {
     share_disown_channel(&c->share);
-    if (failure)
+    if (failure) {
         share_claim(c, BOTH_WAYS);
+        stream_learn_addresses(&c->stream); /* for the log */
+    }
     stream_lock(&c->stream);
     c->stream.holders.awaits_owner = false;
     c->stream.cookie = c->stream.cookie ? c->stream.cookie : tcp_cookie(c->stream.fd);

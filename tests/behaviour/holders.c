@@ -222,24 +222,6 @@ CASE(moves_once_a_sandboxed_child_has_gone, UNCONNECTED | FAST)
     warm_up(fd);
 }
 
-static void live_in_a_handler(int signal)
-{
-    (void)signal;
-    pid_t child = OK(fork());
-    if (!child) {
-        EXPECT(fclose(fopen("/dev/null", "r")), 0);
-        open_connection((struct opening){0});
-    }
-    join(child);
-}
-
-/* As PostgreSQL's receiver of the log does. */
-CASE(child_of_a_handler_moves, UNCONNECTED | ENDS)
-{
-    catch_signal(SIGUSR1, live_in_a_handler, 0);
-    raise(SIGUSR1);
-}
-
 /* Busy for longer than a move takes, and each byte that comes is on TCP. */
 static void expect_to_stay(int fd)
 {
@@ -249,6 +231,31 @@ static void expect_to_stay(int fd)
         EXPECT_TRUE(kernel_received(fd) > before);
     }
 }
+
+static bool handler_allocates;
+
+static void live_in_a_handler(int signal)
+{
+    (void)signal;
+    pid_t child = OK(fork());
+    if (!child && handler_allocates) {
+        EXPECT(fclose(fopen("/dev/null", "r")), 0);
+        open_connection((struct opening){0});
+    } else if (!child) {
+        expect_to_stay(open_cold());
+    }
+    join(child);
+}
+
+/* As PostgreSQL's receiver of the log does. */
+BODY(fork_in_a_handler)
+{
+    handler_allocates = variant;
+    catch_signal(SIGUSR1, live_in_a_handler, 0);
+    raise(SIGUSR1);
+}
+ROW(child_of_a_handler_moves_once_it_has_allocated, UNCONNECTED | ENDS, fork_in_a_handler, true)
+ROW(child_of_a_handler_stays_until_then, UNCONNECTED | ENDS, fork_in_a_handler, false)
 
 enum starter { SPAWN, PIDFD_SPAWN, FORK, SYSTEM };
 
