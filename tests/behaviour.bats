@@ -45,13 +45,6 @@ NEEDS=()
 	on_two_sides plain library behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
 }
 
-@test "behaviour: the rings of liburing, on kernel TCP and on shm" {
-	on_one_side plain behaviour --with io_uring 'liburing.*'
-	on_one_side library behaviour --with io_uring 'liburing.*'
-	SETTINGS=(LIBSDP_DENY_IO_URING=true)
-	on_one_side library behaviour --with deny_io_uring denied_ring_of_liburing
-}
-
 @test "guest: a rule still knows the program after it has overwritten its title and environment" {
 	echo 'rules = ({ use = "both"; program = "behaviour"; });' >"$WORK/rules.conf"
 	SETTINGS=("LIBSDP_CONFIG_FILE=$WORK/rules.conf")

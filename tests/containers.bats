@@ -181,3 +181,10 @@ copy_stays() {
 	run -1 env LIBSDP_SHM_FOLDER=run/libsdp "$BUILD/sdp" check
 	[[ $output == *'shm_folder must be an absolute path'* ]]
 }
+
+@test "containers: sdp doctor tries the folder" {
+	run on a env "LIBSDP_SHM_FOLDER=$WORK/folder" "$BUILD/sdp" doctor
+	[[ $output == *"containers can meet in $WORK/folder"* ]]
+	run -1 on a env "LIBSDP_SHM_FOLDER=$WORK/key" "$BUILD/sdp" doctor
+	[[ $output == *"cannot use shm_folder $WORK/key: Not a directory"* ]]
+}

@@ -47,6 +47,8 @@ assert_nothing_leads_out() {
 	assert_left_tcp $((2 * WRK_BYTES))
 	grep -qE '^Max processes +0 +0 ' "/proc/$JAILED/limits"
 	assert_nothing_leads_out
+	run on a "$BUILD/sdp" doctor --pid "$JAILED"
+	[[ $output == *'it is in a chroot'* && $output != *'lacks the /proc'* && $output != *'process limit'* ]]
 }
 
 # bats test_tags=full

@@ -12,6 +12,20 @@
 
 #define CGROUPS "/sys/fs/cgroup"
 
+static void note_fdinfo(const char *target, void *found)
+{
+    *(bool *)found |= !strncmp(target, "/proc/", strlen("/proc/")) && strstr(target, "/fdinfo/");
+}
+
+/* The library opens that before a chroot, and checks proofs through it. */
+static bool holds_fdinfo(pid_t pid)
+{
+    bool found = false;
+
+    proc_each_descriptor(pid, note_fdinfo, &found);
+    return found;
+}
+
 void examine_root(pid_t pid, bool has_moved)
 {
     char root[PATH_MAX] = "";
@@ -19,7 +33,7 @@ void examine_root(pid_t pid, bool has_moved)
     /* The link is relative to the process's own mount namespace, so a container's root reads as /. */
     if (readlink(proc_path(pid, "root").text, root, sizeof root - 1) <= 0 || strcmp(root, "/") == 0)
         return;
-    if (access(proc_path(pid, "root/proc/sys").text, F_OK) == 0)
+    if (access(proc_path(pid, "root/proc/sys").text, F_OK) == 0 || holds_fdinfo(pid))
         found_limit("sandbox", "For RDMA, put the key and the RDMA libraries in there too.",
                     "it is in a chroot, %s, and cannot read files outside it", root);
     else

@@ -126,6 +126,8 @@ static void examine_host(void)
     examine_rules(&ruleset);
     if (is_allowed(&ruleset.settings, TRANSPORT_SHM))
         examine_shm();
+    if (ruleset.settings.shm_folder)
+        examine_shm_folder(ruleset.settings.shm_folder);
     if (is_allowed(&ruleset.settings, TRANSPORT_VERBS)) {
         examine_rdma(&ruleset.settings);
         examine_key(&ruleset.settings);

@@ -16,6 +16,7 @@ void found_limit(const char *subject, const char *remedy, const char *format, ..
 void found_problem(const char *subject, const char *remedy, const char *format, ...) PRINTF_AT(3);
 
 void examine_shm(void);
+void examine_shm_folder(const char *path);
 void examine_rdma(const struct settings *settings);
 void examine_process(pid_t pid);
 

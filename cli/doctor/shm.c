@@ -1,4 +1,5 @@
 /* Goes through the shm path's proof, with both ends in this process. */
+#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -53,4 +54,17 @@ void examine_shm(void)
         found_problem("shm", "Mount /proc, and run `modprobe unix_diag`.", "a peer cannot prove itself");
     else
         found_good("shm", "peers on this host can prove themselves and share memory");
+}
+
+void examine_shm_folder(const char *path)
+{
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (folder < 0 || faccessat(folder, ".", W_OK | X_OK, 0))
+        found_problem("shm", "Mount one folder into each container, and let every user of it write there.",
+                      "cannot use shm_folder %s: %m", path);
+    else
+        found_good("shm", "containers can meet in %s", path);
+    if (folder >= 0)
+        close(folder);
 }

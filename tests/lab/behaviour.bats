@@ -52,6 +52,7 @@ setup() {
 }
 
 @test "behaviour: kernel TLS and io_uring on shm" {
+	on_one_side plain behaviour "${OPTIONS[@]}" --role client 'liburing.*'
 	on_one_side library behaviour "${OPTIONS[@]}" kernel_tls '*uring.*'
 	SETTINGS=(LIBSDP_DENY_IO_URING=true)
 	on_one_side library behaviour "${OPTIONS[@]}" --with deny_io_uring 'denied_ring_*'
