@@ -8,6 +8,8 @@ enum { LEAST_STRETCH = 2 << 20, SENDS_A_STRETCH = 4, REST_GROWTH = 8, LONGEST_RE
 /* By published costs zero-copy begins to win about here. */
 enum { FIRST_GUESS = 1 << 20 };
 
+#define FAR_BEHIND 1.5F
+
 enum phase { UNUSED, RESTING, TIMING, CHANGING, TIMING_OTHER };
 
 /* The top of a peer's hash, and in the low bits which classes zero-copy. A race only loses a verdict. */
@@ -68,7 +70,9 @@ static void advance(struct size_class *sizes, size_t stretch, size_t window)
     } else if (sizes->phase == CHANGING && sizes->all.bytes >= window) { /* the ring has filled, or emptied */
         enter(sizes, TIMING_OTHER);
     } else if (sizes->phase == TIMING_OTHER) {
-        bool has_lost = cost_of(sizes, stretch) >= sizes->cost; /* even if the rest took no time */
+        /* It would lose even if the rest took no time, or it is far behind. */
+        bool has_lost = cost_of(sizes, stretch) >= sizes->cost ||
+                        (sizes->all.bytes > sizes->slowest.bytes && cost_of(sizes, 0) >= FAR_BEHIND * sizes->cost);
         if (has_lost || sizes->all.bytes >= stretch)
             end_trial(sizes, !has_lost);
     }

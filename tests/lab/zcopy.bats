@@ -30,7 +30,8 @@ percent_copied() {
 
 # bats test_tags=guests,full
 @test "zero-copy: auto turns to copying 1 MiB where registration is dear" {
-	percent_copied $MIB 100 STRICT_REGISTRATION_PRICE=25000000,0
+	CLIENT=('STRICT_REGISTRATION_PRICE=100000000,0') # a reader so slow would miss the offers
+	percent_copied $MIB 100
 	((COPIED > 70))
 }
 
@@ -42,7 +43,8 @@ percent_copied() {
 
 # bats test_tags=guests,full
 @test "zero-copy: a threshold is obeyed, whatever it costs" {
-	percent_copied $((64 * KIB)) 150 "$REGISTRATION_PRICE" LIBSDP_ZCOPY_THRESHOLD=64K
+	CLIENT=('STRICT_REGISTRATION_PRICE=30000000,0')
+	percent_copied $((64 * KIB)) 150 LIBSDP_ZCOPY_THRESHOLD=64K
 	((COPIED < 10))
 }
 
