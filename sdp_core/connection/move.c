@@ -220,6 +220,9 @@ static bool tell_peer(struct connection *c, enum reason reason)
         halted || c->tcp_only || c->stream.move_required || !service_is_this_thread() ||
         !memchr(allowed->items, TRANSPORT_VERBS, allowed->count))
         return false;
+    bool has_made_room = reason_may_pass(reason) && !c->policy.attempts;
+    if (has_made_room || own_fd_room() < own_fd_budget() / 2) /* attempts that can succeed come first */
+        return false;
     c->policy.told = reason;
     if (!(c->policy.attempt = path->decline(&c->stream.rendezvous, reason)))
         return false;
