@@ -1,10 +1,10 @@
 #include "sdp_core/base/cgroup.h"
 
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "sdp_core/base/scratch.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/base/text_file.h"
 
@@ -25,43 +25,49 @@ struct findings {
     size_t lowest, throttled_periods;
 };
 
-/* Takes the path of another file in the group's folder, and overwrites it: a fiber's stack is small. */
-static size_t count_throttled_periods(char path[TEXT_SIZE])
+/* A waiting call reads these files, and a fiber's stack has no room for their text, nor for snprintf. */
+struct texts {
+    char groups[TEXT_SIZE], path[2 * TEXT_SIZE], statistics[TEXT_SIZE];
+};
+
+static const char *path_of(struct texts *texts, const char *mount, const char *group, size_t length, const char *file)
 {
-    static const char label[] = "nr_throttled ";
-    char text[TEXT_SIZE / 2], *name = strrchr(path, '/');
-    snprintf(name, (size_t)(path + TEXT_SIZE - name), "/cpu.stat");
-    text_file_read(path, text, sizeof text);
-    const char *line = strstr(text, label);
-    return line ? strtoul(line + strlen(label), NULL, 10) : 0;
+    stpcpy(stpcpy(mempcpy(stpcpy(texts->path, mount), group, length), "/"), file);
+    return texts->path;
 }
 
-static void read_up_to_root(const struct hierarchy *hierarchy, const char *group, struct findings *found)
+static void read_up_to_root(const struct hierarchy *hierarchy, const char *group, struct texts *texts,
+                            struct findings *found)
 {
-    for (int length = (int)strcspn(group, "\n"); length >= 0; length--) {
-        char path[TEXT_SIZE];
+    static const char label[] = "nr_throttled ";
+    for (size_t length = strcspn(group, "\n") + 1; length--;) {
         if (group[length] != '/' && group[length] != '\n')
             continue;
-        snprintf(path, sizeof path, "%s%.*s/%s", hierarchy->mount, length, group, hierarchy->file);
-        long value = text_file_number(path, -1);
+        long value = text_file_number(path_of(texts, hierarchy->mount, group, length, hierarchy->file), -1);
         if (value <= 0)
             continue;
         found->lowest = least(found->lowest, (size_t)value);
-        if (hierarchy->limit == CGROUP_CPU_QUOTA)
-            found->throttled_periods += count_throttled_periods(path);
+        if (hierarchy->limit != CGROUP_CPU_QUOTA)
+            continue;
+        text_file_read(path_of(texts, hierarchy->mount, group, length, "cpu.stat"), texts->statistics, TEXT_SIZE);
+        const char *line = strstr(texts->statistics, label);
+        found->throttled_periods += line ? (size_t)strtol(line + strlen(label), NULL, 10) : 0;
     }
 }
 
 static struct findings read_groups(enum cgroup_limit limit)
 {
-    char groups[TEXT_SIZE];
     struct findings found = {.lowest = SIZE_MAX};
-    text_file_read("/proc/self/cgroup", groups, sizeof groups);
+    struct texts *texts = scratch_take(sizeof *texts);
+    if (!texts)
+        return found;
+    text_file_read("/proc/self/cgroup", texts->groups, TEXT_SIZE);
     for (const struct hierarchy *each = hierarchies; each < hierarchies + COUNT_OF(hierarchies); each++) {
-        const char *line = each->limit == limit ? strstr(groups, each->key) : NULL;
+        const char *line = each->limit == limit ? strstr(texts->groups, each->key) : NULL;
         if (line)
-            read_up_to_root(each, line + strlen(each->key), &found);
+            read_up_to_root(each, line + strlen(each->key), texts, &found);
     }
+    scratch_give(texts);
     return found;
 }
 
