@@ -22,7 +22,7 @@ static unsigned pending;
 static uint64_t started;
 static struct work_item collecting = {.run = collect};
 
-#define for_each_slot(slot) for (struct slot *(slot) = slots; (slot) < slots + MAX_THREADS; (slot)++)
+#define for_each_slot(slot) for (struct slot * (slot) = slots; (slot) < slots + MAX_THREADS; (slot)++)
 
 static bool thread_is_alive(const struct slot *slot)
 {
