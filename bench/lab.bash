@@ -14,7 +14,7 @@ libsdp=(env "LD_PRELOAD=$LIBSDP" LIBSDP_TRUST=hosts "${settings[@]}")
 
 setup() {
 	lab_setup
-	[[ $part == lab-@(zcopy|managers|counts|instructions) || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
+	[[ $part == lab-@(zcopy|managers|pool|crowd|counts|instructions) || (-n $only_peers && $only_peers != *smc*) ]] || "$LAB" smc
 }
 
 choose_peer() {
@@ -27,6 +27,7 @@ choose_peer() {
 		[[ $peer == free-* ]] || client+=("$REGISTRATION_PRICE")
 		;;
 	cma | scm | ucm) client=("${libsdp[@]}" "LIBSDP_CM=$peer" SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=250000) moves=yes ;;
+	parked | among-*) client=("${libsdp[@]}" SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=250000) moves=yes ;;
 	rsockets) client=(env "LD_PRELOAD=${BENCH_RSOCKETS:-/usr/lib/$(uname -m)-linux-gnu/rsocket/librspreload.so}") ;;
 	smc) target=smc:${target#tcp:} ;;
 	esac
@@ -133,7 +134,7 @@ part_lab_zcopy() {
 	compare 'free-auto free-0 free-16384' bandwidth 1048576 'with registration free'
 }
 
-# cmtime makes bare queue pairs, with no memory to register and no round trip on them.
+# moving COUNT COMMAND ROW   cmtime makes bare queue pairs, with no memory to register and no round trip on them.
 moving() {
 	local output
 	if [[ $peer == cmtime ]]; then
@@ -146,11 +147,25 @@ moving() {
 		local room=(prlimit --nofile=16384 env LIBSDP_MEMORY_LIMIT=1G)
 		server=("${room[@]}" "${server[@]}") client=("${room[@]}" "${client[@]}")
 		start_measure_server crowd-serve
-		measure crowd-move -n "$1"
+		measure "$2" -n "$1"
 	fi
-	record "connections moved, $1 at once" /s "${result[rate]}"
+	record "$3, $1 at once" /s "${result[rate]}"
 }
 
 part_lab_managers() {
-	for count in $(sizes 10 '10 100 1000'); do compare 'ucm cma scm cmtime' moving "$count"; done
+	for count in $(sizes 10 '10 100 1000'); do compare 'ucm cma scm cmtime' moving "$count" crowd-move 'connections moved'; done
 }
+
+part_lab_pool() {
+	for count in $(sizes 32 '1 32'); do compare 'parked cmtime' moving "$count" crowd-move-again 'connections moved to a known peer'; done
+}
+
+bulk_in_crowd() {
+	local limits=(prlimit --memlock=8388608 setpriv --bounding-set -ipc_lock)
+	server=("${limits[@]}" "${server[@]}") client=("${limits[@]}" "${client[@]}")
+	start_measure_server crowd-serve
+	measure crowd-bulk -n "${peer#among-}"
+	record 'bulk within 8 MiB of locked memory' MB/s "${result[rate]} / 1e6"
+}
+
+part_lab_crowd() { compare 'among-200 among-1' bulk_in_crowd; }

@@ -288,6 +288,40 @@ void crowd_move(void)
     print_proof(fds, open_count, (struct counters){.tcp_bytes = open_count}, open_count * 2 * SMALL);
 }
 
+/* The pause lets the returns finish. */
+void crowd_move_again(void)
+{
+    fds = allocate(options.count * sizeof *fds);
+    move_connections(options.count);
+    while (open_count)
+        close(fds[--open_count]);
+    poll(NULL, 0, 1000);
+    double began = now();
+    move_connections(options.count);
+    print_result("rate", (double)options.count / (now() - began));
+    print_proof(fds, open_count, (struct counters){.tcp_bytes = open_count}, open_count * 2 * SMALL);
+}
+
+static void exchange_chunk(void *context)
+{
+    (void)context;
+    exchange(fds[0], buffer, CHUNK);
+}
+
+void crowd_bulk(void)
+{
+    fds = allocate(options.count * sizeof *fds);
+    /* At once, echoes would lie unread for long enough to count as stalls. */
+    while (open_count < options.count)
+        move_connections(1);
+    repeat_for(options.seconds / 2, exchange_chunk, NULL);
+    struct counters before = read_counters(fds, 1);
+    double began = now();
+    size_t bytes = repeat_for(options.seconds, exchange_chunk, NULL) * 2 * CHUNK;
+    print_result("rate", (double)bytes / (now() - began));
+    print_proof(fds, 1, before, bytes);
+}
+
 enum { ACCEPT, EPOLL_CTL, CLOSE, TIMED_CALLS, MOST_SAMPLES = 1000000, FEWEST_SAMPLES = 5000, BURST = 50 };
 
 static const double MOVING_SECONDS = 60;

@@ -64,6 +64,7 @@ void serve(void), ping_pong(void), round_trips(void), stream(void), connections(
 void ring_ping_pong(void), ring_stream(void);
 void verbs_serve(void), verbs_ping_pong(void);
 void crowd(void), thousands(void), crowd_serve(void), crowd_move(void), bystander(void), idle_memory(void);
+void crowd_move_again(void), crowd_bulk(void);
 void epoll_serve(void), paced(void), eventfd_trips(void);
 void requests(void), redis_fork(void);
 void calls(void), remote_calls(void), start_process(void), cpu_time(void);
