@@ -52,6 +52,10 @@ struct flow_verdict flow_judge(struct flow_clock *flow, const struct flow_sample
     verdict.input_is_quiet = !sample->unread && now - flow->consumed_at >= SLOW_TICK / 2;
     if (!verdict.input_is_quiet)
         verdict.next = least(verdict.next, next_tick(now, SLOW_TICK));
+    /* A writer that took a while to fill the ring must get its turn first: the read that its release leads to would
+     * look like the end of a wait that we cannot see. */
+    if (sample->input_is_full)
+        unread_limit += BLOCKED_TIME;
     if (sample->unread)
         verdict.next = least(verdict.next, flow->unread_since + unread_limit);
     if (sample->unread && now >= flow->unread_since + unread_limit && !verdict.stall)
