@@ -54,7 +54,7 @@ static void sleep_on(struct channel *channel)
     struct doorbell *doorbell = *(struct doorbell **)alarms[shm_of(channel) - ends].owner;
     require(!shm_of(channel)->corrupt, "an end took its peer for corrupt");
     require(poll(&(struct pollfd){doorbell->fd, POLLIN, 0}, 1, PATIENCE_MS) == 1, "a wake-up was lost");
-    doorbell_answer(doorbell);
+    doorbell_answer(doorbell, DOORBELL_READABLE);
 }
 
 static bool has_room(struct channel *channel, size_t count)
