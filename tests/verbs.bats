@@ -57,7 +57,7 @@ sonames_in() {
 	echo '#define NETTLE_VERSION_MAJOR 4' >nettle/version.h
 	sed '/^hmac_sha256_digest/ { n; s/size_t length, //; }' /usr/include/nettle/hmac.h |
 		sed 's|#include "\(.*\)"|#include <nettle/\1>|' >nettle/hmac.h
-	assert_equal "$(sonames_in sdp_core/verbs/transcript.c)" libnettle.so.9
+	assert_equal "$(sonames_in common/keys/hmac.c)" libnettle.so.9
 	sed 's/\(VER_MINOR\) .*/\1 8/; s/\(VER_REVISION\) .*/\1 0/' /usr/include/libconfig.h >libconfig.h
 	assert_equal "$(sonames_in conf/grammar_new.c)" "libconfig.so.11 libconfig.so.15"
 }
