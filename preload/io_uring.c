@@ -78,7 +78,7 @@ static liburing_call *find_call(void *_Atomic *cache, const char *name)
         dlopen(object_at(search.found)->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
     errno = saved;
     *cache = search.found;
-    return search.found ?: missing;
+    return search.found ?: (void *)missing;
 }
 
 #define NEXT(name)                  \
