@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "sdp_core/base/scratch.h"
+#include "sdp_core/base/pool.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/base/text_file.h"
 
@@ -58,7 +58,7 @@ static void read_up_to_root(const struct hierarchy *hierarchy, const char *group
 static struct findings read_groups(enum cgroup_limit limit)
 {
     struct findings found = {.lowest = SIZE_MAX};
-    struct texts *texts = scratch_take(sizeof *texts);
+    struct texts *texts = pages_take(sizeof *texts);
     if (!texts)
         return found;
     text_file_read("/proc/self/cgroup", texts->groups, TEXT_SIZE);
@@ -67,7 +67,7 @@ static struct findings read_groups(enum cgroup_limit limit)
         if (line)
             read_up_to_root(each, line + strlen(each->key), texts, &found);
     }
-    scratch_give(texts);
+    pages_give(texts, sizeof *texts);
     return found;
 }
 

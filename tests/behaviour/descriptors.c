@@ -219,8 +219,9 @@ CASE(low_limit_is_left_to_the_program, UNCONNECTED | OPEN)
 CASE(closed_connections_leave_no_descriptors, UNCONNECTED | ENDS)
 {
     enum { COUNT = 6 };
-    /* The first sleep makes an eventfd, which is kept for the next. */
-    EXPECT(poll(&(struct pollfd){open_connection((struct opening){0}), POLLIN, 0}, 1, 2), 0);
+    /* The first sleep that no futex can serve makes an eventfd, which is kept for the next. */
+    struct pollfd entries[] = {{open_connection((struct opening){0}), POLLIN, 0}, {.fd = -1}};
+    EXPECT(poll(entries, 2, 2), 0);
     int before = count_entries("/proc/self/fd");
     for (int i = 0; i < COUNT; i++) {
         OK(close(open_connection((struct opening){0})));
