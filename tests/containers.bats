@@ -177,6 +177,29 @@ copy_stays() {
 	assert_logged copy-server "stays on TCP (wrong-key)"
 }
 
+# start_quitter WAY   Leaves it with a moved connection to a Redis on the other side.
+start_quitter() {
+	start a redis "${SDP[@]}" LIBSDP_MOVE_AFTER=0 redis-server --port 7000 --protected-mode no --save ''
+	wait_for_port a 7000
+	start b client "${SDP[@]}" LIBSDP_MOVE_AFTER=0 python3 "$FIXTURES/quitter.py" 10.88.0.1 7000 "$1"
+	wait_for_moves client 1
+	wait_for_moves redis 1
+}
+
+has_key() { on b python3 "$FIXTURES/find_key.py" "$1" "$WORK/key"; }
+
+key_goes_by() {
+	start_quitter "$1"
+	has_key "$(pid_of client)"
+	kill -USR1 "$(pid_of client)"
+	eventually 30 grep -q '^done' "$WORK/client.log"
+	run -3 has_key "$(sed -n 's/^done //p' "$WORK/client.log")"
+}
+
+@test "containers: a forked child has no copy of the key" { key_goes_by fork; }
+
+@test "containers: a process that enters a sandbox has no copy of the key" { key_goes_by sandbox; }
+
 @test "containers: shm_folder must be an absolute path" {
 	run -1 env LIBSDP_SHM_FOLDER=run/libsdp "$BUILD/sdp" check
 	[[ $output == *'shm_folder must be an absolute path'* ]]

@@ -87,6 +87,8 @@ char *text_read(int fd, struct report *report)
         report_error(report, "cannot read: %s", strerror(errno));
     else
         text = text_clean(bytes, size, report);
+    if (bytes)
+        explicit_bzero(bytes, size); /* it may be a key */
     free(bytes);
     return text;
 }

@@ -61,7 +61,11 @@ static enum key_status read_keys(int fd, bool personal, struct keys *keys, struc
     if (!is_safe(&status, keys->path, personal, report))
         return KEY_UNSAFE;
     char *text = text_read(fd, report);
-    bool valid = text && parse(text, keys, report);
+    if (!text)
+        return KEY_INVALID;
+    size_t length = strlen(text);
+    bool valid = parse(text, keys, report);
+    explicit_bzero(text, length);
     free(text);
     return valid ? KEY_LOADED : KEY_INVALID;
 }

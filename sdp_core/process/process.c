@@ -77,6 +77,7 @@ void process_in_child(void)
     own_fd_forked();
     obstacle_forked();
     heirs_forked();
+    keyring_forget(); /* without a service thread, a change of privileges would leave it */
     status_forked();
     fatal_forked();
     signal_order_forked();
@@ -140,6 +141,7 @@ enum reason process_suspend(enum reason reason)
         heirs_retire();
         status_retire();
         service_stop();
+        keyring_forget();
     }
     control_unlock();
     errno = saved;
