@@ -200,6 +200,15 @@ key_goes_by() {
 
 @test "containers: a process that enters a sandbox has no copy of the key" { key_goes_by sandbox; }
 
+@test "containers: a reload that asks for the key returns what has moved without it" {
+	echo 'trust = "hosts"; rules = ( { use = "both"; } );' >"$WORK/rules.conf"
+	SDP+=("LIBSDP_CONFIG_FILE=$WORK/rules.conf")
+	start_quitter fork
+	echo 'rules = ( { use = "both"; } );' >"$WORK/rules.conf"
+	on a "$BUILD/sdp" reload "$(pid_of redis)"
+	assert_logged redis "returned to TCP (reloaded)"
+}
+
 @test "containers: shm_folder must be an absolute path" {
 	run -1 env LIBSDP_SHM_FOLDER=run/libsdp "$BUILD/sdp" check
 	[[ $output == *'shm_folder must be an absolute path'* ]]

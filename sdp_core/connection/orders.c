@@ -51,8 +51,10 @@ static bool socket_is_off(int fd)
 
 static bool still_allows(const struct decision *decision, const struct rendezvous *r, const struct path *path)
 {
+    bool may_rest_on_trust = path->crosses_hosts || !rendezvous_is_local(r); /* as shm between namespaces does */
     return memchr(decision->transports.items, (int)path->transport, decision->transports.count) &&
-           (!path->crosses_hosts || (decision->trust == r->trust && decision->tunnel == r->tunnel));
+           (!may_rest_on_trust || decision->trust == r->trust) &&
+           (!path->crosses_hosts || decision->tunnel == r->tunnel);
 }
 
 static enum reason decide_again(struct connection *c)
