@@ -159,7 +159,8 @@ static void examine_requests(const struct liburing *ring)
     for (unsigned at = ring->head; at != ring->tail; at++) {
         size_t size = ring->flags & SETUP_SQE128 ? 2 * REQUEST_SIZE : REQUEST_SIZE;
         const struct request *request = (const void *)(ring->requests + (at & *ring->mask) * size);
-        if (names_only_its_fd(request))
+        /* A request on an epoll set also waits for the sockets that join it later. */
+        if (names_only_its_fd(request) && !epoll_set_at(request->fd))
             hand_over(request->fd, REASON_IO_URING);
         else
             stay_on_tcp_for_a_ring();

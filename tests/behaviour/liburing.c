@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <liburing.h>
 #include <limits.h>
+#include <sys/eventfd.h>
 
 #include "tests/behaviour/programs/uring_plug_in.h"
 #include "tests/support/tools.h"
@@ -81,6 +82,25 @@ CASE(request_names_an_epoll_set, NEEDS_IO_URING | OPEN)
     EXPECT(complete(), POLLIN);
     FAR_FINISH();
     TAKE(fd, 1);
+}
+
+CASE(socket_joins_a_set_that_a_request_watches, NEEDS_IO_URING | OPEN)
+{
+    struct epoll_event event = {EPOLLIN, {0}};
+    int counter = (int)OK(eventfd(1, 0)), set = epoll_with(counter, EPOLLIN);
+    EXPECT(set_up(0), 0);
+    io_uring_prep_poll_multishot(io_uring_get_sqe(&ring), set, POLLIN);
+    EXPECT(complete(), POLLIN);
+    OK(close(counter));
+    OK(epoll_ctl(set, EPOLL_CTL_ADD, fd, &event));
+    for (int round = 0; round < 20; round++) {
+        io_uring_cq_advance(&ring, io_uring_cq_ready(&ring));
+        FAR(give, 1);
+        EXPECT(poll(&(struct pollfd){ring.ring_fd, POLLIN, 0}, 1, 700), 1); /* a stall would take longer */
+        EXPECT(epoll_wait(set, &event, 1, 0), 1);
+        TAKE(fd, 1);
+        EXPECT(epoll_wait(set, &event, 1, 0), 0);
+    }
 }
 
 CASE(denied_ring_of_liburing, NEEDS_DENIAL | FAST)
