@@ -11,6 +11,8 @@ teardown() {
 	return $status
 }
 
+has_two_moved() { sdp_at client stat --json | jq --exit-status '[.processes[0].connections[].path] == ["shm", "shm"]'; }
+
 @test "reason no-folder: a shared folder" {
 	start_pair LIBSDP_SHM_FOLDER=
 	shows client
@@ -23,5 +25,26 @@ teardown() {
 	start_pair
 	shows client
 	on a nft delete table inet t
+	moves
+}
+
+# The first connection stays open, and with it the link.
+@test "reason wrong-key: a link between containers moves nothing more under a key that was replaced" {
+	local end
+	cp -p "$WORK/key" "$WORK/server.key"
+	cp -p "$WORK/key" "$WORK/client.key"
+	"$BUILD/sdp" keygen "$WORK/new.key"
+	start_server "LIBSDP_KEY_FILE=$WORK/server.key"
+	start_client "LIBSDP_KEY_FILE=$WORK/client.key"
+	is_moved
+	tell server 'first = s'
+	tell client 'first = s'
+	for end in server client; do
+		cp "$WORK/new.key" "$WORK/$end.key"
+		sleep 1.1 # for which the keys are not read again
+		tell client 'connect()'
+		[[ $end == client ]] || shows client
+	done
+	eventually "$PATIENCE" has_two_moved
 	moves
 }

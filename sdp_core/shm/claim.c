@@ -179,7 +179,8 @@ enum reason claim_from(struct shm_channel *shm, struct peer *peer)
 static enum reason post_and_claim(struct shm_channel *shm, struct peer *peer)
 {
     bool is_posted = !shm->peer && peer_takes_claims(peer) &&
-                     proof_link_fits(shm->rendezvous, &shm->attempt.tcp_peer, &peer->ends) && post(shm, peer);
+                     proof_link_fits(shm->rendezvous, &shm->attempt.tcp_peer, &peer->ends) && peer_check_key(peer) &&
+                     post(shm, peer);
     return is_posted && shm->attempt.declines < MOST_DECLINES ? claim_from(shm, peer) : REASON_NONE;
 }
 
@@ -235,7 +236,7 @@ static bool outranks_claims_of(const struct shm_channel *shm, const struct peer 
 static enum reason accept_claim(struct shm_channel *shm, struct peer *peer, struct message answer,
                                 const struct passed *passed)
 {
-    if (!shm || peer->is_retired || outranks_claims_of(shm, peer))
+    if (!shm || peer->is_retired || !peer_check_key(peer) || outranks_claims_of(shm, peer))
         return REASON_NO_PEER;
     enum reason failure = check_proof(shm, peer, passed->proof);
     if (failure)

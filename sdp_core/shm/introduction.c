@@ -238,6 +238,7 @@ void introduction_describe(const struct introduction *self, struct link_ends *en
     ends->peer_process = -1 - (pid_t)(self->theirs.process >> 1);
     ends->is_elsewhere = true;
     ends->trust = self->rendezvous->trust;
+    ends->key_generation = keyring_generation;
     ends->local = self->rendezvous->local;
     ends->peer = self->rendezvous->peer;
 }

@@ -1,5 +1,6 @@
 #include "sdp_core/shm/peer.h"
 
+#include "sdp_core/base/keyring.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/peer_socket.h"
 #include "sdp_core/base/pool.h"
@@ -131,6 +132,21 @@ static void retire(struct peer *peer)
 {
     peer->is_retired = true;
     peer->board->sides[peer->side].is_retired = true;
+}
+
+bool peer_check_key(struct peer *peer)
+{
+    if (!peer->ends.is_elsewhere || peer->ends.trust != TRUST_KEY)
+        return true;
+    if (!service_is_this_thread() && !keyring_is_fresh())
+        return false;
+    if (service_is_this_thread())
+        keyring_load();
+    if (peer->ends.key_generation == keyring_generation)
+        return true;
+    retire(peer);
+    peer_expire_later(peer);
+    return false;
 }
 
 static uint64_t count_bytes(const struct peer *peer)

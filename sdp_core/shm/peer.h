@@ -60,6 +60,9 @@ void peer_note_opened(struct peer *peer);
 unsigned peer_channels_of_process(const struct peer *peer);
 
 bool peer_takes_claims(const struct peer *peer);
+/* Before a claim is made or accepted. It retires a peer whose link was proved under other keys than today's. Only the
+ * service thread reads them, so on another this is also false while they are due to be read again. */
+bool peer_check_key(struct peer *peer);
 /* The peer at the other end of a new link, if we have met that process and it takes claims. */
 struct peer *peer_find(const struct link_ends *ends);
 

@@ -3,7 +3,7 @@
  * TCP socket can write that entry, and it is worthless on any other Unix socket, so it cannot be relayed.
  *
  * Another network namespace's sockets cannot be looked up. There the link is proved once (introduction.h), and then
- * serves the connections between those two addresses. */
+ * serves the connections between those two addresses, until the keys change. */
 #ifndef SDP_SHM_PROOF_H
 #define SDP_SHM_PROOF_H
 
@@ -28,6 +28,7 @@ struct link_ends {
     /* Of a link that has been introduced. */
     bool is_elsewhere;
     enum trust trust;
+    unsigned key_generation; /* under TRUST_KEY: of the keys that checked its proof */
     union address local, peer;
 };
 
