@@ -75,7 +75,7 @@ in_own_namespaces() { on a unshare --map-root-user --mount --net bash -ec "ip li
 }
 
 # The cgroup's files are a mock.
-@test "guards: a wait spins under a cgroup quota, but not while the cgroup is being throttled" {
-	in_own_namespaces 'mount -t tmpfs none /sys/fs/cgroup; echo 50000 100000 >/sys/fs/cgroup/cpu.max; "$@"' \
+@test "guards: a wait spins under a cgroup quota, but not while the cgroup is being throttled or is out of sight" {
+	in_own_namespaces 'mount -t tmpfs none /sys/fs/cgroup; "$@"' \
 		"${SDP[@]}" LIBSDP_SPIN_US=1000000 LIBSDP_MOVE_AFTER=0 "$BUILD/tests/guards" run --quiet --path shm 'spinning.*'
 }

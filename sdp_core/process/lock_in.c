@@ -9,6 +9,7 @@
 #include "sdp_core/connection/heirs.h"
 #include "sdp_core/connection/move.h"
 #include "sdp_core/connection/obstacle.h"
+#include "sdp_core/sleep/spin_budget.h"
 #include "sdp_core/stream/drive.h"
 #include "sdp_core/stream/paths.h"
 
@@ -27,6 +28,8 @@ long lock_in_files(long number, const long a[6])
         drive_resend_capacity();
         path_of(TRANSPORT_SHM)->before_losing_files();
     }
+    if (!move_is_halted())
+        spin_budget_before_losing_files();
     heirs_retire();
     keyring_forget();
     long result = sys_call(number, a[0], a[1], a[2], a[3], a[4], a[5]);

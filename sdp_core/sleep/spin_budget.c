@@ -15,7 +15,7 @@
 enum { SPINS_A_CLOCK_READ = 16 };
 
 static _Atomic uint64_t next_look;
-static atomic_bool is_paused;
+static atomic_bool is_paused, had_quota;
 
 static __attribute__((noinline)) void look_at_cgroup(void)
 {
@@ -27,9 +27,15 @@ static __attribute__((noinline)) void look_at_cgroup(void)
     size_t count = cgroup_throttled_periods();
     if (atomic_exchange(&last_count, count) < count && count != SIZE_MAX)
         paused_until = now + PAUSE_AFTER_THROTTLING;
-    is_paused = now < paused_until;
-    if (count == SIZE_MAX && !is_paused)
+    is_paused = now < paused_until || (count == SIZE_MAX && had_quota);
+    if (count == SIZE_MAX && now >= paused_until)
         next_look = now + NO_QUOTA_PERIOD;
+}
+
+void spin_budget_before_losing_files(void)
+{
+    if (conf_settings()->spin_us && cgroup_throttled_periods() != SIZE_MAX)
+        had_quota = true;
 }
 
 bool spin_budget_allows(void)

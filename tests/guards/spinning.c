@@ -1,4 +1,5 @@
-/* Whether a wait spins. Run this with a spin_us that is longer than the wait, and a mock of a cgroup with a quota. */
+/* Whether a wait spins. Run this with a spin_us that is longer than the wait, and a tmpfs in place of the cgroup's
+ * files. */
 #include <linux/magic.h>
 #include <sys/statfs.h>
 #include <time.h>
@@ -24,6 +25,14 @@ static bool spins(int fd)
     return finish_task(&task) > SLEEPERS_CPU_US;
 }
 
+static void set_quota(const char *quota)
+{
+    struct statfs system;
+    EXPECT_TRUE(!statfs("/sys/fs/cgroup", &system) && system.f_type == TMPFS_MAGIC);
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "w");
+    EXPECT_TRUE(file && fprintf(file, "%s 100000\n", quota) > 0 && !fclose(file));
+}
+
 static void set_throttled_periods(int count)
 {
     FILE *file = fopen("/sys/fs/cgroup/cpu.stat", "w");
@@ -32,8 +41,7 @@ static void set_throttled_periods(int count)
 
 CASE(only_while_not_throttled, ONE_ROLE | UNCONNECTED | FAST)
 {
-    struct statfs system;
-    EXPECT_TRUE(!statfs("/sys/fs/cgroup", &system) && system.f_type == TMPFS_MAGIC);
+    set_quota("50000");
     set_throttled_periods(7);
     fd = open_connection((struct opening){0});
     EXPECT_TRUE(spins(fd) && spins(fd));
@@ -42,3 +50,15 @@ CASE(only_while_not_throttled, ONE_ROLE | UNCONNECTED | FAST)
     while (!spins(fd))
         prove_open(fd);
 }
+
+/* With `variant` there is a quota, whose throttling the jail hides. */
+BODY(in_a_jail)
+{
+    set_quota(variant ? "50000" : "max");
+    fd = open_connection((struct opening){0});
+    EXPECT_TRUE(spins(fd));
+    OK(chroot("/sys/fs/cgroup"));
+    EXPECT(spins(fd), !variant);
+}
+ROW(in_a_jail_without_a_quota, ONE_ROLE | UNCONNECTED | FAST, in_a_jail, false)
+ROW(not_in_a_jail_with_a_quota, ONE_ROLE | UNCONNECTED | FAST, in_a_jail, true)
