@@ -149,7 +149,7 @@ static enum reason meet_shortage(struct connection *c, const struct path *path, 
     if (reason == REASON_RESOURCES)
         reason = limit_reached() ?: reason;
     if (reason == REASON_RESOURCES && path->is_full && path->is_full())
-        stream_because(&c->stream, reason, "locked memory, ulimit -l");
+        stream_because(&c->stream, reason, path->limit_name());
     bool binds_all_paths = reason == REASON_MEMORY_LIMIT || reason == REASON_MAPPING_LIMIT;
     bool is_full = binds_all_paths || (reason == REASON_RESOURCES && path->is_full && path->is_full());
     if (is_full && eviction_make_room(c, reason, binds_all_paths ? NULL : path, now))

@@ -89,6 +89,7 @@ struct path {
     struct channel *(*decline)(const struct rendezvous *rendezvous, enum reason reason);
     /* Optional. A limit of the path's own admits no further channel, until one of its open ones closes. */
     bool (*is_full)(void);
+    const char *(*limit_name)(void); /* with `is_full`: which limit, as the particulars of a reason */
     /* Optional. The attempt's time is up, but it is getting on, or waits behind others that are. */
     bool (*needs_longer)(struct channel *);
     /* In any state, on any thread, maybe in a signal handler. The peer's state becomes `broken`, after all that

@@ -229,6 +229,11 @@ static bool is_full(void)
     return !budget_has_room() && !parking_oldest();
 }
 
+static const char *limit_name(void)
+{
+    return budget_has_memory() ? "its share of the adapter's queue pairs" : "locked memory, ulimit -l";
+}
+
 static struct channel *open(const struct rendezvous *rendezvous, enum reason *why_not)
 {
     *why_not = obstacle(rendezvous);
@@ -411,6 +416,7 @@ const struct path verbs_path = {
     .open = open,
     .decline = decline,
     .is_full = is_full,
+    .limit_name = limit_name,
     .needs_longer = handshake_needs_longer,
     .close = close_channel,
     .retire = retire,

@@ -17,6 +17,8 @@ pins_rings() { [[ "$(count_resources a mr 'mrlen 262144 ') $(count_resources b m
 
 toggle_bulk() { on b kill -USR1 "$(pid_of client)"; }
 
+server_blames() { [[ $(on a "$BUILD/sdp" stat "$(pid_of server)") == *"resources: "*"$1"* ]]; }
+
 # crowd_with_bulk CONNECTIONS
 crowd_with_bulk() {
 	local end
@@ -88,5 +90,6 @@ crowd_with_bulk() {
 	await server "moved to verbs" 3
 	await server "stays on TCP (resources)" 2
 	assert_equal "$(count_resources a qp 'type RC')" 3
+	eventually 60 server_blames "queue pairs"
 	finish client
 }
