@@ -20,7 +20,8 @@ install: all $(MAN_PAGES)
 	install -D -m 755 -t '$(DESTDIR)$(LIBDIR)' $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libsdp.so'
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include' packaging/sdp_inet.h
-	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/libsdp' conf/libsdp.conf $(wildcard README.md CHANGELOG.md docs/*.*)
+	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/libsdp' conf/libsdp.conf README.md CHANGELOG.md LICENSE
+	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/libsdp/docs' $(wildcard docs/*.*)
 	install -D -m 644 packaging/completion.bash '$(DESTDIR)$(DATADIR)/bash-completion/completions/sdp'
 	for page in $(MAN_PAGES); do install -D -m 644 -t '$(DESTDIR)$(DATADIR)'"/man/man$${page##*.}" "$$page" || exit; done
 	$(FILL_IN) packaging/modulefile.in | \

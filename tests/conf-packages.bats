@@ -16,6 +16,16 @@ make_in_checkout() { env -u MAKEFLAGS -u MAKELEVEL make -s -C "$ROOT" BUILD="$(r
 	END
 }
 
+@test "the links of the installed manual lead to files" {
+	local page target count=0
+	make_in_checkout install PREFIX="$HOME/prefix"
+	while IFS=: read -r page target; do
+		[[ -f ${page%/*}/$target ]] || fail "$page links to $target"
+		count=$((count + 1))
+	done < <(grep -roP --include='*.md' '\]\(\K[\w./-]+(?=[#)])' prefix/share/doc/libsdp)
+	((count > 100))
+}
+
 @test "installing keeps /etc/libsdp.conf, and puts nothing else in /etc" {
 	make_in_checkout install DESTDIR="$HOME/new root"
 	cmp "new root/etc/libsdp.conf" "$ROOT/conf/libsdp.conf"
