@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -153,6 +154,17 @@ void proc_each_descriptor(pid_t pid, void (*visit)(const char *target, void *con
             visit(target, context);
     }
     closedir(folder);
+}
+
+uint64_t proc_socket_inode(pid_t pid, unsigned fd)
+{
+    char file[32], target[64] = "";
+    uint64_t inode = 0;
+
+    snprintf(file, sizeof file, "fd/%u", fd);
+    if (readlink(proc_path(pid, file).text, target, sizeof target - 1) > 0)
+        sscanf(target, "socket:[%" SCNu64, &inode);
+    return inode;
 }
 
 void proc_name(pid_t pid, char *name, size_t size)

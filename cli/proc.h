@@ -54,6 +54,9 @@ bool proc_is_off(pid_t pid);
 /* Calls `visit` with the target of each descriptor's link. */
 void proc_each_descriptor(pid_t pid, void (*visit)(const char *target, void *context), void *context);
 
+/* 0 unless that descriptor is a socket. */
+uint64_t proc_socket_inode(pid_t pid, unsigned fd);
+
 /* The kernel's short name for it, terminated. */
 void proc_name(pid_t pid, char *name, size_t size);
 

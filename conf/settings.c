@@ -34,7 +34,8 @@ const struct field setting_fields[] = {
     {SETTING(memory_limit), parse_large_size_or_auto, "auto",
      .help = "The most that all rings of a process may hold, as 512M or 4G. auto is a quarter of the cgroup's limit or "
              "of the RAM. A job's ranks on a host share it."},
-    {SETTING(trust), parse_word, "key", "Between hosts: ask for the shared key, or trust any user of the peer's host.",
+    {SETTING(trust), parse_word, "key",
+     "Between hosts or containers: ask for the shared key, or trust any user at the peer's address.",
      .words = trust_names},
     {SETTING(key_file), parse_string,
      .help = "The key. Unset: /etc/libsdp.key if readable, else ~/.config/libsdp/key."},

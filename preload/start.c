@@ -5,6 +5,7 @@
 #include "preload/table/pass.h"
 #include "preload/table/table.h"
 #include "sdp_core/base/deferral.h"
+#include "sdp_core/base/own_fd.h"
 #include "sdp_core/process/fatal.h"
 #include "sdp_core/process/memory_index.h"
 #include "sdp_core/process/process.h"
@@ -18,6 +19,7 @@ __attribute__((used)) static struct memory_index memory_index = {
     .stats = &process_stats,
     .totals = &totals,
     .mailbox = &mailbox,
+    .own_fd_lowest = &own_fd_lowest,
 };
 
 __attribute__((constructor)) static void at_load(int argc, char **argv, char **environment)

@@ -198,6 +198,18 @@ untested() {
 	has_no_remedy
 }
 
+# The shell that connects has no library, and leaves the socket on three numbers.
+@test "reason untracked: the program connects by itself" {
+	start_server
+	SDP=(bash -c "exec 7<>/dev/tcp/$HOST/$PORT 8<&7 <&7; exec \"\$@\"" - "${SDP[@]}")
+	FIRST='s = socket.socket(fileno=7)' start_client
+	shows client
+	assert_equal "$(jq -c '[.processes[0].connections[].peer]' "$WORK/stat.log")" "[\"$HOST:$PORT\"]"
+	shows_peer server untracked
+	tell client 'connect()'
+	moves
+}
+
 @test "reason passed: the receiver closes it" {
 	start_pair
 	is_moved

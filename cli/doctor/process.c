@@ -150,7 +150,9 @@ void examine_process(pid_t pid)
     } else {
         found_good("library", "loaded in %d %s", pid, NAME_WORD(process.head.program));
         examine_library_file(pid);
-        survey_ask_local_peers(&(struct survey){&process, 1});
+        struct survey survey = {&process, 1};
+        survey_add_untracked(&survey);
+        survey_ask_local_peers(&survey);
         examine_connections(&process);
         examine_root(pid, process.head.moves);
         if (process.state == STATE_DORMANT)

@@ -121,15 +121,16 @@ static struct status_connection describe(const struct memory *memory, const stru
     return record;
 }
 
-static uint64_t socket_inode(pid_t pid, unsigned fd)
+bool memory_lacks_descriptor(const struct memory *memory, unsigned fd)
 {
-    char file[32], target[64] = "";
-    uint64_t inode = 0;
+    unsigned size = 0, own = 0;
+    void **slots = NULL, *slot = NULL;
 
-    snprintf(file, sizeof file, "fd/%u", fd);
-    if (readlink(proc_path(pid, file).text, target, sizeof target - 1) > 0)
-        sscanf(target, "socket:[%" SCNu64, &inode);
-    return inode;
+    if (!memory_read(memory, memory->index.own_fd_lowest, &own, sizeof own) || fd >= own ||
+        !memory_read(memory, memory->index.table_size, &size, sizeof size))
+        return false;
+    return fd >= size || (memory_read(memory, memory->index.table_slots, (void *)&slots, sizeof slots) &&
+                          memory_read(memory, (void *)(slots + fd), (void *)&slot, sizeof slot) && !slot);
 }
 
 /* The process runs on meanwhile. Its connections are never unmapped, so the worst is a row that is out of date. */
@@ -150,7 +151,7 @@ static void read_connections(const struct memory *memory, struct process *proces
         if (!slots[fd] || !memory_read(memory, slots[fd], &c, sizeof c) || c.stream.fd != (int)fd ||
             !*(const uint8_t *)&c.stream.connected || c.mode == MODE_FOREIGN)
             continue;
-        uint64_t inode = socket_inode(process->pid, fd);
+        uint64_t inode = proc_socket_inode(process->pid, fd);
         if (!inode)
             continue;
         enum reason reason = under_orders(&c, inode, process, sockets_off);

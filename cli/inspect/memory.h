@@ -20,6 +20,9 @@ enum process_state memory_open(struct memory *memory, pid_t pid, int access);
 bool memory_read(const struct memory *memory, const volatile void *address, void *bytes, size_t size);
 bool memory_write(const struct memory *memory, void *address, const void *bytes, size_t size);
 
+/* True if the library surely has no connection for that number, and it is none of its own. */
+bool memory_lacks_descriptor(const struct memory *memory, unsigned fd);
+
 /* What a process without a service thread would answer. Its state changes only if it is another version. */
 void memory_report(struct process *process);
 

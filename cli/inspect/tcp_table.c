@@ -12,7 +12,7 @@
 #include "cli/proc.h"
 #include "sdp_core/base/sys.h"
 
-enum { TIME_WAIT = 6, CLOSE_WAIT = 8, LISTEN = 10 };
+enum { TIME_WAIT = 6, CLOSE_WAIT = 8 };
 
 static struct tcp_row *rows;
 static size_t count;
@@ -57,7 +57,7 @@ static void add_family(int fd, uint8_t family)
                  {.sdiag_family = family,
                   .sdiag_protocol = IPPROTO_TCP,
                   .idiag_ext = 1 << (INET_DIAG_INFO - 1),
-                  .idiag_states = ~(1U << TIME_WAIT | 1U << LISTEN)}};
+                  .idiag_states = ~(1U << TIME_WAIT)}};
 
     if (send(fd, &request, sizeof request, 0) < 0)
         return;
@@ -92,6 +92,14 @@ const struct tcp_row *tcp_table_find(pid_t pid, uint64_t inode)
             qsort(rows, count, sizeof *rows, by_inode);
     }
     return count ? bsearch(&inode, rows, count, sizeof *rows, by_inode) : NULL;
+}
+
+bool tcp_table_has_listener(uint16_t port)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!address_port(&rows[i].peer) && address_port(&rows[i].local) == port)
+            return true;
+    return false;
 }
 
 void tcp_table_forget(void)

@@ -99,6 +99,7 @@ void survey_ask_local_peers(const struct survey *survey)
     for_each_process (process, survey)
         is_abroad |= proc_namespace_differs(process->pid, "net");
     struct survey others = inspect_all(is_abroad);
+    survey_add_untracked(&others);
     survey_add_peer_reasons(survey, &others);
     survey_free(&others);
 }

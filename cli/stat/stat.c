@@ -18,6 +18,7 @@ struct survey take_survey(char **pids, bool every_namespace, int *status)
         else if (status)
             *status = complain("%d: %s", process.pid, state_text(process.state));
     }
+    survey_add_untracked(&survey);
     if (has_ids)
         survey_ask_local_peers(&survey);
     else

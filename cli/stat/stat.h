@@ -10,6 +10,9 @@ enum { LONGEST_INTERVAL = 86400 };
 /* Of `pids`, or of all if there are none. One that cannot be asked is left out, and with `status` is an error. */
 struct survey take_survey(char **pids, bool every_namespace, int *status);
 
+/* Adds the TCP connections that a process holds unknown to its library, unless another of the survey reports them. */
+void survey_add_untracked(struct survey *survey);
+
 /* Where a connection's reason points to its peer, adds the peer's: from `others`, or from all that may be asked. */
 void survey_add_peer_reasons(const struct survey *survey, const struct survey *others);
 void survey_ask_local_peers(const struct survey *survey);

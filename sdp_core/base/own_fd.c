@@ -19,13 +19,14 @@ struct slot {
 };
 
 static struct slot *_Atomic blocks[SLOTS / BLOCK]; /* each is mapped when one of its numbers is first ours */
-static atomic_int lowest = SLOTS, highest = -1;
+atomic_int own_fd_lowest = SLOTS;
+static atomic_int highest = -1;
 /* Those beyond the limit, as after it was lowered, take no number from the program, and do not count. */
 static unsigned charged, charged_below;
 
 static struct slot *slot_of(int fd)
 {
-    struct slot *block = fd >= lowest && fd <= highest ? blocks[fd / BLOCK] : NULL;
+    struct slot *block = fd >= own_fd_lowest && fd <= highest ? blocks[fd / BLOCK] : NULL;
     return block && block[fd % BLOCK].home ? &block[fd % BLOCK] : NULL;
 }
 
@@ -88,8 +89,8 @@ static bool enter(int *home, int fd)
     slot->tag = NULL;
     slot->is_inheritable = slot->is_charged = false;
     slot->home = home;
-    if (fd < lowest)
-        lowest = fd;
+    if (fd < own_fd_lowest)
+        own_fd_lowest = fd;
     if (fd > highest)
         highest = fd;
     return true;
@@ -216,7 +217,7 @@ bool own_fd_is(int fd)
 
 int own_fd_next(unsigned fd)
 {
-    for (long next = (long)most(fd, (size_t)lowest); next <= highest; next++)
+    for (long next = (long)most(fd, (size_t)own_fd_lowest); next <= highest; next++)
         if (slot_of((int)next))
             return (int)next;
     return -1;

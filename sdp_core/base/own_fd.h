@@ -3,6 +3,7 @@
 #ifndef SDP_BASE_OWN_FD_H
 #define SDP_BASE_OWN_FD_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "sdp_core/base/reason.h"
@@ -40,6 +41,7 @@ void own_fd_keep_in_children(int fd);
 void own_fd_forked(void);
 
 bool own_fd_is(int fd);
+extern atomic_int own_fd_lowest; /* none of them lies below */
 
 /* The lowest of them from `fd` on, or -1. */
 int own_fd_next(unsigned fd);

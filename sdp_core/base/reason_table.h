@@ -33,8 +33,9 @@ REASON(NO_FAMILY, "no-family", false, "the kernel lacks that family, or it refus
 REASON(NO_DEVICE, "no-device", true, "this host has no usable RDMA device",
        "`sdp doctor` says which device, port, library or permission is missing.")
 REASON(NO_PEER, "no-peer", true, "no libsdp answered at the other end",
-       "Load the library there too, and look at its reason. Both ends must see the same addresses, with no NAT or "
-       "proxy between them. Containers need the same host and `shm_folder`. "
+       "Look at the reason there with `sdp stat`, and load the library if it is missing. "
+       "Both ends must see the same addresses, with no NAT or proxy between them. "
+       "Containers need the same host and `shm_folder`. "
        "Between hosts, look for a firewall that drops RoCE (UDP port 4791) and `scm`'s TCP "
        "connection to the client's port. Without `cma`, another connection may be using the client's port.")
 REASON(DECLINED, "declined", true, "the peer's libsdp keeps it on TCP",
@@ -56,10 +57,10 @@ REASON(UNPROVEN, "unproven", true, "whoever answered did not prove to be the TCP
        "Check that both ends can read `/proc`, and that the peer still runs as the user who made its socket. If both "
        "hold, another process answered, and it was given nothing.")
 REASON(NO_KEY, "no-key", false, "an end has no usable key",
-       "Run `sdp keygen`, and copy the key to both hosts where the program's user can read it. Or set "
-       "`LIBSDP_TRUST=hosts` at both ends, which trusts every user of the peer's host.")
+       "Run `sdp keygen`, and give both hosts or containers the key, where the program's user can read it. Or set "
+       "`LIBSDP_TRUST=hosts` at both ends, which trusts every user of the peer's host or container.")
 REASON(WRONG_KEY, "wrong-key", false, "the ends hold different keys",
-       "Compare the fingerprints that `sdp doctor` prints, and copy one key to both hosts.")
+       "Compare the fingerprints that `sdp doctor` prints, and give both hosts or containers the same key.")
 REASON(TRUST_DIFFERS, "trust-differs", false, "only one end has trust = \"hosts\"",
        "Set `trust` alike at both ends.")
 REASON(RESOURCES, "resources", true, "descriptors, memory or threads are short",
@@ -80,7 +81,7 @@ REASON(IO_URING, "io-uring", false, "an io_uring has named the socket, or could 
        "of a shared liburing.")
 REASON(STDIO, "stdio", true, "the socket is descriptor 0, 1 or 2, or was given to stdio",
        "None: only the kernel can serve such a socket. It moves only if it came as standard input across `exec`, and "
-       "the program takes it off those numbers, as sshd does. Under inetd, let the server listen by itself.")
+       "the program takes it off those numbers, as sshd does.")
 REASON(PASSED, "passed", true, "the socket was passed between processes, and the other may still hold it",
        "Load the library in both. The connection moves once one of them has closed it, if the sender made its own end "
        "of the Unix socket.")
@@ -130,4 +131,7 @@ REASON(NO_FOLDER, "no-folder", true, "the peer is outside this network namespace
 REASON(NO_PROBE, "no-probe", true, "a libsdp in shm_folder has the same addresses, but no probe by UDP reached it",
        "Let the client send UDP to the server's ephemeral ports, and let the answer back. If it can, that process "
        "belongs to another network with the same addresses, and was given nothing.")
+REASON(UNTRACKED, "untracked", false, "the process got the socket without the library seeing it",
+       "Let the program accept or connect by itself: not under inetd, and with `Accept=no` in a socket unit. A socket "
+       "that was made by a raw system call, as in Go, or after the program installed a seccomp filter, has no remedy.")
 /* clang-format on */

@@ -16,6 +16,7 @@ struct memory_index {
     const struct process_stats *stats;
     const struct shared_totals *totals;
     struct mailbox *mailbox;
+    const atomic_int *own_fd_lowest;
 };
 
 #endif
