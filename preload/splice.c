@@ -139,6 +139,8 @@ WRAPPER ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offse
 {
     struct connection *c = connection_at(to) ?: connection_at(from);
     struct transfer transfer = {0};
+    if (c && count > SSIZE_MAX) /* some kernels refuse it, and others go ahead */
+        hand_over_for(connection_at(to) ? to : from, "splice");
     if (c && count && count <= SSIZE_MAX && !from_offset && !to_offset && !(flags & ~(unsigned)KNOWN_FLAGS)) {
         int saved = errno;
         long result = serve(c, from, to, count, flags, &transfer);

@@ -13,6 +13,13 @@ load support/suite
 	scp_copies 100000000
 }
 
+# By then the child that sshd forks for the login has given the socket to its own user.
+@test "shm: scp moves also if the client is the later to try" {
+	start_sshd
+	SDP+=(LIBSDP_MOVE_AFTER=100)
+	scp_copies 100000000
+}
+
 # sshd forks once more, and the parent keeps the socket. Only sshd's own mounts give nobody a shell.
 # bats test_tags=full,root
 @test "shm: scp copies for a user other than root" {

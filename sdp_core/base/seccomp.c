@@ -116,6 +116,7 @@ static const struct call {
     TRIES(VERBS, socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_RDMA),
     TRIES(VERBS, uname, BAD_ADDRESS),
     NEEDS(CHOWN, fchown, NO_FD),
+    NEEDS(CHOWN, geteuid, 0),
     NEEDS(FOLDER, fchmodat, NO_FD, BAD_ADDRESS),
     NEEDS(FOLDER, getdents64, NO_FD),
     NEEDS(FOLDER, getrandom, 0, 0, GRND_NONBLOCK),

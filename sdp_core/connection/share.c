@@ -3,9 +3,11 @@
 #include <linux/futex.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
+#include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/tcp.h"
 #include "sdp_core/connection/heirs.h"
 #include "sdp_core/connection/marks.h"
@@ -303,6 +305,16 @@ void share_end_if_alone(struct connection *c)
     stream_unlock(s);
 }
 
+/* A child that left root may have been given the socket and never have moved it, as sshd's is before the login. The
+ * peer talks only to the socket's owner. */
+static void take_ownership_back(const struct stream *s)
+{
+    struct stat status = {0};
+    if (!SYS(fstat, s->fd, &status) && status.st_uid && rendezvous_is_local(&s->rendezvous) &&
+        seccomp_allows(CALLS_OF_CHOWN) && !SYS(geteuid))
+        SYS(fchown, s->fd, 0, -1);
+}
+
 enum reason share_take(struct connection *c)
 {
     struct holders *h = &c->stream.holders;
@@ -318,6 +330,8 @@ enum reason share_take(struct connection *c)
         return REASON_SHARED;
     if (c->share.page || c->share.outsiders.mark)
         forget_counts(&c->stream);
+    if (c->share.outsiders.mark)
+        take_ownership_back(&c->stream);
     if (!h->turn)
         unshare_connection(c);
     return marks_obstacle(c) ?: heirs_obstacle(c);
