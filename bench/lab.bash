@@ -84,9 +84,13 @@ stream() {
 	fi
 }
 
+# record_client_cpu ROW COUNT   Of the client's host. perftest and cmtime give none.
+record_client_cpu() { [[ -z ${result[cpu_seconds]:-} ]] || record_cpu "$1, at the client" "$2"; }
+
 bandwidth() {
 	stream "$1"
 	record_bandwidth "$(size_name "$1") sends $2" "$1"
+	record_client_cpu "$(size_name "$1") sends $2" "${result[messages]:-}"
 }
 
 rate() {
@@ -94,6 +98,7 @@ rate() {
 	row="$(size_name "$1") messages over RDMA"
 	stream "$1"
 	record "$row" k/s "${result[rate]} / 1000"
+	record_client_cpu "$row" "${result[messages]:-}"
 	[[ $peer == tcp || $peer == verbs ]] ||
 		record "$row, RoCE packets a message" '' "${result[rdma_packets]} / ${result[messages]}"
 }
@@ -150,6 +155,7 @@ moving() {
 		measure "$2" -n "$1"
 	fi
 	record "$3, $1 at once" /s "${result[rate]}"
+	record_client_cpu "$3, $1 at once" "$1"
 }
 
 part_lab_managers() {
@@ -166,6 +172,7 @@ bulk_in_crowd() {
 	start_measure_server crowd-serve
 	measure crowd-bulk -n "${peer#among-}"
 	record 'bulk within 8 MiB of locked memory' MB/s "${result[rate]} / 1e6"
+	record_client_cpu 'a MiB of bulk within 8 MiB of locked memory' "(${result[payload]} / 1048576)"
 }
 
 part_lab_crowd() { compare 'among-200 among-1' bulk_in_crowd; }

@@ -277,15 +277,22 @@ static void move_connections(size_t count)
     open_count += count;
 }
 
+static void time_moves(void)
+{
+    /* The kernel counts each SYN as a byte. */
+    struct counters before = {.tcp_bytes = open_count + options.count,
+                              .cpu_seconds = read_counters(fds, 0).cpu_seconds};
+    double began = now();
+    move_connections(options.count);
+    print_result("rate", (double)options.count / (now() - began));
+    print_proof(fds, open_count, before, open_count * 2 * SMALL);
+}
+
 void crowd_move(void)
 {
     fds = allocate((options.count + 1) * sizeof *fds);
     move_connections(1);
-    double began = now();
-    move_connections(options.count);
-    print_result("rate", (double)options.count / (now() - began));
-    /* The kernel counts each SYN as a byte. */
-    print_proof(fds, open_count, (struct counters){.tcp_bytes = open_count}, open_count * 2 * SMALL);
+    time_moves();
 }
 
 /* The pause lets the returns finish. */
@@ -296,10 +303,7 @@ void crowd_move_again(void)
     while (open_count)
         close(fds[--open_count]);
     poll(NULL, 0, 1000);
-    double began = now();
-    move_connections(options.count);
-    print_result("rate", (double)options.count / (now() - began));
-    print_proof(fds, open_count, (struct counters){.tcp_bytes = open_count}, open_count * 2 * SMALL);
+    time_moves();
 }
 
 static void exchange_chunk(void *context)
