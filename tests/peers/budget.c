@@ -86,11 +86,23 @@ CASE(more_peers_than_fit, OWN_PROCESSES)
 
 enum { THREADS = 2 * BUDGET };
 
+static long (*serve_on_thread)(int fd);
+
+/* A poll of more than one descriptor sleeps on an eventfd. */
+static long serve_one_by_poll(int fd)
+{
+    char bytes[256];
+    struct pollfd entries[] = {{fd, POLLIN, 0}, {.fd = -1}};
+    for (long count; OK(poll(entries, 2, -1)) && (count = recv(fd, bytes, sizeof bytes, 0)) > 0;)
+        EXPECT(send(fd, bytes, (size_t)count, 0), count);
+    return 0;
+}
+
 static void serve_by_a_thread_each(int listener)
 {
     static struct task threads[THREADS];
     for (int i = 0; i < THREADS; i++)
-        start_task(&threads[i], serve_one, OK(accept(listener, NULL, NULL)));
+        start_task(&threads[i], serve_on_thread, OK(accept(listener, NULL, NULL)));
     pause();
 }
 
@@ -100,14 +112,32 @@ static bool has_settled(const int *fds, pid_t server)
     return moved >= BUDGET / 4 && moved < BUDGET && count_library_descriptors(server) <= BUDGET;
 }
 
-CASE(more_sleepers_than_fit, OWN_PROCESSES)
+static pid_t connect_to_threads(int *fds, long (*serve)(int fd))
 {
-    int fds[THREADS];
     set_descriptor_limit(LIMIT);
     capture_log();
+    serve_on_thread = serve;
     pid_t server = start_server(serve_by_a_thread_each, listen_on_port(&port));
     for (int i = 0; i < THREADS; i++)
         fds[i] = connect_to_port(port);
+    return server;
+}
+
+CASE(more_sleepers_than_fit, OWN_PROCESSES)
+{
+    int fds[THREADS];
+    pid_t server = connect_to_threads(fds, serve_one_by_poll);
     AWAIT(has_settled(fds, server) && count_logged("TCP (descriptor-limit)"));
+    end_server(server);
+}
+
+CASE(blocked_threads_need_no_descriptors, OWN_PROCESSES)
+{
+    int fds[THREADS];
+    pid_t server = connect_to_threads(fds, serve_one);
+    for (int i = 0; i < THREADS; i++) /* in turn, since a thread does need one while its connection changes over */
+        echo_until_moved(&fds[i], 1);
+    EXPECT(echo_on_all(fds, THREADS), THREADS);
+    EXPECT_RANGE(count_library_descriptors(server), 1, BUDGET);
     end_server(server);
 }
