@@ -112,21 +112,20 @@ static bool has_settled(const int *fds, pid_t server)
     return moved >= BUDGET / 4 && moved < BUDGET && count_library_descriptors(server) <= BUDGET;
 }
 
-static pid_t connect_to_threads(int *fds, long (*serve)(int fd))
+static pid_t start_threaded_server(long (*serve)(int fd))
 {
     set_descriptor_limit(LIMIT);
     capture_log();
     serve_on_thread = serve;
-    pid_t server = start_server(serve_by_a_thread_each, listen_on_port(&port));
-    for (int i = 0; i < THREADS; i++)
-        fds[i] = connect_to_port(port);
-    return server;
+    return start_server(serve_by_a_thread_each, listen_on_port(&port));
 }
 
 CASE(more_sleepers_than_fit, OWN_PROCESSES)
 {
     int fds[THREADS];
-    pid_t server = connect_to_threads(fds, serve_one_by_poll);
+    pid_t server = start_threaded_server(serve_one_by_poll);
+    for (int i = 0; i < THREADS; i++)
+        fds[i] = connect_to_port(port);
     AWAIT(has_settled(fds, server) && count_logged("TCP (descriptor-limit)"));
     end_server(server);
 }
@@ -134,9 +133,11 @@ CASE(more_sleepers_than_fit, OWN_PROCESSES)
 CASE(blocked_threads_need_no_descriptors, OWN_PROCESSES)
 {
     int fds[THREADS];
-    pid_t server = connect_to_threads(fds, serve_one);
-    for (int i = 0; i < THREADS; i++) /* in turn, since a thread does need one while its connection changes over */
+    pid_t server = start_threaded_server(serve_one);
+    for (int i = 0; i < THREADS; i++) { /* in turn, since a thread does need one while its connection changes over */
+        fds[i] = connect_to_port(port);
         echo_until_moved(&fds[i], 1);
+    }
     EXPECT(echo_on_all(fds, THREADS), THREADS);
     EXPECT_RANGE(count_library_descriptors(server), 1, BUDGET);
     end_server(server);
