@@ -271,6 +271,7 @@ static void someone_dialled(struct watch *watch, uint32_t events)
     }
     struct link_ends ends = proof_identify((int)fd);
     if (!proof_is_peers_user(shm->rendezvous, &attempt->tcp_peer, &ends)) {
+        shm->channel.setback = REASON_UNPROVEN;
         peer_socket_close((int)fd);
         return;
     }
