@@ -9,6 +9,7 @@
 #include "sdp_core/base/text_file.h"
 
 enum { TEXT_SIZE = 1024 };
+enum cgroup_limit { CGROUP_CPU_QUOTA, CGROUP_MEMORY };
 
 static const struct hierarchy {
     enum cgroup_limit limit;
@@ -71,9 +72,9 @@ static struct findings read_groups(enum cgroup_limit limit)
     return found;
 }
 
-size_t cgroup_limit(enum cgroup_limit limit)
+size_t cgroup_memory_limit(void)
 {
-    return read_groups(limit).lowest;
+    return read_groups(CGROUP_MEMORY).lowest;
 }
 
 size_t cgroup_throttled_periods(void)

@@ -4,10 +4,8 @@
 
 #include <stddef.h>
 
-enum cgroup_limit { CGROUP_CPU_QUOTA, CGROUP_MEMORY };
-
 /* The lowest of the group's and its ancestors', or SIZE_MAX. It reads several files. */
-size_t cgroup_limit(enum cgroup_limit limit);
+size_t cgroup_memory_limit(void);
 
 /* How often a CPU quota has stopped this process's cgroup, or one above it. SIZE_MAX if there is no quota. */
 size_t cgroup_throttled_periods(void);

@@ -46,7 +46,7 @@ static size_t ring_memory_limit(void)
     if (conf_settings()->memory_limit != LARGE_SIZE_AUTO)
         return conf_settings()->memory_limit;
     if (!by_default)
-        by_default = least(cgroup_limit(CGROUP_MEMORY), physical_memory()) / 4;
+        by_default = least(cgroup_memory_limit(), physical_memory()) / 4;
     return by_default;
 }
 
