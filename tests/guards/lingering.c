@@ -46,6 +46,12 @@ static void pass(int harmless)
     EXPECT(RAW(SYS_sendmsg, link_fd, (long)&message, MSG_NOSIGNAL), sizeof bytes);
 }
 
+static void install_unseen(struct sock_fprog filter, long flags)
+{
+    OK(RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1));
+    OK(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, (long)&filter));
+}
+
 static pid_t fork_unseen(void)
 {
     return OK(RAW(SYS_clone, SIGCHLD));
@@ -121,9 +127,7 @@ static void forbid_closing_threads(void)
                                    BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, CLONE_THREAD, 0, 1),
                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EAGAIN),
                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-    OK(RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1));
-    OK(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
-           (long)&(struct sock_fprog){COUNT_OF(filter), filter}));
+    install_unseen((struct sock_fprog){COUNT_OF(filter), filter}, SECCOMP_FILTER_FLAG_TSYNC);
 }
 
 BODY(pass_where_no_thread_can_start)
@@ -156,8 +160,7 @@ static void let_every_socket_take_descriptors(void)
                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OPTION_PASS_RIGHTS, 0, 1),
                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOPROTOOPT),
                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-    OK(RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1));
-    OK(RAW(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, (long)&(struct sock_fprog){COUNT_OF(filter), filter}));
+    install_unseen((struct sock_fprog){COUNT_OF(filter), filter}, 0);
 }
 
 /* To a peer: on its link, or in place of a ring of the doorbell. */
