@@ -108,7 +108,7 @@ static bool leaves_root_for(uid_t user)
         if (!result)                                     \
             process_forget_peers();                      \
         else if (gives_sockets)                          \
-            lock_in_give_sockets(0);                     \
+            lock_in_restore_owners();                    \
         return result;                                   \
     }
 

@@ -78,6 +78,12 @@ struct fork_share {
     uint64_t surveyed;          /* heirs.c's: what `spawned` was when the survey began */
 };
 
+/* lock_in.c's: for a change of user that may fail. Under the control lock. */
+struct former_owner {
+    ino_t inode; /* of the socket; 0 unless it was given away */
+    uid_t user;
+};
+
 /* preload/family's: for the swap to a socket of SMC or ib_sdp. Under the control lock. */
 struct kernel_family {
     enum transport transport;            /* while `tcp_only` is REASON_KERNEL_FAMILY */
@@ -117,6 +123,7 @@ struct connection {
     struct activity activity;
     struct awaited_return awaited;
     struct fork_share share;
+    struct former_owner former_owner;
     struct kernel_family family;
     struct sdp_options sdp_options;
     struct connection_stats stats;

@@ -66,9 +66,22 @@ void lock_in_give_sockets(uid_t to)
     control_lock();
     list_for_each (c, LIST_FIRST(&connections), link.le_next) {
         struct stat status = {0};
-        if (may_move_within_host(c) && !SYS(fstat, c->stream.fd, &status) && S_ISSOCK(status.st_mode) &&
-            status.st_uid != to && may_move() && seccomp_allows(CALLS_OF_CHOWN))
-            SYS(fchown, c->stream.fd, to, -1);
+        bool is_given = may_move_within_host(c) && !SYS(fstat, c->stream.fd, &status) && S_ISSOCK(status.st_mode) &&
+                        status.st_uid != to && may_move() && seccomp_allows(CALLS_OF_CHOWN) &&
+                        !SYS(fchown, c->stream.fd, to, -1);
+        c->former_owner = (struct former_owner){is_given ? status.st_ino : 0, status.st_uid};
+    }
+    control_unlock();
+}
+
+void lock_in_restore_owners(void)
+{
+    control_lock();
+    list_for_each (c, LIST_FIRST(&connections), link.le_next) {
+        struct stat status = {0};
+        if (c->former_owner.inode && !SYS(fstat, c->stream.fd, &status) && S_ISSOCK(status.st_mode) &&
+            status.st_ino == c->former_owner.inode)
+            SYS(fchown, c->stream.fd, c->former_owner.user, -1);
     }
     control_unlock();
 }

@@ -12,7 +12,8 @@ long lock_in_files(long number, const long arguments[6]);
 void lock_in_threads(void);
 
 /* A peer deals only with the user who owns the TCP socket. So root gives the user that it is about to become the
- * connections that only this process holds; and takes them itself, if it stays root. */
+ * connections that only this process holds. */
 void lock_in_give_sockets(uid_t to);
+void lock_in_restore_owners(void); /* undoes that, if it has stayed root after all */
 
 #endif

@@ -1,5 +1,6 @@
 /* Daemons that lock themselves in before a connection is busy. Each case plays the server's part in one of them. */
 #include <dirent.h>
+#include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -55,6 +56,25 @@ CASE(after_accepting_as_root, FLAGS)
     OK(setuid(NOBODY));
     warm_up(fd);
     expect_no_open_folder();
+}
+
+CASE(failed_setuid_leaves_each_socket_its_owner, NEEDS_ROOT | ONE_HOST | UNCONNECTED | ENDS)
+{
+    static const uid_t owners[] = {0, 1, NOBODY};
+    int sockets[COUNT_OF(owners)];
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {0};
+    struct stat status;
+    for (size_t i = 0; i < COUNT_OF(owners); i++)
+        OK(fchown(sockets[i] = open_connection((struct opening){.cold = true}), owners[i], (gid_t)-1));
+    OK(syscall(SYS_capget, &header, sets));
+    sets[0].effective &= ~(1U << CAP_SETUID);
+    OK(syscall(SYS_capset, &header, sets));
+    EXPECT_ERROR(setuid(NOBODY), EPERM);
+    for (size_t i = 0; i < COUNT_OF(owners); i++) {
+        OK(fstat(sockets[i], &status));
+        EXPECT(status.st_uid, owners[i]);
+    }
 }
 
 CASE(the_old_thread_gives_up_what_the_program_does, FLAGS)
