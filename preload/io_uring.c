@@ -45,6 +45,10 @@ typedef int liburing_call(PARAMETERS);
 
 static atomic_bool has_seen_ring, has_unseen_ring;
 
+/* The object that this thread is calling under the control lock. liburing calls itself through our wrappers, and those
+ * must not wait for the loader's lock: a constructor that holds it may be waiting for ours. */
+static _Thread_local const struct link_map *setting_up;
+
 struct search {
     const char *name;
     void *found;
@@ -69,7 +73,7 @@ static int missing(PARAMETERS)
 static liburing_call *find_call(void *_Atomic *cache, const char *name)
 {
     void *known = *cache;
-    if (LIKELY(known))
+    if (LIKELY(known) || (setting_up && (known = symbol_in(setting_up, name))))
         return known;
     int saved = errno;
     struct search search = {name, NULL};
@@ -120,9 +124,8 @@ long io_uring_system_call(long number, const long a[6])
 }
 
 /* From 2.2 on, which has that submission, it makes its system calls itself. */
-static bool is_known_liburing(liburing_call *call)
+static bool is_known_liburing(const struct link_map *object)
 {
-    const struct link_map *object = object_at(call);
     int (*minor_version)(void) = symbol_in(object, "io_uring_minor_version"); /* since 2.4 */
     return strstr(object->l_name, "liburing.so.2") && symbol_in(object, "io_uring_submit_and_wait_timeout") &&
            (!minor_version || minor_version() <= NEWEST_MINOR_VERSION);
@@ -134,11 +137,14 @@ static int set_up(liburing_call *real, PARAMETERS)
     const struct liburing *ring = (const void *)b;
     if (real == missing || is_denied())
         return -ENOSYS;
-    if (process_is_confined())
+    if (process_is_confined() || setting_up)
         return real(ARGUMENTS);
-    bool is_known = is_known_liburing(real);
+    const struct link_map *object = object_at(real);
+    bool is_known = is_known_liburing(object);
     control_lock();
+    setting_up = object;
     int result = real(ARGUMENTS);
+    setting_up = NULL;
     bool is_unseen = result >= 0 && !(is_known && ring->flags < FIRST_UNKNOWN_SETUP && io_rings_add(ring->fd));
     has_seen_ring |= result >= 0 && !is_unseen;
     control_unlock();

@@ -10,13 +10,19 @@
 static struct io_uring ring;
 static const struct uring_calls *calls;
 
-static int set_up(unsigned flags)
+static void *load(const char *name)
 {
     char path[PATH_MAX] = "";
     OK(readlink("/proc/self/exe", path, sizeof path - 32));
-    strcpy(strrchr(path, '/'), "/uring_plug_in.so"); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
+    strcpy(strrchr(path, '/') + 1, name); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
     void *plug_in = dlopen(path, RTLD_NOW);
-    EXPECT_TRUE(plug_in && (calls = dlsym(plug_in, "uring_calls")));
+    EXPECT_TRUE(plug_in);
+    return plug_in;
+}
+
+static int set_up(unsigned flags)
+{
+    EXPECT_TRUE((calls = dlsym(load("uring_plug_in.so"), "uring_calls")));
     return calls->set_up(&ring, flags);
 }
 
@@ -40,6 +46,34 @@ CASE(ring_for_the_disk_lets_connections_move, NEEDS_IO_URING | UNCONNECTED | FAS
     open_connection((struct opening){0});
     use_the_disk();
     calls->end(&ring);
+}
+
+static atomic_bool is_done;
+
+static long load_again_and_again(int unused)
+{
+    (void)unused;
+    while (!is_done) {
+        EXPECT(dlclose(load("socket_plug_in.so")), 0);
+        sleep_us(20); /* the loader's lock is not fair */
+    }
+    return 0;
+}
+
+CASE(ring_is_set_up_while_a_constructor_opens_a_socket, NEEDS_IO_URING | UNCONNECTED | ONE_ROLE | ENDS)
+{
+    struct task loader;
+    EXPECT(set_up(0), 0);
+    calls->end(&ring);
+    start_task(&loader, load_again_and_again, -1);
+    for (long until = now_us() + 300000; now_us() < until; calls->end(&ring)) {
+        int result;
+        /* Before Linux 5.12 a ring counts as locked memory, and is freed a while after its end. */
+        AWAIT((result = calls->set_up(&ring, 0)) != -ENOMEM);
+        EXPECT(result, 0);
+    }
+    is_done = true;
+    finish_task(&loader);
 }
 
 BODY(request_names_a_socket)
