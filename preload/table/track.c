@@ -14,6 +14,7 @@
 #include "sdp_core/connection/establish.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/marks.h"
+#include "sdp_core/connection/owner_poll.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/summary.h"
 #include "sdp_core/poll/epoll_set.h"
@@ -225,6 +226,8 @@ bool untrack_begin(int fd)
         is_urgent = untrack_connection(connection_at(fd), fd);
     else if (epoll_set_at(fd))
         untrack_epoll_set(epoll_set_at(fd), fd);
+    if (connection_at(fd))
+        owner_poll_before_close(connection_at(fd));
     errno = saved;
     return is_urgent;
 }
@@ -235,6 +238,7 @@ void untrack_end(int fd)
     if (!c || is_vfork_child())
         return;
     table_put(&connection_table, fd, NULL);
+    owner_poll_after_close(c);
     c->closing_fd = -1;
     if (c->is_standard)
         c->is_standard =

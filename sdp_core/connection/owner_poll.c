@@ -5,7 +5,7 @@
 #include "sdp_core/connection/activity.h"
 
 #define IDLE_TIME (3 * SECOND)
-/* Closing any duplicate drops the lock too, until the owner's next poll. */
+/* A close that the library does not see drops the lock too, until the owner's next poll. */
 #define UNLOCKED_TIME (300 * MILLISECOND)
 
 static void poll_all(struct timer *timer);
@@ -65,6 +65,30 @@ void owner_poll_end(struct connection *c)
     if (c->share.poll.link.le_prev)
         LIST_REMOVE(c, share.poll.link);
     c->share.poll.link.le_prev = NULL;
+}
+
+static void say_polled(struct connection *c, bool is_polled)
+{
+    struct holders *h = &c->stream.holders;
+    uint32_t seen = h->record->word;
+    while (holders_name_us(h, seen) &&
+           !atomic_compare_exchange_weak(&h->record->word, &seen,
+                                         is_polled ? seen | HOLDERS_POLLED : seen & ~(uint32_t)HOLDERS_POLLED))
+        continue;
+}
+
+void owner_poll_before_close(struct connection *c)
+{
+    if (c->share.poll.link.le_prev)
+        say_polled(c, false);
+}
+
+void owner_poll_after_close(struct connection *c)
+{
+    if (!c->share.poll.link.le_prev)
+        return;
+    lock_turn(c);
+    say_polled(c, true);
 }
 
 void owner_poll_forked(void)

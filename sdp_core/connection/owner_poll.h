@@ -14,6 +14,11 @@ bool owner_poll_begin(struct connection *connection);
 void owner_poll_end(struct connection *connection);
 void owner_poll_forked(void);
 
+/* Around the close of any of the socket's descriptors, which drops the lock too. An owner that is stopped in between
+ * counts as one that has no lock, and so is not taken for dead. */
+void owner_poll_before_close(struct connection *connection);
+void owner_poll_after_close(struct connection *connection);
+
 /* For another holder, which asks again and again while it waits. */
 bool owner_poll_has_died(struct connection *connection, uint32_t turn);
 

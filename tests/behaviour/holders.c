@@ -182,6 +182,33 @@ BODY(moving_child_dies)
 ROW(parent_reads_on_after_the_child_is_terminated, UNCONNECTED | OPEN, moving_child_dies, SIGTERM)
 ROW(parent_sees_no_gap_after_the_child_is_killed, UNCONNECTED | ENDS, moving_child_dies, SIGKILL)
 
+/* Closing any descriptor of a socket drops the process's locks on it. */
+BODY(moving_child_stops)
+{
+    int status = 0;
+    struct gate unloaded = make_gate();
+    fd = open_cold();
+    pid_t child = OK(fork());
+    if (!child) {
+        warm_up(fd);
+        LOAD_BOTH_WAYS(fd);
+        int copy = OK(dup(fd));
+        OK(variant ? dup2(unloaded.ends[0], copy) : close(copy));
+        raise(SIGSTOP);
+        await_gate(unloaded);
+        _exit(0);
+    }
+    EXPECT(waitpid(child, &status, WUNTRACED), child);
+    EXPECT_TRUE(WIFSTOPPED(status));
+    EXPECT(poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 200), 0);
+    OK(kill(child, SIGCONT));
+    UNLOAD_BOTH_WAYS(fd);
+    open_gate(unloaded);
+    expect_success(child);
+}
+ROW(child_that_stops_after_closing_a_copy_is_not_dead, UNCONNECTED | ONE_ROLE | OPEN, moving_child_stops, false)
+ROW(child_that_stops_after_replacing_a_copy_is_not_dead, UNCONNECTED | ONE_ROLE | OPEN, moving_child_stops, true)
+
 CASE(child_that_is_killed_when_idle_takes_nothing_along, UNCONNECTED | ONE_ROLE | OPEN)
 {
     fd = open_cold();
