@@ -102,9 +102,9 @@ WRAPPER pid_t fork(void)
 {
     pid_t child = fork_once();
     if (child < 0 && fork_may_lack_our_place(errno)) {
-        enum reason before = process_suspend(REASON_RESOURCES);
+        process_suspend(REASON_RESOURCES);
         child = fork_once();
-        process_resume(before);
+        process_resume();
     }
     return child;
 }
@@ -152,14 +152,14 @@ void *choose_vfork(void *arguments[3], const void *caller)
 /* Its parent ends inside libc, without returning anything or letting go. */
 WRAPPER int daemon(int keeps_folder, int keeps_streams)
 {
-    enum reason before = process_suspend(REASON_SHARED);
+    process_suspend(REASON_SHARED);
     long parent = SYS(getpid);
     int result = REAL(daemon)(keeps_folder, keeps_streams);
     control_lock();
     if (SYS(getpid) != parent)
         share_forget_parent();
     control_unlock();
-    process_resume(before);
+    process_resume();
     return result;
 }
 

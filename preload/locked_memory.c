@@ -9,9 +9,9 @@ WRAPPER int mlockall(int flags)
 {
     long result = SYS(mlockall, flags);
     if (result == -ENOMEM && process_can_start_over()) {
-        enum reason before = process_suspend(REASON_RESOURCES);
+        process_suspend(REASON_RESOURCES);
         result = SYS(mlockall, flags);
-        process_resume(before);
+        process_resume();
     }
     if (!result) {
         memory_is_all_locked = flags & MCL_FUTURE;

@@ -32,7 +32,7 @@ void stay_on_tcp(enum reason reason)
 {
     if (process_is_confined() || is_vfork_child())
         return;
-    process_suspend(reason);
+    process_suspend_for_good(reason);
     fatal_signals_release();
     /* That left out the connections which an ancestor has moved, or could. */
     for (int fd = 0; (unsigned)fd < connection_table.size; fd++)
@@ -66,11 +66,11 @@ static int without_our_thread(long call, int first, int second)
 {
     if (is_vfork_child())
         return (int)libc_result(sys_call(call, first, second, 0, 0, 0, 0));
-    enum reason before = process_suspend(REASON_SANDBOX);
+    process_suspend(REASON_SANDBOX);
     long result = sys_call(call, first, second, 0, 0, 0, 0);
     if (!result && !process_is_confined())
         log_fd_renew_socket();
-    process_resume(before);
+    process_resume();
     return (int)libc_result(result);
 }
 

@@ -78,9 +78,9 @@ static int spawn(__typeof__(posix_spawn) *call, pid_t *child, const char *name,
     bool passes = pass_begin_spawn();
     int error = call(child, name, actions, attributes, argv, environment);
     if (fork_may_lack_our_place(error)) {
-        enum reason before = process_suspend(REASON_RESOURCES);
+        process_suspend(REASON_RESOURCES);
         error = call(child, name, actions, attributes, argv, environment);
-        process_resume(before);
+        process_resume();
     }
     pass_end_spawn(passes);
     return error;

@@ -21,7 +21,7 @@ NOT_FOR_THREAD=(
 
 # A runtime behind the library replaces the calls that these look up, forbids deep binding, and hides dlopen's caller.
 # It also needs more stack than a fiber has, and more address space than a limit leaves.
-NOT_FOR_ANY=(--except 'loader.*' --except 'fibers.*' --except 'memory.*' --except '*_with_no_memory_to_map')
+NOT_FOR_ANY=(--except 'loader.*' --except 'halts.deep_*' --except 'fibers.*' --except 'memory.*' --except '*_with_no_memory_to_map')
 # And it makes calls of its own that these filters forbid.
 NOT_FOR_ANY+=(--except 'filter_*')
 

@@ -39,11 +39,9 @@ enum { LASTING_PAUSES = 4, RETRY_CALLS = 8, EAGER_MOVES = 3 };
 
 static enum reason halted;
 
-enum reason move_halt(enum reason reason)
+void move_halt(enum reason reason)
 {
-    enum reason before = halted;
     halted = reason;
-    return before;
 }
 
 bool move_is_halted(void)

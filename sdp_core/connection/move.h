@@ -36,8 +36,8 @@ static inline void move_silent_connections(void)
 
 #define MAIN_THREAD_ENDED "the end of the main thread" /* the one unusual call that halts a process */
 
-/* Under the control lock. While any reason is set, no move begins. Returns the one before. */
-enum reason move_halt(enum reason reason);
+/* Under the control lock. While any reason is set, no move begins. */
+void move_halt(enum reason reason);
 bool move_is_halted(void);
 
 #endif

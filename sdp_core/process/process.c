@@ -26,9 +26,23 @@
 #include "sdp_core/sleep/cq_waiter.h"
 #include "sdp_core/stream/paths.h"
 
-static enum reason halted_before_leaving, halted_before_starting_over;
-static unsigned leaving, starting_over; /* threads */
+/* Several threads can halt moves at once, each for a while. */
+static unsigned halts, leaving;
+static _Thread_local unsigned own_suspensions; /* the halts that go on in a forked child */
+static enum reason halted_for_good;
 static atomic_bool confined;
+
+static void begin_halt(enum reason reason)
+{
+    halts++;
+    move_halt(reason);
+}
+
+static void end_halt(void)
+{
+    if (!--halts)
+        move_halt(halted_for_good);
+}
 
 void process_begin(void)
 {
@@ -87,11 +101,9 @@ void process_in_child(void)
     epoll_sets_forked();
     poll_cache_forked();
     connections_forked();
-    if (leaving)
-        move_halt(halted_before_leaving);
-    if (starting_over && !confined)
-        move_halt(halted_before_starting_over);
-    leaving = starting_over = 0;
+    leaving = 0;
+    if (!(halts = own_suspensions))
+        move_halt(halted_for_good);
     control_unlock();
 }
 
@@ -105,7 +117,7 @@ void process_leave(bool exiting)
 {
     control_lock();
     if (!leaving)
-        halted_before_leaving = move_halt(REASON_CLOSED);
+        begin_halt(REASON_CLOSED);
     list_for_each (c, LIST_FIRST(&connections), link.le_next) {
         c->closing |= exiting;
         stats_closing(c);
@@ -123,16 +135,17 @@ void process_stay(void)
     control_lock();
     if (!--leaving) {
         share_rejoin_all();
-        move_halt(halted_before_leaving);
+        end_halt();
     }
     control_unlock();
 }
 
-enum reason process_suspend(enum reason reason)
+void process_suspend(enum reason reason)
 {
     int saved = errno;
     control_lock();
-    enum reason before = move_halt(reason);
+    own_suspensions++;
+    begin_halt(reason);
     return_begin_all(reason);
     return_finish_all();
     if (service_running()) {
@@ -145,14 +158,21 @@ enum reason process_suspend(enum reason reason)
     }
     control_unlock();
     errno = saved;
-    return before;
 }
 
-void process_resume(enum reason before)
+void process_resume(void)
 {
     control_lock();
-    if (!confined)
-        move_halt(before);
+    own_suspensions--;
+    end_halt();
+    control_unlock();
+}
+
+void process_suspend_for_good(enum reason reason)
+{
+    control_lock();
+    halted_for_good = reason;
+    process_start_over(reason);
     control_unlock();
 }
 
@@ -163,13 +183,8 @@ bool process_can_start_over(void)
 
 void process_start_over(enum reason reason)
 {
-    control_lock();
-    if (!starting_over++)
-        halted_before_starting_over = move_halt(reason);
     process_suspend(reason);
-    if (!--starting_over)
-        process_resume(halted_before_starting_over);
-    control_unlock();
+    process_resume();
 }
 
 void process_follow_caller(void)
@@ -227,7 +242,7 @@ void process_confine(enum reason reason)
         return_begin(c, reason, true);
     wait_wakes_by = NEVER;
     control_unlock();
-    process_suspend(reason);
+    process_suspend_for_good(reason);
     control_lock();
     stats_confined();
     control_unlock();

@@ -19,11 +19,12 @@ void process_before_vfork(void);
 void process_leave(bool exiting);
 void process_stay(void);
 
-/* Returns every connection and ends the service thread. Nothing moves until process_resume gets the result. */
-enum reason process_suspend(enum reason reason);
-void process_resume(enum reason before);
+/* Returns every connection and ends the service thread. Nothing moves until this thread calls process_resume. */
+void process_suspend(enum reason reason);
+void process_resume(void);
+void process_suspend_for_good(enum reason reason);
 
-/* Both at once: connections move again as they get busy. */
+/* Suspends and resumes: connections move again as they get busy. */
 void process_start_over(enum reason reason);
 bool process_can_start_over(void); /* the service thread runs, and the caller may wait for it */
 
@@ -38,7 +39,7 @@ void process_follow_call(long number, const long arguments[6], long result);
 /* After a change of privileges: the processes that have met us must do so anew. Open channels stay. */
 void process_forget_peers(void);
 
-/* As process_suspend, but for good, after which the library makes no system call of its own. */
+/* As process_suspend_for_good, after which the library makes no system call of its own. */
 void process_confine(enum reason reason);
 bool process_is_confined(void);
 
