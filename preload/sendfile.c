@@ -1,7 +1,9 @@
-/* sendfile to a moved connection: the file is read into the ring, or else passes through a buffer and `send`. */
+/* sendfile to a moved connection: what is in memory is read into the ring, and the rest passes through a buffer and
+ * `send`. */
 #include <fcntl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "preload/table/io.h"
@@ -28,6 +30,7 @@ struct copy {
     off_t from;
     size_t count, done;
     int error; /* of the last send */
+    enum { FILE_ANSWERS_NOWAIT, FILE_IS_MEMORY, FILE_MAY_WAIT } kind;
 };
 
 enum outcome { SENT_WHOLE, SOCKET_FULL, SEND_FAILED, FILE_ENDED, READ_FAILED };
@@ -61,14 +64,21 @@ static enum outcome send_long_piece(struct copy *copy)
     return outcome;
 }
 
+/* False if the next piece has to go through a buffer. */
 static bool read_into_ring(struct copy *copy)
 {
     struct connection *c = connection_at(copy->socket);
-    size_t length = c ? quick_send_file(copy->socket, copy->file, copy->from + (off_t)copy->done,
-                                        copy->count - copy->done, &c->stream.out)
-                      : 0;
-    copy->done += length;
-    return length;
+    if (!c || copy->kind == FILE_MAY_WAIT)
+        return false;
+    ssize_t length = quick_send_file(copy->socket, copy->file, copy->from + (off_t)copy->done, copy->count - copy->done,
+                                     copy->kind == FILE_IS_MEMORY ? 0 : RWF_NOWAIT, &c->stream.out);
+    if (length == -EOPNOTSUPP && copy->kind == FILE_ANSWERS_NOWAIT) {
+        /* Only files in memory have seals. fstatfs would ask a network file system's server. */
+        copy->kind = SYS(fcntl, copy->file, F_GET_SEALS) >= 0 ? FILE_IS_MEMORY : FILE_MAY_WAIT;
+        return true;
+    }
+    copy->done += length > 0 ? (size_t)length : 0;
+    return length > 0;
 }
 
 static OUT_OF_LINE ssize_t send_pieces(int socket, int file, off_t from, size_t count)

@@ -37,6 +37,12 @@ NEEDS=()
 	on_one_side library behaviour --slice "$(by_size 3 1)" --except '*pwait2*' 'epoll.*' 'arrival_order.*' 'waiting.*epoll*'
 }
 
+# bats test_tags=full,root
+@test "behaviour: sendfile from a file system that is slow to answer" {
+	on_one_side plain behaviour --with fuse 'slow_read_*'
+	on_one_side library behaviour --with fuse 'slow_read_*'
+}
+
 @test "behaviour: the library at the near end only" {
 	on_two_sides library plain behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
 }

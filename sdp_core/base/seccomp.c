@@ -94,6 +94,7 @@ static const struct call {
     TRIES(ANY_PATH, madvise, BAD_ADDRESS, 0, MADV_DONTFORK),
     TRIES(ANY_PATH, madvise, BAD_ADDRESS, 0, MADV_DONTNEED),
     TRIES(ANY_PATH, prctl, PR_SET_NAME, BAD_ADDRESS),
+    TRIES(ANY_PATH, preadv2, NO_FD),
     TRIES(ANY_PATH, readlinkat, NO_FD, BAD_ADDRESS),
     TRIES(ANY_PATH, rt_sigpending, BAD_ADDRESS),
     TRIES(ANY_PATH, sched_yield, 0),

@@ -1,5 +1,7 @@
 #include "sdp_core/path/quick.h"
 
+#include <sys/uio.h>
+
 enum { FILE_PIECE = 128 << 10 };
 
 ssize_t quick_deliver_signals(ssize_t result)
@@ -24,7 +26,7 @@ ssize_t quick_send(int fd, void *bytes, size_t count, int flags, struct directio
     return quick_leave(direction, count);
 }
 
-size_t quick_send_file(int fd, int file, off_t offset, size_t count, struct direction *direction)
+ssize_t quick_send_file(int fd, int file, off_t offset, size_t count, int flags, struct direction *direction)
 {
     struct channel *channel = quick_enter(direction, fd);
     if (!channel) {
@@ -38,15 +40,16 @@ size_t quick_send_file(int fd, int file, off_t offset, size_t count, struct dire
     if (!quick_may_send(channel, count))
         channel->path->collect_credit(channel);
     count = least(count, channel->window - least(channel->window, from - channel->out.acked));
-    long length = count && quick_may_send(channel, count) ? SYS(pread64, file, ring->bytes + index, count, offset) : 0;
+    struct iovec piece = {ring->bytes + index, count};
+    long length = count && quick_may_send(channel, count) ? SYS(preadv2, file, &piece, 1, offset, 0, flags) : 0;
     if (length <= 0) {
         quick_give_up(direction);
         deferral_admit();
-        return 0;
+        return length;
     }
     channel->out.end = from + (size_t)length;
     channel->path->publish(channel, from);
-    return (size_t)quick_leave(direction, (size_t)length);
+    return quick_leave(direction, (size_t)length);
 }
 
 ssize_t quick_receive(int fd, void *bytes, size_t count, int flags, struct direction *direction, slow_call *slow)

@@ -11,9 +11,10 @@ enum { SMALL_SEND = 4096 };
 /* For any path, and for a connection on TCP. A send is all or nothing. */
 quick_call quick_send, quick_receive;
 
-/* Reads a piece of a regular file straight into the ring. Returns 0 for whatever only a send can see to: a wait, an
+/* Reads a piece of a regular file straight into the ring. That is under the direction's lock, so with preadv2's
+ * `flags` it must not wait. Returns the read's negative errno; or 0 for whatever only a send can see to: a wait, an
  * error, the end of the file, or a direction that is not simply on its ring. */
-size_t quick_send_file(int fd, int file, off_t offset, size_t count, struct direction *direction);
+ssize_t quick_send_file(int fd, int file, off_t offset, size_t count, int flags, struct direction *direction);
 
 /* Defers signals and takes the direction's lock. NULL, with neither, unless the ring can serve it at once. */
 static inline struct channel *quick_enter(struct direction *direction, int fd)

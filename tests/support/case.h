@@ -17,6 +17,7 @@ enum case_flags {
     NEEDS_IO_URING = 1 << 8,     /* run only with --with io_uring */
     NEEDS_DENIAL = 1 << 9,       /* run only with --with deny_io_uring */
     NEEDS_PIDFD_SPAWN = 1 << 10, /* run only with --with pidfd_spawn */
+    NEEDS_FUSE = 1 << 11,        /* run only with --with fuse */
 };
 
 struct test_case {

@@ -24,7 +24,7 @@ static const char usage[] =
     "  --peer ADDRESS --port PORT  where `serve` is; without them both sides run here\n"
     "  --path tcp|shm|verbs        the path to prove (tcp)\n"
     "  --role client|server        only this role for the near side\n"
-    "  --with NEED                 also the cases that need root, tls, io_uring, deny_io_uring or pidfd_spawn\n"
+    "  --with NEED                 also the cases that need root, tls, io_uring, deny_io_uring, pidfd_spawn or fuse\n"
     "  --except GLOB               not these cases\n"
     "  --slice N                   only every Nth run, beginning at the seed\n"
     "  --seed N --repeat N         run each case with N seeds (1, 1)\n"
@@ -44,7 +44,7 @@ static struct {
     const char *exceptions[MAX_EXCEPTIONS];
     int exception_count;
 } options = {.role = ANY_ROLE,
-             .unavailable = NEEDS_ROOT | NEEDS_TLS | NEEDS_IO_URING | NEEDS_DENIAL | NEEDS_PIDFD_SPAWN,
+             .unavailable = NEEDS_ROOT | NEEDS_TLS | NEEDS_IO_URING | NEEDS_DENIAL | NEEDS_PIDFD_SPAWN | NEEDS_FUSE,
              .slice = 1,
              .repeat = 1};
 
@@ -290,7 +290,8 @@ static void parse_options(int argc, char **argv)
             options.role = CHOICE("client", "server");
             break;
         case 'w':
-            options.unavailable &= ~(NEEDS_ROOT << CHOICE("root", "tls", "io_uring", "deny_io_uring", "pidfd_spawn"));
+            options.unavailable &=
+                ~(NEEDS_ROOT << CHOICE("root", "tls", "io_uring", "deny_io_uring", "pidfd_spawn", "fuse"));
             break;
         case 'x':
             if (options.exception_count == MAX_EXCEPTIONS)
