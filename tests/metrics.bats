@@ -47,6 +47,17 @@ value_is() {
 	value_is 'moves_total{program="nginx"}' "$(moves_of nginx)"
 }
 
+@test "a long pause between scrapes counts nothing twice, and a running program loses no series" {
+	start_moved_pair
+	value_is 'moves_total{program="redis-server"}' 1
+	printf '0 program_resets_total no-peer 3 0 %s\n' redis-server ended >>"$WORK/counters"
+	awk -v then=$((EPOCHSECONDS - 7200)) 'NR > 1 && $5 { $5 = then } 1' "$WORK/counters" >"$WORK/aged"
+	mv "$WORK/aged" "$WORK/counters"
+	value_is 'moves_total{program="redis-server"}' 1
+	value_is 'resets_total{program="redis-server",reason="no-peer"}' 3
+	run -1 grep 'program="ended"' "$WORK/scrape.prom"
+}
+
 @test "a file that holds something else is not taken for the counters" {
 	echo precious >"$WORK/counters"
 	run -1 scrape

@@ -74,13 +74,23 @@ static struct counts read_counts(FILE *file)
         exit(complain("%s holds something else than this command's counters; name a new file", programs_file));
     while (fgets(line, sizeof line, file)) {
         if (sscanf(line, "%" SCNx64 " %39[a-z_] %23[a-z-] %" SCNu64 " %" SCNd64 " %256[^\"\\ \n]", &count.source,
-                   count.metric, count.reason, &count.value, &count.seen_at, count.program.text) == 6 &&
-            time(NULL) - (count.source ? SOURCE_SECONDS : PROGRAM_SECONDS) < count.seen_at) {
+                   count.metric, count.reason, &count.value, &count.seen_at, count.program.text) == 6) {
             counts.items = grow_array(counts.items, counts.size, sizeof count);
             counts.items[counts.size++] = count;
         }
     }
     return counts;
+}
+
+/* After the living have been noted: a source that was forgotten would be counted again. */
+static void forget_old(struct counts *counts)
+{
+    size_t kept = 0;
+
+    for (const struct count *c = counts->items; c != counts->items + counts->size; c++)
+        if (time(NULL) - (c->source ? SOURCE_SECONDS : PROGRAM_SECONDS) < c->seen_at)
+            counts->items[kept++] = *c;
+    counts->size = kept;
 }
 
 static void write_counts(FILE *file, const struct counts *counts)
@@ -115,9 +125,7 @@ static void note_value(struct counts *counts, const struct process *process, con
         source->seen_at = time(NULL);
     }
     key.source = 0;
-    struct count *sum = find_or_add(counts, key);
-    sum->value += growth;
-    sum->seen_at = time(NULL);
+    find_or_add(counts, key)->value += growth;
 }
 
 /* An increase shows only in a series that was there before, so each program has the reason "none", at zero. The alerts
@@ -130,6 +138,11 @@ static void note_process(struct counts *counts, const struct process *process)
             if (!reason || values[reason])
                 note_value(counts, process, metric->name, reason_code(reason), values[reason]);
     }
+    /* A program's sums stay or go together, or the sum over its reasons would fall. */
+    struct word_text program = program_of(process);
+    for (struct count *c = counts->items; c != counts->items + counts->size; c++)
+        if (!c->source && !strcmp(c->program.text, program.text))
+            c->seen_at = time(NULL);
 }
 
 /* Gauges are counted in the same way, but not kept. */
@@ -188,6 +201,7 @@ void print_programs(const struct survey *survey)
     for_each_process (process, survey)
         if (process->head.totals_id)
             note_process(&counts, process);
+    forget_old(&counts);
     write_counts(file, &counts);
     fclose(file);
     print_gauges(survey);
