@@ -199,6 +199,41 @@ s.recv(5)' "$PORT"
 	assert_equal "$(grep -c "left out of the job's summary" <<<"$output")" 1
 }
 
+@test "connections that say nothing keep no process out of the summary, and are closed" {
+	start_pinged_redis
+	ln -s "$(command -v bash)" "$WORK/srun"
+	run -0 on a prlimit --nofile=64 "$BUILD/sdp" run --summary --transports shm -- "$WORK/srun" -ec '
+		unset LIBSDP_SUMMARY
+		IFS=, read -r _ _ port _ <<<"$LIBSDP_SUMMARY_LINK"
+		for _ in 1 2; do
+			exec {holder}< <(exec env -u LD_PRELOAD timeout 30 bash -ec "$2" "$port")
+			read -r _ <&"$holder"
+		done
+		redis-cli -p "$0" ping
+		if $1; then wait $!; fi' "$PORT" "$(by_size false true)" '
+		for _ in {1..40}; do exec {link}<"/dev/tcp/127.0.0.1/$0"; done
+		echo connected
+		exec cat <&"$link" >/dev/null'
+	[[ $output == *"summary: 0 of 1 connection ends moved"* ]]
+}
+
+# bats test_tags=root
+@test "a process runs on while the summary's command is stopped, and reports everything afterwards" {
+	ln -s "$(command -v bash)" "$WORK/srun"
+	on a sh -c 'echo 4096 4096 4096 | tee /proc/sys/net/ipv4/tcp_wmem >/proc/sys/net/ipv4/tcp_rmem'
+	run -0 sdp run --summary --transports shm -- "$WORK/srun" -c 'unset LIBSDP_SUMMARY; exec python3 -c "$0"' '
+import os, signal, socket
+listener = socket.create_server(("127.0.0.1", 0))
+os.kill(os.getppid(), signal.SIGSTOP)
+try:
+    for _ in range(500):
+        with socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
+finally:
+    os.kill(os.getppid(), signal.SIGCONT)'
+	[[ $output == *"summary: 0 of 1000 connection ends moved"* ]]
+}
+
 @test "under --summary, signals reach the command and its death is passed on" {
 	start a job "$BUILD/sdp" run --summary --transports shm -- \
 		sh -c 'trap "echo caught; exit" USR1; echo ready; while sleep 0.05; do :; done'

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/queue.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
@@ -22,10 +23,14 @@
 #include "sdp_core/connection/summary_link.h"
 
 #define LAST_WAIT SECOND
+#define HELLO_TIME (5 * SECOND)
+enum { BATCH = 64, MOST_UNKNOWN_LINKS = 4096 };
 
 struct link {
     int fd;
-    bool is_known;
+    bool is_known;           /* its hello had the secret */
+    TAILQ_ENTRY(link) queue; /* until then */
+    uint64_t deadline;
     size_t filled;
     union {
         struct summary_hello hello;
@@ -37,7 +42,8 @@ struct link {
 
 static int listener = -1, poller = -1;
 static uint64_t greeting, secret;
-static size_t known_links;
+static size_t known_links, unknown_links, most_unknown_links = MOST_UNKNOWN_LINKS;
+static TAILQ_HEAD(, link) unknown = TAILQ_HEAD_INITIALIZER(unknown); /* the oldest first */
 static struct collection collection;
 static char **hosts;
 
@@ -96,14 +102,21 @@ void collector_open(void)
     setenv(SUMMARY_LINK_VARIABLE, value, true);
 }
 
-static void admit(void)
+static void unqueue(struct link *link)
 {
-    for (int fd; (fd = (int)SYS(accept4, listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;) {
-        struct link *link = grow_array(NULL, 0, sizeof *link);
-        *link = (struct link){.fd = fd};
-        send(fd, &greeting, sizeof greeting, MSG_NOSIGNAL);
-        epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {link}});
-    }
+    TAILQ_REMOVE(&unknown, link, queue);
+    unknown_links--;
+}
+
+static void drop(struct link *link)
+{
+    if (link->is_known)
+        known_links--;
+    else
+        unqueue(link);
+    close(link->fd);
+    free(link->places);
+    free(link);
 }
 
 static void note_host(const char *name)
@@ -130,6 +143,7 @@ static bool take_hello(struct link *link)
     }
     link->hello.host[sizeof link->hello.host - 1] = '\0';
     note_host(link->hello.host);
+    unqueue(link);
     known_links++;
     return link->is_known = true;
 }
@@ -150,33 +164,60 @@ static bool take_record(struct link *link)
     return true;
 }
 
-static void read_from(struct link *link)
+/* False if the link is to be dropped. */
+static bool read_from(struct link *link)
 {
     size_t size = link->is_known ? sizeof link->record : sizeof link->hello;
     ssize_t count = read(link->fd, (char *)&link->hello + link->filled, size - link->filled);
 
     if (count < 0 ? errno == EAGAIN : count && (link->filled += (size_t)count) < size)
-        return;
+        return true;
     link->filled = 0;
-    if (count > 0 && (link->is_known ? take_record(link) : take_hello(link)))
-        return;
-    known_links -= link->is_known;
-    close(link->fd);
-    free(link->places);
-    free(link);
-    admit(); /* in case descriptors were short */
+    return count > 0 && (link->is_known ? take_record(link) : take_hello(link));
+}
+
+/* Anyone can connect, and must not use up the descriptors by saying nothing. A hello that has come still counts. */
+static void drop_silent_links(void)
+{
+    for (struct link *oldest;
+         (oldest = TAILQ_FIRST(&unknown)) && (unknown_links > most_unknown_links || oldest->deadline <= clock_now());)
+        if (!read_from(oldest) || !oldest->is_known)
+            drop(oldest);
+}
+
+/* The listener is edge-triggered, since it stays readable while descriptors are short. */
+static void admit(void)
+{
+    for (int i = 0; i < BATCH; i++) {
+        drop_silent_links();
+        int fd = (int)SYS(accept4, listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (fd < 0)
+            return;
+        struct link *link = grow_array(NULL, 0, sizeof *link);
+        *link = (struct link){.fd = fd, .deadline = clock_now() + HELLO_TIME};
+        TAILQ_INSERT_TAIL(&unknown, link, queue);
+        unknown_links++;
+        send(fd, &greeting, sizeof greeting, MSG_NOSIGNAL);
+        epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {link}});
+    }
+    epoll_ctl(poller, EPOLL_CTL_MOD, listener, &(struct epoll_event){EPOLLIN | EPOLLET, {NULL}}); /* a new edge */
 }
 
 static void serve(int timeout)
 {
-    struct epoll_event events[64];
+    struct epoll_event events[BATCH];
 
-    for (int i = 0, count = epoll_wait(poller, events, COUNT_OF(events), timeout); i < count; i++) {
-        if (events[i].data.ptr)
-            read_from(events[i].data.ptr);
-        else
-            admit();
-    }
+    for (int i = 0, count = epoll_wait(poller, events, BATCH, timeout); i < count; i++)
+        if (events[i].data.ptr && !read_from(events[i].data.ptr))
+            drop(events[i].data.ptr);
+    admit(); /* last, as it drops links; and always, as a descriptor may have come free */
+}
+
+static int until_next_deadline(void)
+{
+    const struct link *oldest = TAILQ_FIRST(&unknown);
+
+    return oldest ? clock_milliseconds(clock_left(oldest->deadline, clock_now())) : -1;
 }
 
 void collector_serve_until(int fd)
@@ -185,9 +226,11 @@ void collector_serve_until(int fd)
     struct rlimit limit;
 
     /* There is a link for each rank. The command has been started, and keeps its own limit. */
-    if (!getrlimit(RLIMIT_NOFILE, &limit))
+    if (!getrlimit(RLIMIT_NOFILE, &limit)) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    while (poll(entries, COUNT_OF(entries), -1) > 0 && !entries[0].revents)
+        most_unknown_links = least(limit.rlim_max / 2, MOST_UNKNOWN_LINKS);
+    }
+    while (poll(entries, COUNT_OF(entries), until_next_deadline()) >= 0 && !entries[0].revents)
         serve(0);
 }
 

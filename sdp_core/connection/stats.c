@@ -139,6 +139,7 @@ void stats_confined(void)
         stats_closing(c);
         c->stats.entry = NULL;
     }
+    summary_flush();
     summary_link_close();
 }
 

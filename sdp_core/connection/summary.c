@@ -13,6 +13,7 @@
 
 static struct summary *summary;
 static bool is_linked;
+static size_t unsent_from = SUMMARY_CAPACITY, unsent_to; /* the entries that this process has to send lie in there */
 
 /* On another host, or after the command has ended, the path names some other file, which must not even be opened. */
 static bool names_the_table(const char *value, const char *path)
@@ -63,8 +64,33 @@ struct summary_entry *summary_new_entry(void)
     return entry;
 }
 
-void summary_publish(const struct summary_entry *entry)
+static void send_unsent(bool may_wait)
 {
-    if (is_linked)
-        summary_link_send(&(struct summary_record){(uint64_t)(entry - summary->entries), *entry});
+    for (; unsent_from < unsent_to; unsent_from++) {
+        struct summary_entry *entry = &summary->entries[unsent_from];
+        if (!entry->is_unsent)
+            continue;
+        if (!summary_link_has_room(may_wait))
+            return;
+        entry->is_unsent = false;
+        summary_link_send(&(struct summary_record){unsent_from, *entry});
+    }
+    unsent_from = SUMMARY_CAPACITY;
+    unsent_to = 0;
+}
+
+void summary_publish(struct summary_entry *entry)
+{
+    if (!is_linked)
+        return;
+    size_t index = (size_t)(entry - summary->entries);
+    entry->is_unsent = true;
+    unsent_from = least(unsent_from, index);
+    unsent_to = most(unsent_to, index + 1);
+    send_unsent(false);
+}
+
+void summary_flush(void)
+{
+    send_unsent(true);
 }

@@ -21,6 +21,7 @@ struct summary_entry {
     uint32_t moves;
     uint8_t transport; /* of the last move */
     uint8_t reason;    /* why it stays, or why it last returned; REASON_NONE while it is moved */
+    bool is_unsent;    /* it has changed, and the link had no room */
 };
 
 struct summary {
@@ -34,7 +35,10 @@ void summary_open(void);
 /* NULL if there is no table, or it is full. */
 struct summary_entry *summary_new_entry(void);
 
-/* After each change. Under the control lock. */
-void summary_publish(const struct summary_entry *entry);
+/* After each change, under the control lock. It never waits: what the link cannot take goes with a later change. */
+void summary_publish(struct summary_entry *entry);
+
+/* Under the control lock, when there will be no later change. It waits for as long as the command goes on reading. */
+void summary_flush(void);
 
 #endif

@@ -67,15 +67,16 @@ static int first_to_greet(struct pollfd *entries, size_t count, uint64_t greetin
     return found;
 }
 
-static void send_or_give_up(const void *bytes, size_t size)
+static void give_up(void)
 {
-    if (link_fd < 0)
-        return;
-    if (await_any(&(struct pollfd){link_fd, POLLOUT, 0}, 1, clock_now() + PATIENCE) &&
-        SYS(sendto, link_fd, bytes, size, MSG_NOSIGNAL) == (long)size)
-        return;
     SYS(shutdown, link_fd, SHUT_RDWR); /* for our forked relatives too */
     own_fd_close(&link_fd);
+}
+
+static void send_or_give_up(const void *bytes, size_t size)
+{
+    if (SYS(sendto, link_fd, bytes, size, MSG_NOSIGNAL) != (long)size)
+        give_up();
 }
 
 bool summary_link_open(void)
@@ -102,6 +103,19 @@ bool summary_link_open(void)
     memcpy(hello.host, names.nodename, sizeof names.nodename);
     send_or_give_up(&hello, sizeof hello);
     return true;
+}
+
+bool summary_link_has_room(bool may_wait)
+{
+    if (link_fd < 0)
+        return false;
+    if (await_any(&(struct pollfd){link_fd, POLLOUT, 0}, 1, clock_now() + (may_wait ? PATIENCE : 0)))
+        return true;
+    if (may_wait) {
+        log_line(LOG_AT_ERROR, "partly left out of the job's summary: `sdp run` has stopped reading");
+        give_up();
+    }
+    return false;
 }
 
 void summary_link_send(const struct summary_record *record)

@@ -19,8 +19,12 @@ struct summary_record {
     struct summary_entry entry;
 };
 
-/* Under the control lock. The first waits up to two seconds, and is false if there is nobody to report to. */
+/* All are called under the control lock. The first waits up to two seconds, and is false if there is nobody to report
+ * to. */
 bool summary_link_open(void);
+
+/* For one record. A wait in vain, of two seconds, ends the link. */
+bool summary_link_has_room(bool may_wait);
 void summary_link_send(const struct summary_record *record);
 void summary_link_close(void);
 

@@ -18,6 +18,7 @@
 #include "sdp_core/connection/path_events.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/connection/share.h"
+#include "sdp_core/connection/summary.h"
 #include "sdp_core/poll/epoll_set.h"
 #include "sdp_core/poll/poll_cache.h"
 #include "sdp_core/process/fatal.h"
@@ -127,6 +128,7 @@ void process_leave(bool exiting)
     return_finish_all();
     if (first)
         share_leave_all(exiting);
+    summary_flush();
     control_unlock();
 }
 
