@@ -61,13 +61,14 @@ static enum reason decide_again(struct connection *c)
 {
     struct rendezvous *r = &c->stream.rendezvous;
     const struct channel *channel = c->stream.channel ?: c->policy.attempt;
+    uint64_t rules = orders_take_rules(); /* first, so that a reload in between is not taken as applied */
     stream_learn_addresses(&c->stream);
     struct decision decision = connection_decide(c, r->role, r->role == ROLE_SERVER ? &r->local : &r->peer, &r->peer);
     if (decision.use == USE_TCP)
         return REASON_RULE;
     bool may_go_on = !channel || c->stream.dialling || still_allows(&decision, r, channel->path);
     c->policy.decision = decision;
-    c->policy.rules = orders_take_rules();
+    c->policy.rules = rules;
     r->trust = decision.trust;
     r->tunnel = decision.tunnel;
     return may_go_on ? REASON_NONE : REASON_RELOADED;
