@@ -6,11 +6,8 @@
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
-#include "cli/message.h"
 #include "cli/proc.h"
-#include "sdp_core/base/text_file.h"
-
-#define CGROUPS "/sys/fs/cgroup"
+#include "sdp_core/base/cgroup.h"
 
 static void note_fdinfo(const char *target, void *found)
 {
@@ -43,22 +40,13 @@ void examine_root(pid_t pid, bool has_moved)
             "it is in a chroot, %s, which lacks the /proc that shm needs", root);
 }
 
-static unsigned long real_user(pid_t pid)
-{
-    char *line = proc_line(pid, "status", "Uid:\t");
-    unsigned long user = line ? strtoul(line + strlen("Uid:\t"), NULL, 10) : ULONG_MAX;
-
-    free(line);
-    return user;
-}
-
 static unsigned long threads_of_user(unsigned long user)
 {
     DIR *folder = opendir("/proc");
     unsigned long count = 0;
 
     for (pid_t pid; (pid = proc_next(folder));)
-        if (real_user(pid) == user)
+        if (proc_owner(pid).user == user)
             count += proc_status(pid, "Threads", 10, 0);
     if (folder)
         closedir(folder);
@@ -69,7 +57,7 @@ static void examine_user_limit(pid_t pid)
 {
     static const char name[] = "Max processes";
     char *line = proc_line(pid, "limits", name), *end = NULL;
-    unsigned long user = real_user(pid), lifting = 1UL << CAP_SYS_RESOURCE | 1UL << CAP_SYS_ADMIN;
+    unsigned long user = proc_owner(pid).user, lifting = 1UL << CAP_SYS_RESOURCE | 1UL << CAP_SYS_ADMIN;
     bool is_exempt = !user || (proc_status(pid, "CapEff", 16, 0) & lifting && !proc_namespace_differs(pid, "user"));
 
     if (!line)
@@ -82,39 +70,19 @@ static void examine_user_limit(pid_t pid)
     free(line);
 }
 
-static long cgroup_number(const char *mount, const char *group, const char *file)
+static void examine_cgroup_limit(pid_t pid)
 {
-    char *path = format_text("%s%s/%s", mount, group, file);
-    long number = text_file_number(path, -1);
+    char group[CGROUP_NAME_SIZE];
+    size_t limit = cgroup_reached_process_limit(proc_path(pid, "cgroup").text, group);
 
-    free(path);
-    return number;
-}
-
-/* `start` begins the group's line in /proc/PID/cgroup. The limit of each group above it holds too. */
-static void examine_cgroup_limit(pid_t pid, const char *start, const char *mount)
-{
-    char *line = proc_line(pid, "cgroup", start), *group = line ? strchr(line, '/') : NULL;
-
-    if (group)
-        *strchrnul(group, '\n') = '\0';
-    for (char *slash = group; slash;) {
-        long limit = cgroup_number(mount, group, "pids.max");
-        if (limit >= 0 && cgroup_number(mount, group, "pids.current") >= limit) {
-            found_problem("sandbox", "Raise TasksMax in its unit, or the container's limit on processes.",
-                          "the cgroup %s is at its process limit of %ld, so the library cannot start its thread",
-                          *group ? group : "/", limit);
-            break;
-        }
-        if ((slash = strrchr(group, '/')))
-            *slash = '\0';
-    }
-    free(line);
+    if (limit != SIZE_MAX)
+        found_problem("sandbox", "Raise TasksMax in its unit, or the container's limit on processes.",
+                      "the cgroup %s is at its process limit of %zu, so the library cannot start its thread",
+                      *group ? group : "/", limit);
 }
 
 void examine_process_limits(pid_t pid)
 {
     examine_user_limit(pid);
-    examine_cgroup_limit(pid, "0::/", CGROUPS);
-    examine_cgroup_limit(pid, ":pids:/", CGROUPS "/pids");
+    examine_cgroup_limit(pid);
 }
