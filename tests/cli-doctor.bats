@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # `sdp doctor` and `sdp ping` on one host. tests/lab/tools.bats has their RDMA side.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2016,SC2030,SC2031
 load helpers/one-host
 
 sdp() { on a env "HOME=$WORK" "$BUILD/sdp" "$@"; }
@@ -47,10 +47,10 @@ assert_finding() {
 	start a plain sleep 60
 	start a lost env "LD_PRELOAD=$WORK/libsdp.so" sleep 60
 	start a static busybox sleep 60
-	port=$(free_port)
-	start a redis "${SDP[@]}" LIBSDP_TRANSPORTS=verbs redis-server --port "$port" --bind 127.0.0.1 --save ''
-	wait_for_port a "$port"
-	start a client "${SDP[@]}" redis-cli -p "$port" -r -1 -i 0.005 ping
+	PORT=$(free_port)
+	start a redis "${SDP[@]}" LIBSDP_TRANSPORTS=verbs redis-server --port "$PORT" --bind 127.0.0.1 --save ''
+	wait_for_port a "$PORT"
+	start a client "${SDP[@]}" redis-cli -p "$PORT" -r -1 -i 0.005 ping
 	run -1 sdp doctor --pid "$(pid_of plain)"
 	assert_finding problem 'library: not loaded$'
 	run -1 sdp doctor --pid "$(pid_of lost)"
@@ -115,31 +115,24 @@ client.sendall(bytes(1 << 28))'
 	assert_finding note 'connections: . on TCP \(stalled\)'
 }
 
-# start_listener [NAME=VALUE...]
-start_listener() {
-	port=$(free_port)
-	start a listener env "HOME=$WORK" "$@" "$BUILD/sdp" ping --listen "[::1]:$port"
-	wait_for_port a "$port"
-}
-
 @test "ping measures TCP and shm" {
-	start_listener
-	run -0 sdp ping "[::1]:$port"
+	start_listener ping '[::1]'
+	run -0 sdp ping "[::1]:$PORT"
 	[[ ${lines[0]} =~ ^tcp\ +[0-9.]+\ us\ a\ round\ trip,\ [0-9]+\ MB/s$ ]]
 	[[ ${lines[1]} =~ ^shm\ +[0-9.]+\ us\ a\ round\ trip,\ [0-9]+\ MB/s$ && ${#lines[@]} == 2 ]]
 }
 
 @test "ping names the end and the reason that keep it on TCP" {
 	echo 'rules = ( { use = "tcp"; } );' >"$WORK/rules.conf"
-	start_listener "LIBSDP_CONFIG_FILE=$WORK/rules.conf"
-	run -1 sdp ping "[::1]:$port"
+	start_listener ping '[::1]' "LIBSDP_CONFIG_FILE=$WORK/rules.conf"
+	run -1 sdp ping "[::1]:$PORT"
 	[[ ${lines[1]} == "shm        no: rule at the listener: "* && ${lines[2]} == *"remedy: "*"sdp explain"* ]]
 	stop listener
-	run -1 sdp ping "[::1]:$port"
+	run -1 sdp ping "[::1]:$PORT"
 	[[ $output == *"cannot connect: Connection refused"* ]]
-	start a other socat "TCP-LISTEN:$port,reuseaddr,bind=127.0.0.1" SYSTEM:'echo not a ping listener'
-	wait_for_port a "$port"
-	run -1 sdp ping "127.0.0.1:$port"
+	start a other socat "TCP-LISTEN:$PORT,reuseaddr,bind=127.0.0.1" SYSTEM:'echo not a ping listener'
+	wait_for_port a "$PORT"
+	run -1 sdp ping "127.0.0.1:$PORT"
 	[[ $output == *'is no `sdp ping --listen`'* ]]
 	run -2 sdp ping 127.0.0.1:65536
 }

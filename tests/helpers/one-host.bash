@@ -37,6 +37,13 @@ use_ordinary_user() {
 	SDP+=("LD_PRELOAD=$WORK/libsdp.so")
 }
 
+# start_listener SUBCOMMAND HOST [NAME=VALUE...]   Starts `sdp SUBCOMMAND --listen`, and sets $PORT.
+start_listener() {
+	PORT=$(free_port a)
+	start a listener env "HOME=$WORK" "${@:3}" "$BUILD/sdp" "$1" --listen "$2:$PORT"
+	wait_for_port a "$PORT"
+}
+
 address() { echo 127.0.0.1; }
 
 start_group() {
