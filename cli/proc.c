@@ -30,7 +30,7 @@ pid_t proc_next(DIR *folder)
     return pid;
 }
 
-char *proc_line(pid_t pid, const char *file, const char *text)
+static char *find_line(pid_t pid, const char *file, const char *text, bool at_start)
 {
     FILE *stream = fopen(proc_path(pid, file).text, "re");
     char *line = NULL;
@@ -40,13 +40,23 @@ char *proc_line(pid_t pid, const char *file, const char *text)
     if (!stream)
         return NULL;
     while (!found && getline(&line, &size, stream) > 0)
-        found = strstr(line, text);
+        found = at_start ? !strncmp(line, text, strlen(text)) : strstr(line, text) != NULL;
     fclose(stream);
     if (found)
         return line;
     free(line);
     errno = 0;
     return NULL;
+}
+
+char *proc_line(pid_t pid, const char *file, const char *text)
+{
+    return find_line(pid, file, text, false);
+}
+
+char *proc_field(pid_t pid, const char *file, const char *label)
+{
+    return find_line(pid, file, label, true);
 }
 
 char **proc_strings(pid_t pid, const char *file)
@@ -72,8 +82,8 @@ unsigned long proc_status(pid_t pid, const char *name, int base, unsigned long f
 {
     char start[32];
 
-    snprintf(start, sizeof start, "%s:\t", name); /* the kernel escapes a tab in the process's own name */
-    char *line = proc_line(pid, "status", start);
+    snprintf(start, sizeof start, "%s:\t", name);
+    char *line = proc_field(pid, "status", start);
     unsigned long number = line ? strtoul(strrchr(line, '\t'), NULL, base) : fallback;
     free(line);
     return number;
@@ -123,7 +133,7 @@ int proc_socket_beside(pid_t pid, int family, int type, int protocol)
 
 static unsigned first_number(pid_t pid, const char *file, const char *label)
 {
-    char *line = proc_line(pid, file, label);
+    char *line = proc_field(pid, file, label);
     unsigned number = UINT32_MAX;
 
     if (line)

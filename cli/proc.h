@@ -22,6 +22,9 @@ pid_t proc_next(DIR *folder);
 /* The first line of the file that holds `text`, to be freed. Else NULL, and errno is 0 if the file could be read. */
 char *proc_line(pid_t pid, const char *file, const char *text);
 
+/* The same for a line that begins with `label`. `status` also has the process's name, which may look like a label. */
+char *proc_field(pid_t pid, const char *file, const char *label);
+
 /* The strings of `cmdline` or `environ`, ended by NULL. They last as long as the command. */
 char **proc_strings(pid_t pid, const char *file);
 

@@ -266,24 +266,33 @@ static void report_syntax(const config_t *config, const char *text, struct repor
     report_error(report, "%s at `%.*s`%s", cause, length < 100 ? length : 100, text, hint);
 }
 
-/* `written` is the text as it was before the screen. */
-static void parse_screened(struct ruleset *ruleset, const char *text, const char *written, struct report *report)
+const char *libconfig_load(void)
 {
-    static bool loaded;
-    config_t config;
+    static bool was_tried;
+    static char cause[256];
 
-    if (!loaded) {
+    if (!was_tried) {
         const char *failure =
             library_open(LIBCONFIG_SONAME, LIBRARY_OWN_LIBC, LIBCONFIG_CALLS(LIBRARY_NAME), &libconfig);
 #ifdef LIBCONFIG_OTHER_SONAME
         if (failure)
             failure = library_open(LIBCONFIG_OTHER_SONAME, LIBRARY_OWN_LIBC, LIBCONFIG_CALLS(LIBRARY_NAME), &libconfig);
 #endif
-        if (failure) {
-            report_error(report, "reading this file needs libconfig: %s", failure);
-            return;
-        }
-        loaded = true;
+        snprintf(cause, sizeof cause, "%s", failure ?: "");
+        was_tried = true;
+    }
+    return *cause ? cause : NULL;
+}
+
+/* `written` is the text as it was before the screen. */
+static void parse_screened(struct ruleset *ruleset, const char *text, const char *written, struct report *report)
+{
+    const char *failure = libconfig_load();
+    config_t config;
+
+    if (failure) {
+        report_error(report, "reading this file needs libconfig: %s", failure);
+        return;
     }
     libconfig.config_init(&config);
     if (libconfig.config_read_string(&config, text))

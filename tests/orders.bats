@@ -63,6 +63,21 @@ download() {
 	cmp "$WORK/large" "$WORK/copy"
 }
 
+# start_waiting NAME WORD...   A shell that has the library. The words go before it.
+start_waiting() {
+	mkfifo -m 666 "$WORK/$1.never"
+	start a "$1" "${@:2}" sh -c 'printf "${0#-}" >/proc/$$/comm; echo ready; read -r line <"$1"' "-${TITLE:-sh}" "$WORK/$1.never"
+	eventually 20 assert_logged "$1" ready
+}
+
+# rules_are_refused NAME CAUSE
+rules_are_refused() {
+	run -1 sdp reload "$(pid_of "$1")"
+	[[ $output == *"rules.conf: cannot open: $2"* ]]
+	run -1 sdp explain --pid "$(pid_of "$1")" client 10.0.0.1:1
+	[[ $output == *"rules.conf: cannot open: $2"* ]]
+}
+
 @test "nginx under load goes off, on and by a new rule, with no failed request" {
 	start_nginx 10000000
 	local master
@@ -274,6 +289,39 @@ new_session_moves() {
 	# Under Yama only root may write to another process.
 	sdp reload "$SERVER"
 	pings_stay_on_tcp
+}
+
+# bats test_tags=root
+@test "root reads a process's rules with that process's rights, whatever it calls itself" {
+	use_ordinary_user
+	chown 4320:4321 "$WORK/rules.conf"
+	chmod 640 "$WORK/rules.conf"
+	start_waiting stranger "${AS_USER[@]}" "${SDP[@]}"
+	TITLE='0 Uid:\t' start_waiting named "${AS_USER[@]}" "${SDP[@]}"
+	start_waiting powerless setpriv --bounding-set -all "${SDP[@]}"
+	start_waiting member setpriv --reuid 4322 --regid 4322 --groups 7,4321 "${SDP[@]}"
+	start_waiting root "${SDP[@]}"
+	for name in stranger named powerless; do rules_are_refused "$name" "Permission denied"; done
+	sdp reload "$(pid_of member)" "$(pid_of root)"
+	[[ $(sdp explain --pid "$(pid_of member)" client 10.0.0.1:1) == both* ]]
+}
+
+# bats test_tags=root
+@test "a container's symbolic link leads to the container's file, and not to the host's" {
+	mkdir "$WORK/etc"
+	mv "$WORK/rules.conf" "$WORK/etc"
+	ln -s "$WORK/etc/rules.conf" "$WORK/rules.conf"
+	start_waiting inside unshare --mount sh -ec 'mount -t tmpfs none "$0"; exec "$@"' "$WORK/etc" "${SDP[@]}"
+	rules_are_refused inside "No such file"
+	echo 'rules = ( { use = "sdp"; } );' >"/proc/$(pid_of inside)/root$WORK/etc/rules.conf"
+	sdp reload "$(pid_of inside)"
+	[[ $(sdp explain --pid "$(pid_of inside)" client 10.0.0.1:1) == "sdp "* ]]
+}
+
+@test "a process's name does not hide it from its parent's order" {
+	TITLE='PPid:\t1' start_waiting parent "${SDP[@]}" sh -c '"$@"; exit' -
+	sdp off "$(pid_of parent)"
+	stat_says "$(pgrep -P "$(pid_of parent)")" '.state == "off"'
 }
 
 # bats test_tags=root

@@ -62,11 +62,9 @@ static void print_answer(const struct matcher *matcher, const struct rule *rule)
     putchar('\n');
 }
 
-static void explain_connections(const struct matcher *matcher, const struct subject *subject)
+static void explain_connections(const struct matcher *matcher, const struct subject *subject,
+                                const struct held_connection *connections, size_t count)
 {
-    size_t count;
-    struct held_connection *connections = subject_connections(subject, &count);
-
     for (size_t i = 0; i < count; i++) {
         const struct held_connection *c = &connections[i];
         struct question question = {c->role, c->role == ROLE_SERVER ? &c->local.any : &c->peer.any, &c->peer.any};
@@ -78,11 +76,11 @@ static void explain_connections(const struct matcher *matcher, const struct subj
     }
     if (!count)
         puts("It has no TCP connection now. To ask about one, add client or server, and ADDRESS:PORT.");
-    free(connections);
 }
 
-/* Without a flow, for each connection of the subject. */
-static int explain(const struct subject *subject, const struct flow *flow)
+/* Without a flow, for each of the connections. */
+static int explain(const struct subject *subject, const struct flow *flow, const struct held_connection *connections,
+                   size_t count)
 {
     struct report report = {.print = print_finding};
     struct ruleset ruleset;
@@ -96,7 +94,7 @@ static int explain(const struct subject *subject, const struct flow *flow)
     else if (flow)
         print_answer(&matcher, matcher_find(&matcher, flow));
     else
-        explain_connections(&matcher, subject);
+        explain_connections(&matcher, subject, connections, count);
     matcher_free(&matcher);
     ruleset_free(&ruleset);
     return report.errors ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -133,8 +131,13 @@ int explain_command(int argc, char **argv)
         usage_error("with --pid, expected a role and ADDRESS:PORT, or nothing more");
 
     struct flow flow = count ? parse_flow(argv[optind], argv[argc - 1], peer) : (struct flow){0};
+    size_t held = 0;
+    struct held_connection *connections =
+        count ? NULL : connections_of_process(pid, &held); /* while we have the right */
     struct subject subject = pid ? subject_of_process(pid, has_config) : subject_of_command(argv[optind + 1]);
     subject.identity.host = host ?: subject.identity.host;
     flow.user = subject.user = user == NO_USER ? subject.user : user;
-    return explain(&subject, count ? &flow : NULL);
+    int status = explain(&subject, count ? &flow : NULL, connections, held);
+    free(connections);
+    return status;
 }

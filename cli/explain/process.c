@@ -55,7 +55,7 @@ static const char *host_of(pid_t pid)
 /* The effective one, as its own user namespace numbers it. */
 static uid_t user_of(pid_t pid)
 {
-    char *line = proc_line(pid, "status", "Uid:\t");
+    char *line = proc_field(pid, "status", "Uid:\t");
     FILE *map = proc_namespace_differs(pid, "user") ? fopen(proc_path(pid, "uid_map").text, "re") : NULL;
     uid_t user = NO_USER, inside, outside, count;
 
@@ -73,21 +73,36 @@ static uid_t user_of(pid_t pid)
     return user;
 }
 
+static void enter_files_of(pid_t pid, const struct rights *rights, struct subject *subject)
+{
+    const char *file = environment_get(RULES_FILE_VARIABLE);
+    int folder = open(proc_path(pid, "cwd").text, O_PATH | O_CLOEXEC);
+
+    /* A daemon that calls chroot has read its rules by then, but a container has only ever seen its own files. */
+    if (proc_namespace_differs(pid, "mnt"))
+        subject->root = proc_path(pid, "root");
+    if (!geteuid()) {
+        if (!take_rights(rights, subject->root.text))
+            exit(complain("%d: cannot take on its rights to read its rules: %s", pid, strerror(errno)));
+        *subject->root.text = '\0';
+    }
+    if (file && *file && *file != '/' && fchdir(folder))
+        exit(complain("%d: cannot enter its folder to read %s: %s", pid, file, strerror(errno)));
+    close(folder);
+}
+
 struct subject subject_of_process(pid_t pid, bool keeps_own_rules)
 {
     int loaded = proc_has_library(pid);
 
     if (loaded < 0)
         exit(complain("%d: %s", pid, state_text(loaded == -ENOENT || loaded == -ESRCH ? STATE_GONE : STATE_FORBIDDEN)));
-    struct subject subject = {.identity.host = host_of(pid), .user = user_of(pid), .pid = pid};
+    struct subject subject = {.identity.host = host_of(pid), .user = user_of(pid)};
+    struct rights rights = rights_of(pid); /* first: it may name a file, and then execute a setuid program */
     take_startup(pid, loaded, keeps_own_rules, &subject.identity);
-    if (keeps_own_rules)
-        return subject;
-    /* A daemon that calls chroot has read its rules by then, but a container has only ever seen its own files. */
-    if (proc_namespace_differs(pid, "mnt"))
-        subject.root = proc_path(pid, "root");
-    if (chdir(proc_path(pid, "cwd").text))
-        complain("warning: cannot enter the folder of that process: %s", strerror(errno));
+    if (!keeps_own_rules)
+        enter_files_of(pid, &rights, &subject);
+    free(rights.groups);
     return subject;
 }
 
@@ -110,7 +125,7 @@ static int by_number(const void *one, const void *other)
 }
 
 /* The kernel does not remember who accepted: a server is an end whose port has a listener. */
-struct held_connection *subject_connections(const struct subject *subject, size_t *count)
+struct held_connection *connections_of_process(pid_t pid, size_t *count)
 {
     static const char *const files[] = {"net/tcp", "net/tcp6"};
     static bool has_listener[UINT16_MAX + 1];
@@ -120,11 +135,11 @@ struct held_connection *subject_connections(const struct subject *subject, size_
     char line[512];
 
     *count = 0;
-    proc_each_descriptor(subject->pid, note_socket, &held);
+    proc_each_descriptor(pid, note_socket, &held);
     if (held.count)
         qsort(held.numbers, held.count, sizeof *held.numbers, by_number);
     for (size_t i = 0; held.count && i < COUNT_OF(files); i++) {
-        FILE *file = fopen(proc_path(subject->pid, files[i]).text, "re");
+        FILE *file = fopen(proc_path(pid, files[i]).text, "re");
         while (file && fgets(line, sizeof line, file)) {
             if (!socket_row_parse(line, &row))
                 continue;

@@ -61,7 +61,7 @@ static void read_rules(pid_t pid, struct reading *reading)
     reading->flat.checksum = flat_rules_checksum(&reading->flat);
 }
 
-/* In a child, as it takes on the process's variables, folder and host name. */
+/* In a child, as it takes on the process's variables, folder, host name and rights. */
 static bool read_rules_apart(pid_t pid, struct reading *reading)
 {
     int status = -1;
@@ -91,7 +91,8 @@ static void complain_of_rules(pid_t pid, const struct report *report, struct pid
     static char last[REPORT_SIZE];
 
     if (strcmp(last, report->first_error) != 0)
-        complain("%s; %d and all others with this error keep their rules", report->first_error, pid);
+        complain("%s%s; %d and all others with this error keep their rules", report->first_error,
+                 strstr(report->first_error, strerror(EACCES)) ? " to the process's user" : "", pid);
     memcpy(last, report->first_error, sizeof last);
     pids_add(failed, pid);
 }
@@ -113,7 +114,9 @@ static bool reload(pid_t pid, struct reading *reading, struct pids *failed)
         complain_of_rules(pid, &reading->report, failed);
     else
         give_up_on(pid, failed, " keeps its rules: %s",
-                   state == STATE_OTHER_VERSION ? state_text(state) : NEEDS_PTRACE);
+                   state == STATE_OTHER_VERSION    ? state_text(state)
+                   : state == STATE_ON && !is_read ? "the new ones could not be read"
+                                                   : NEEDS_PTRACE);
     return false;
 }
 
