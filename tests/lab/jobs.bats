@@ -6,9 +6,9 @@ source "$BATS_TEST_DIRNAME/../helpers/lab.bash"
 # shellcheck source=tests/conf/mpi.bash
 source "$BATS_TEST_DIRNAME/../conf/mpi.bash"
 
-# Sets $JOB to an mpirun on a that reaches b by an sshd of the test's own.
+# prepare_job [RANKS_A_HOST]   Sets $JOB to an mpirun on a that reaches b by an sshd of the test's own.
 prepare_job() {
-	local port
+	local port ranks=${1:-1}
 	port=$(free_port b)
 	build_ring
 	ssh-keygen -q -t ed25519 -N '' -f "$WORK/id"
@@ -19,7 +19,7 @@ prepare_job() {
 	JOB=(timeout 400 mpirun --allow-run-as-root --bind-to none --mca pml ob1 --mca btl "tcp,self" --mca osc ^ucx
 		--mca btl_tcp_if_include "$(address a)/24" --mca oob_tcp_if_include "$(address a)/24"
 		--mca plm_rsh_args "-F /dev/null -i $WORK/id -p $port -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -q"
-		--host "$(address a),$(address b)" -n 2)
+		--host "$(address a):$ranks,$(address b):$ranks" -n $((2 * ranks)))
 }
 
 # bats test_tags=full
@@ -56,6 +56,19 @@ prepare_job() {
 @test "across hosts, each scope moves its own traffic and no other" {
 	prepare_job
 	assert_scopes_hold "${JOB[@]}"
+}
+
+# bats test_tags=full
+@test "with an ordinary user's limits, an all-to-all job of 8 ranks a host has 90% of its bytes between hosts on RoCE" {
+	# The job begins with small blocks, during which the guests get through 64 handshakes.
+	local phases=(1024 50 32768 20) bytes=$((2 * 8 * 8 * (1024 * 50 + 32768 * 20)))
+	prepare_job 8
+	OMPI_CC=cc MPICH_CC=cc mpicc -O2 "$ROOT/tests/conf/mpi_all_to_all.c" -o "$WORK/all_to_all"
+	start_counting
+	on a "$BUILD/sdp" run --scope mpi --trust hosts -- "${JOB[@]}" --mca mpi_yield_when_idle 1 \
+		--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_alltoall_algorithm 1 \
+		prlimit --memlock=8388608 --nofile=1024 setpriv --bounding-set -ipc_lock "$WORK/all_to_all" "${phases[@]}"
+	assert_left_tcp $bytes
 }
 
 # bats test_tags=full
