@@ -27,10 +27,8 @@ haproxy_splices() {
 	load_with_wrk 'HAProxy splicing a 1 MiB file' 4 file $((2 * 1048576))
 }
 
-part_haproxy() {
-	compare 'libsdp tcp' haproxy_wrk
-	compare 'libsdp tcp' haproxy_splices
-}
+part_haproxy() { compare 'libsdp tcp' haproxy_wrk; }
+part_splice() { compare 'libsdp tcp' haproxy_splices; }
 
 grpc_calls() {
 	local row='gRPC unary calls, Python' count=$((seconds * 4000)) program=(/usr/bin/python3 "$FIXTURES/grpc_echo.py")
