@@ -12,7 +12,7 @@ $(SUITE_PROGRAMS):
 	$(COMPILE) $(LDFLAGS) $^ -ldl -lrt -o $@
 
 SUITE_LIBRARIES := $(addprefix $(BUILD)/tests/,plug_in.so interposer.so frozen_clock.so large_tls.so uring_plug_in.so \
-	socket_plug_in.so)
+	socket_plug_in.so calling_plug_in.so)
 $(BUILD)/tests/uring_plug_in.so: PLUG_IN_LIBRARIES := -luring
 $(BUILD)/tests/behaviour $(BUILD)/tests/bystander: | $(SUITE_LIBRARIES)
 $(SUITE_LIBRARIES): $(BUILD)/tests/%.so: $(BUILD)/obj/tests/behaviour/programs/%.o

@@ -3,6 +3,7 @@
 #include <nettle/hmac.h>
 #include <nettle/memops.h>
 #include <nettle/version.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/loader/library.h"
@@ -31,9 +32,11 @@ static struct {
 
 const char *hmac_load(void)
 {
-    if (nettle.nettle_memeql_sec)
-        return NULL;
-    return library_open(NETTLE_SONAME, LIBRARY_SHARED_LIBC, NETTLE_CALLS(LIBRARY_NAME), &nettle);
+    static char failure[256];
+    if (!nettle.nettle_memeql_sec && !*failure)
+        snprintf(failure, sizeof failure, "%s",
+                 library_open(NETTLE_SONAME, LIBRARY_SHARED_LIBC, NETTLE_CALLS(LIBRARY_NAME), &nettle) ?: "");
+    return *failure ? failure : NULL;
 }
 
 static void sign(const uint8_t key[KEY_SIZE], const void *text, size_t size, uint8_t proof[HMAC_SIZE])

@@ -11,6 +11,7 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local unsigned depth;
+static _Thread_local unsigned gate_entries; /* that this thread can undo only without the lock */
 /* A bare futex, as pthread_cond_wait is a cancellation point. */
 static _Atomic uint32_t announcements;
 static unsigned waiters;
@@ -30,6 +31,11 @@ static void end_contending(void)
     }
 }
 
+static void leave_gate(void)
+{
+    gate_entries += !fd_gate_leave_now();
+}
+
 void control_lock(void)
 {
     deferral_enter();
@@ -39,8 +45,15 @@ void control_lock(void)
         contenders++;
         deferral_enter_and_lock(&mutex);
         end_contending();
-        fd_gate_leave_now();
+        leave_gate();
     }
+    depth++;
+}
+
+void control_lock_for_service(void)
+{
+    deferral_enter();
+    pthread_mutex_lock(&mutex);
     depth++;
 }
 
@@ -48,6 +61,8 @@ void control_unlock(void)
 {
     if (!--depth)
         pthread_mutex_unlock(&mutex);
+    for (; !depth && gate_entries; gate_entries--)
+        fd_gate_leave();
     deferral_leave();
 }
 
@@ -64,6 +79,7 @@ void control_yield(void)
     pthread_mutex_lock(&mutex);
     if (is_yielding) /* it is in a signal handler, or has jumped out of one */
         contenders = 0;
+    gate_entries = 0;
     is_yielding = false;
 }
 
@@ -76,7 +92,7 @@ static void sleep_unlocked(_Atomic uint32_t *word, int operation, uint32_t seen,
     contenders++;
     pthread_mutex_lock(&mutex);
     end_contending();
-    fd_gate_leave_now();
+    leave_gate();
 }
 
 bool control_wait(uint64_t deadline)

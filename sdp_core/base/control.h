@@ -10,6 +10,8 @@
 
 void control_lock(void);
 void control_unlock(void);
+/* The service thread must not count as a thread of the program's that is inside the library: see fd_gate.h. */
+void control_lock_for_service(void);
 
 /* On the service thread: lets a thread that waits for the lock have it first. */
 void control_yield(void);

@@ -8,8 +8,10 @@
 
 /* On the program's threads, around a wait or a call to libc. */
 void fd_gate_enter(void);
-void fd_gate_leave(void);     /* under no lock */
-void fd_gate_leave_now(void); /* for one that has the control lock, and so knows that the service thread is idle */
+void fd_gate_leave(void); /* under no lock */
+/* For one that has the control lock, and so knows that the service thread is idle. False during a load: then it is
+ * still inside. */
+bool fd_gate_leave_now(void);
 
 /* On the service thread. If it fails, the next thread to enter rings `bell`. */
 bool fd_gate_take(const int *bell);
@@ -17,6 +19,11 @@ bool fd_gate_take(const int *bell);
 void fd_gate_take_anyway(const int *bell);
 void fd_gate_release(void);
 void fd_gate_withdraw(void); /* nothing is waiting any more */
+
+/* The last thread inside also stays while another thread of ours loads libraries. That one calls the second. */
+void fd_gate_begin_loading(void);
+void fd_gate_end_loading(void);
+bool fd_gate_is_loading(void);
 
 void fd_gate_forked(void);
 

@@ -14,6 +14,7 @@
 #include "sdp_core/base/seccomp.h"
 #include "sdp_core/base/thread.h"
 
+#define LOADING_TIME (5 * SECOND)
 #define DISTANT_TIME (200 * MILLISECOND)
 enum { BATCH = 64, WORK_BATCH = 16 };
 
@@ -290,7 +291,7 @@ static void *serve(void *argument)
         SYS(futex, &threads_ended, FUTEX_WAIT_PRIVATE, ended);
     for (long count = 0;;) {
         pthread_mutex_lock(&working);
-        control_lock();
+        control_lock_for_service();
         for (long i = 0; i < count; i++)
             dispatch(&events[i]);
         run_work();
@@ -321,6 +322,9 @@ static void *serve(void *argument)
 static void pause_for_fork(void)
 {
     deferral_enter_and_lock(&working);
+    /* A load that takes longer waits for the loader's lock, and so has changed nothing yet. */
+    for (uint64_t deadline = clock_now() + LOADING_TIME; fd_gate_is_loading() && clock_now() < deadline;)
+        sys_sleep(100 * MICROSECOND);
     /* A thread that is still starting may hold a lock of a sanitizer's, which the child would never get. */
     for (uint64_t deadline = clock_now() + SECOND;
          (int32_t)(threads_started - threads_running) > 0 && clock_now() < deadline;)

@@ -1,5 +1,5 @@
 /* The service thread: an event loop that answers peers while the program is busy elsewhere. Callbacks run on it under
- * the control lock, never during a fork, and may be spurious. Only they may call malloc or dlopen. */
+ * the control lock, never during a fork, and may be spurious. Only they may call malloc. */
 #ifndef SDP_BASE_SERVICE_H
 #define SDP_BASE_SERVICE_H
 

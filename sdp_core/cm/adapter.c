@@ -274,8 +274,7 @@ static struct adapter *adapter_named(const char *name)
     return NULL;
 }
 
-/* Spares a host without RDMA the loading of the libraries. */
-static bool kernel_has_device(void)
+bool kernel_has_rdma_device(void)
 {
     DIR *folder = opendir("/sys/class/infiniband");
     if (!folder)
@@ -291,7 +290,8 @@ static void scan(void)
 {
     service_may_open(true);
     notice_removals();
-    struct ibv_device **devices = kernel_has_device() && ibverbs_load() ? ibverbs.ibv_get_device_list(NULL) : NULL;
+    struct ibv_device **devices =
+        kernel_has_rdma_device() && ibverbs.is_loaded ? ibverbs.ibv_get_device_list(NULL) : NULL;
     if (!devices)
         return;
     for (struct ibv_device **device = devices; *device; device++)

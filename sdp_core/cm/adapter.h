@@ -37,6 +37,9 @@ struct adapter {
     struct port ports[];
 };
 
+/* Spares a host without RDMA the loading of the libraries. */
+bool kernel_has_rdma_device(void);
+
 /* Brings the list up to date, at most a few times a second. False if no port is usable. */
 bool adapters_scan(void);
 

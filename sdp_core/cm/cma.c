@@ -43,6 +43,7 @@ static void events_came(struct watch *watch, uint32_t events);
 static struct {
     RDMACM_CALLS(LIBRARY_POINTER)
 } rdmacm;
+static atomic_bool is_loaded;
 static struct rdma_event_channel *channel;
 static struct watch channel_watch = {.fd = -1, .ready = events_came};
 
@@ -104,17 +105,12 @@ static bool has_device(const union address *local)
     return hold_device(local);
 }
 
-static bool load(void)
+void cma_load(void)
 {
-    static bool tried, loaded;
-    if (!tried) {
-        const char *failure = library_open("librdmacm.so.1", LIBRARY_SHARED_LIBC, RDMACM_CALLS(LIBRARY_NAME), &rdmacm);
-        if (failure)
-            log_line(LOG_AT_WARNING, "the cma manager needs librdmacm: %s", failure);
-        tried = true;
-        loaded = !failure;
-    }
-    return loaded;
+    const char *failure = library_open("librdmacm.so.1", LIBRARY_SHARED_LIBC, RDMACM_CALLS(LIBRARY_NAME), &rdmacm);
+    if (failure)
+        log_line(LOG_AT_WARNING, "the cma manager needs librdmacm: %s", failure);
+    is_loaded = !failure;
 }
 
 static void retire(void)
@@ -130,7 +126,7 @@ static void retire(void)
 static struct rdma_cm_id *create_id(const union address *local, void *context)
 {
     service_may_open(true); /* the channel; and binding an id may open its device */
-    if (!channel && load() && (channel = rdmacm.rdma_create_event_channel()) &&
+    if (!channel && is_loaded && (channel = rdmacm.rdma_create_event_channel()) &&
         !watch_library_fd(&channel_watch, &channel->fd))
         retire();
     struct rdma_cm_id *id;

@@ -13,10 +13,6 @@ struct ibverbs ibverbs;
 
 bool ibverbs_load(void)
 {
-    static bool tried, loaded;
-    if (tried)
-        return loaded;
-    tried = true;
     const char *failure = library_open("libibverbs.so.1", LIBRARY_SHARED_LIBC, IBVERBS_CALLS(LIBRARY_NAME), &ibverbs);
     if (failure) {
         log_line(LOG_AT_WARNING, "RDMA needs libibverbs of rdma-core 35 or later: %s", failure);
@@ -25,7 +21,10 @@ bool ibverbs_load(void)
     ibverbs.fork_is_safe = ibverbs.ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
     if (!ibverbs.fork_is_safe)
         ibverbs.ibv_fork_init();
-    loaded = true;
+    struct ibv_device **devices = ibverbs.ibv_get_device_list(NULL); /* which loads the providers */
+    if (devices)
+        ibverbs.ibv_free_device_list(devices);
+    ibverbs.is_loaded = true;
     return true;
 }
 

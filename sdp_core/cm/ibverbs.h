@@ -24,8 +24,10 @@
 extern struct ibverbs {
     IBVERBS_CALLS(LIBRARY_POINTER)
     bool fork_is_safe; /* the kernel keeps registered pages in place across a fork, so the program's own may be */
+    atomic_bool is_loaded;
 } ibverbs;
 
+/* Once, under no lock. */
 bool ibverbs_load(void);
 
 /* For a descriptor that an RDMA library keeps in *home: moves it out of the program's way, makes it non-blocking, and

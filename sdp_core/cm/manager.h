@@ -47,6 +47,9 @@ struct connection_manager {
 extern const struct connection_manager *const managers[MANAGER_COUNT];
 extern const struct connection_manager cma_manager, scm_manager, ucm_manager;
 
+/* Once, under no lock. Without it `cma` reaches no host. */
+void cma_load(void);
+
 enum ending {
     ENDING_REFUSED, /* nobody listens yet, or the other end disconnected */
     ENDING_SILENT,  /* no answer in time */

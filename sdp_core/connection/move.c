@@ -15,6 +15,7 @@
 #include "sdp_core/base/vfork.h"
 #include "sdp_core/connection/eviction.h"
 #include "sdp_core/connection/history.h"
+#include "sdp_core/connection/libraries.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/obstacle.h"
 #include "sdp_core/connection/open_channel.h"
@@ -30,6 +31,7 @@
 #define ATTEMPT_TIME (3 * SECOND)
 #define SHORTEST_PAUSE (8 * MILLISECOND)
 #define LONGEST_PAUSE (2 * SECOND)
+#define LOADING_PAUSE (2 * MILLISECOND)
 #define SILENT_TIME (500 * MILLISECOND)
 /* Each stall in a row costs the program time, so the pause grows fourfold. */
 #define STALL_PAUSE (25 * MILLISECOND)
@@ -209,6 +211,14 @@ static bool awaits_survey(struct move_policy *policy, uint64_t now)
     return ask_again_at;
 }
 
+static bool awaits_libraries(struct connection *c, uint64_t now)
+{
+    if (!service_is_this_thread() || libraries_are_loaded(c))
+        return false;
+    c->policy.not_before = now + LOADING_PAUSE;
+    return true;
+}
+
 /* Else the peer would report that nobody answered. Once for each reason, and not for one that may pass at once. */
 static bool tell_peer(struct connection *c, enum reason reason)
 {
@@ -239,7 +249,7 @@ static void begin_attempt(struct connection *c, uint64_t now)
         c->policy.required_by = now + conf_settings()->move_deadline_ms * MILLISECOND;
         return;
     }
-    if (phase != TCP_PHASE_ENDED && awaits_survey(&c->policy, now))
+    if (phase != TCP_PHASE_ENDED && (awaits_libraries(c, now) || awaits_survey(&c->policy, now)))
         return;
     enum reason failure = phase == TCP_PHASE_ENDED ? REASON_PEER : obstacle(c);
     bool may_have_attempt = !failure || (!c->share.page && !concerns_holders(failure));

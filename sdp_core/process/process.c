@@ -11,6 +11,7 @@
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/signal_order.h"
 #include "sdp_core/connection/heirs.h"
+#include "sdp_core/connection/libraries.h"
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/marks.h"
 #include "sdp_core/connection/move.h"
@@ -89,6 +90,7 @@ void process_in_child(void)
     control_forked();
     service_forked();
     blocking_forked();
+    libraries_forked();
     own_fd_forked();
     obstacle_forked();
     heirs_forked();

@@ -128,6 +128,28 @@ BODY(bypass_before_the_first_socket)
 ROW(deep_binding_before_the_first_socket, UNCONNECTED | OPEN, bypass_before_the_first_socket, false)
 ROW(new_namespace_before_the_first_socket, UNCONNECTED | OPEN, bypass_before_the_first_socket, true)
 
+static void make_a_busy_connection(void)
+{
+    int fd = open_connection((struct opening){.cold = true});
+    for (int i = 0; i < 100; i++) {
+        GIVE(fd, 1);
+        FAR(take, 1);
+        close(socket(AF_INET, SOCK_STREAM, 0));
+        sleep_us(1000);
+    }
+}
+
+/* Beyond one namespace, the first move has to load libraries too. */
+CASE(constructor_makes_the_first_busy_connection, UNCONNECTED | FAST)
+{
+    char address[32];
+    snprintf(address, sizeof address, "%p", (void *)make_a_busy_connection);
+    OK(setenv("AT_LOAD", address, true));
+    found(dlopen("$ORIGIN/calling_plug_in.so", RTLD_NOW));
+    EXPECT(side->connection_count, 1);
+    warm_up(current_end()->fd);
+}
+
 /* It shows most under a preloaded clock_gettime. */
 CASE(timeouts_need_no_clock_of_the_programs, FAST)
 {
