@@ -184,6 +184,8 @@ static long attempt_once(struct connection *c, struct transfer *t)
     long outcome = receive_locked(c, t, &busy);
     if (t->flags & MSG_PEEK)
         note_shown(&c->stream, t->done);
+    else if (UNLIKELY(c->stream.writer_is_blocked))
+        flow_note_read_beside_writer(&c->stream);
     bool is_shut = c->stream.shut_wanted & SHUT_READING && !c->stream.holders.awaits_owner;
     lock_drop(&c->stream.in.lock);
     if (UNLIKELY(busy))

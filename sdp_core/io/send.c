@@ -73,7 +73,7 @@ static long send_to_ring(struct stream *s, struct transfer *t, bool held)
             flow_note_blocked_writer(s);
         return -EAGAIN;
     }
-    s->writer_is_blocked = false;
+    atomic_store_explicit(&s->writer_is_blocked, false, memory_order_relaxed);
     uint64_t from = channel->out.end;
     bool whole = copy_in(t, &channel->out_ring, &channel->out.end, least(room, PIECE));
     if (!held && channel->out.end != from)

@@ -121,7 +121,8 @@ void readiness_of(struct stream *s, unsigned wanted, unsigned flags, struct alar
     if (wanted & READ_EVENTS || !(wanted & WRITE_EVENTS)) {
         lock_up_to_date(s, &s->in.lock);
         check_incoming(s, wanted & READABLE ? flags : 0, alarm, r);
-        s->input_was_seen |= !!(wanted & r->ready & READABLE);
+        if (wanted & (r->ready | r->kernel) & READABLE)
+            atomic_store_explicit(&s->input_was_seen, true, memory_order_relaxed);
         describe_socket(s, r);
         hides = hides_reset(s);
         lock_drop(&s->in.lock);

@@ -7,7 +7,7 @@
 #define TICK (50 * MILLISECOND)
 #define SLOW_TICK (500 * MILLISECOND)
 #define BLOCKED_TIME SECOND
-/* Both directions are also full for a moment when each end's reading thread waits for a core. */
+/* Both directions are also full for a moment when each end is about to read, and waits for a core. */
 #define DEADLOCK_TIME (20 * MILLISECOND)
 
 /* All connections tick together. */
@@ -30,7 +30,7 @@ static void judge_writer(struct flow_clock *flow, const struct flow_sample *samp
     if (!sample->writer_is_blocked)
         return;
     uint64_t due = flow->blocked_since + BLOCKED_TIME;
-    if (sample->input_is_full)
+    if (sample->input_is_full && !sample->reads_while_blocked)
         due = least(due, most(flow->blocked_since, flow->consumed_at) + DEADLOCK_TIME);
     verdict->next = least(verdict->next, due);
     if (now >= due)

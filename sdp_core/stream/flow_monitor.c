@@ -41,6 +41,7 @@ static struct flow_sample take_sample(struct stream *s)
         .linger_armed = s->machine.linger_armed,
         .writer_is_blocked = writes && s->writer_is_blocked && !channel_is_writable(channel),
         .input_is_full = input_is_full(unread),
+        .reads_while_blocked = s->reads_while_blocked,
         .input_was_seen = s->input_was_seen,
     };
     s->input_was_seen = false;
@@ -158,7 +159,7 @@ void flow_monitor_start(struct stream *s)
 {
     s->flow.reader_reminded_at = clock_now();
     s->flow.clock = (struct flow_clock){.sent_at = s->flow.reader_reminded_at};
-    s->flow.dormant = false;
+    s->flow.dormant = s->reads_while_blocked = false;
     s->flow.expired_unread_limit = 0;
 }
 
@@ -171,21 +172,33 @@ void flow_monitor_stop(struct stream *s)
 void flow_note_blocked_writer(struct stream *s)
 {
     s->writer_is_blocked = true;
+    s->blocked_at = s->channel->out.end;
     if (!s->machine.linger_armed) /* then no timer runs */
         work_schedule(&s->flow.work);
-    /* The regular sample would find a deadlock too, but later. */
-    if (s->flow.clock.last.input_is_full || !lock_try(&s->in.lock))
+    if (!lock_try(&s->in.lock))
         return;
-    if (s->in.fast && input_is_full(s->channel->path->readable(s->channel)))
-        work_schedule(&s->flow.work);
+    if (!s->reads_while_blocked) {
+        s->in.fd = -1; /* a quick call would not tell of the next receive */
+        /* The regular sample would find a deadlock too, but later. */
+        if (!s->flow.clock.last.input_is_full && s->in.fast && input_is_full(s->channel->path->readable(s->channel)))
+            work_schedule(&s->flow.work);
+    }
     lock_drop(&s->in.lock);
+}
+
+void flow_note_read_beside_writer(struct stream *s)
+{
+    if (s->reads_while_blocked || !lock_try(&s->out.lock))
+        return;
+    s->reads_while_blocked = s->channel && s->writer_is_blocked && s->channel->out.end == s->blocked_at;
+    lock_drop(&s->out.lock);
 }
 
 bool flow_reader_waits_unseen(struct stream *s, bool is_returning)
 {
     uint64_t expired = atomic_exchange(&s->flow.expired_unread_limit, 0);
     bool is_prompt = is_returning || clock_now() - s->flow.returned_at < PROMPT_READ_TIME;
-    if (expired && is_prompt && tcp_unread(s->fd))
+    if (expired && is_prompt && !s->input_was_seen && tcp_unread(s->fd))
         return true;
     if (expired >= unread_limit && expired < LONGEST_UNREAD_LIMIT)
         unread_limit = 10 * expired;

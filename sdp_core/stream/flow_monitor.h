@@ -14,6 +14,9 @@ void flow_monitor_sample(struct stream *stream); /* under both direction locks t
 /* Under the outgoing lock: the program wants to send, and the window is full. */
 void flow_note_blocked_writer(struct stream *stream);
 
+/* Under the incoming lock, in a receive that finds writer_is_blocked set. */
+void flow_note_read_beside_writer(struct stream *stream);
+
 /* At the first receive after a return for unread bytes. True if the program must have been waiting for them in the
  * kernel, where we cannot see. Under no lock. */
 bool flow_reader_waits_unseen(struct stream *stream, bool is_returning);

@@ -72,13 +72,15 @@ struct stream {
     uint64_t received_at_hand_over;
 
     /* Under the incoming lock. */
-    bool input_was_seen;
+    atomic_bool input_was_seen;
+    bool reads_while_blocked;
 
     /* Under the outgoing lock. */
     struct overrides overrides;
     char *early; /* EARLY_SIZE bytes, for what is sent under `sdp` before the move */
     size_t early_count;
-    bool writer_is_blocked;
+    atomic_bool writer_is_blocked;
+    uint64_t blocked_at; /* out.end when that was set */
     unsigned sends_behind_backlog;
 };
 

@@ -30,6 +30,31 @@ BODY(both_write_first)
 ROW(both_ends_write_a_mebibyte_first, FAST | ONE_HOST, both_write_first, false)
 ROW(both_ends_write_into_large_buffers_first, FAST | NEEDS_ROOT, both_write_first, true)
 
+static long give_bursts(int fd)
+{
+    GIVE(fd, 2 * BURST);
+    return 0;
+}
+
+FAR_STEP(take_haltingly_beside_a_writer)
+{
+    struct task writer;
+    start_task(&writer, give_bursts, fd);
+    for (long left = 2 * BURST; left; left -= 8 * KIB) {
+        TAKE(fd, 8 * KIB);
+        sleep_us(left == BURST ? 300000 : 300);
+    }
+    return finish_task(&writer);
+}
+
+/* For a while both directions are full, and nobody reads. */
+CASE(readers_that_pause_beside_writers_are_no_deadlock, FAST | ONE_ROLE)
+{
+    FAR_START(take_haltingly_beside_a_writer, 0);
+    far_take_haltingly_beside_a_writer(fd, 0);
+    FAR_FINISH();
+}
+
 BODY(write_before_the_peer_reads)
 {
     far_enlarge_buffer(fd, true);
