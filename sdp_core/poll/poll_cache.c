@@ -5,6 +5,7 @@
 
 #include "sdp_core/base/control.h"
 #include "sdp_core/base/deferral.h"
+#include "sdp_core/base/fd_gate.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/pool.h"
 #include "sdp_core/base/scratch.h"
@@ -207,6 +208,9 @@ static __attribute__((noinline)) long use_cache(struct pollfd *fds, size_t count
         result = run(&(struct active){scratch, (void *)(scratch + count + 1), 0}, fds, count, lookup, wait);
     pthread_cleanup_pop(false);
     end_use(scratch);
+    /* Until the cache has a doorbell, a call may take so long that it never sleeps, which is when one is made. */
+    fd_gate_enter();
+    fd_gate_leave();
     return result;
 }
 

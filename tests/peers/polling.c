@@ -55,6 +55,17 @@ CASE(each_arrival_shows_at_once, UNCONNECTED | ONE_ROLE | FAST)
     exchange_on_some(job.rounds < 200 ? 200 : (int)job.rounds);
 }
 
+/* An epoll set has the peer's only doorbell, and without one no socket can be skipped. */
+CASE(a_poll_that_never_sleeps_gets_a_doorbell, UNCONNECTED | ONE_ROLE | FAST)
+{
+    enum { SET_ALARM_AND_DOORBELL = 3 };
+    for (int i = 0; i < COUNT; i++)
+        all[i] = (struct pollfd){open_connection((struct opening){0}), POLLIN, 0};
+    EXPECT(epoll_events(epoll_with(all[0].fd, EPOLLIN), all[0].fd, 1), 0);
+    int wanted = count_entries("/proc/self/fd") + (job.path == PATH_TCP ? 0 : SET_ALARM_AND_DOORBELL);
+    AWAIT(!poll(all, COUNT, 0) && count_entries("/proc/self/fd") >= wanted);
+}
+
 CASE(ends_and_returns_show, UNCONNECTED | ONE_ROLE | ENDS)
 {
     open_all();
