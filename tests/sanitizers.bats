@@ -58,7 +58,7 @@ NEEDS=()
 # bats test_tags=full
 @test "sanitizers: threads, no wake-up is lost" {
 	sanitized thread LIBSDP_SPIN_US=0
-	clean on_one_side library streams --rounds "${WAKE_UP_ROUNDS:-100000}" 'wake.*'
+	clean on_one_side library streams --rounds 100000 'wake.*'
 	sanitized thread LIBSDP_SPIN_US=3
 	clean on_one_side library streams --rounds 50000 'wake.*'
 }

@@ -4,9 +4,10 @@
 
 load helpers/one-host
 load support/suite
+load sanitizers
 
 # Forty million rounds take several minutes.
-[[ -z ${SDP_TEST_FULL:-} ]] || export BATS_TEST_TIMEOUT=1800
+[[ -z ${SDP_TEST_FULL:-} ]] || export BATS_TEST_TIMEOUT=$((1800 + ${WAKE_UP_ROUNDS:-0} / 1000))
 
 # stress_wake_ups ROUNDS CASE...   They run at once, which adds preemption, and spares each wake-up the time that an idle
 # virtual core takes.
@@ -23,6 +24,13 @@ stress_wake_ups() {
 	SETTINGS=(LIBSDP_SPIN_US=0)
 	stress_wake_ups "$(by_size 20000 10000000)" disturbed_{blocking,poll_of_two,epoll_level,epoll_shared}
 	stress_wake_ups "$(by_size 20000 1000000)" disturbed_{poll,epoll_edge} '*_writer' 'child_*'
+}
+
+# bats test_tags=full
+@test "wake-ups: nor under ThreadSanitizer" {
+	sanitized thread LIBSDP_SPIN_US=0
+	stress_wake_ups "${WAKE_UP_ROUNDS:-200000}" disturbed_{blocking,poll_of_two,epoll_level,epoll_shared}
+	assert_equal "$(reports)" ""
 }
 
 @test "wake-ups: none is reported twice" {
