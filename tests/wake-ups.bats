@@ -48,3 +48,7 @@ stress_wake_ups() {
 	SETTINGS=(LIBSDP_SPIN_US=0 "$BUILD/tests/old_kernel")
 	stress_wake_ups "$(by_size 20000 1000000)" disturbed_{blocking,epoll_level,epoll_edge}
 }
+
+@test "wake-ups: a call that is counted during a return does not undo the countdown to the next move" {
+	"$BUILD/tests/countdown" 10000000
+}

@@ -42,11 +42,9 @@ bool plain_count(struct connection *c, struct direction *direction, size_t moved
     direction_count_call(direction);
     if (direction == &c->stream.in && c->policy.silent)
         c->policy.silent = false;
-    /* Two threads may lose a step between them, which only delays the move. */
-    int64_t left =
-        atomic_load_explicit(&c->policy.countdown, memory_order_relaxed) - 1 - (int64_t)(moved / BYTES_A_CALL);
-    atomic_store_explicit(&c->policy.countdown, left, memory_order_relaxed);
-    return left <= 0;
+    /* In one step, as the service thread restarts the countdown at any moment, and only once. */
+    int64_t calls = 1 + (int64_t)(moved / BYTES_A_CALL);
+    return atomic_fetch_sub_explicit(&c->policy.countdown, calls, memory_order_relaxed) <= calls;
 }
 
 void plain_leave(struct ticket *ticket, long moved)
