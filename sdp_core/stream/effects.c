@@ -51,8 +51,14 @@ static bool prepare_reader(struct machine *machine)
 {
     struct stream *s = stream_of(machine);
     uint64_t count;
-    if (s->holders.leaves & READING || !direction_is_quiet(&s->in) || s->watchers.kernel_registrations ||
-        !tcp_read(s->fd, s->in.count_is_stale ? 0 : s->in.tcp_bytes, &count) || !count_agrees(s, &s->in, count))
+    if (s->holders.leaves & READING || !direction_is_quiet(&s->in) || s->watchers.kernel_registrations)
+        return false;
+    if (!tcp_read(s->fd, s->in.count_is_stale ? 0 : s->in.tcp_bytes, &count)) {
+        if (!s->tcp_ended && tcp_phase(s->fd) == TCP_PHASE_OPEN) /* bytes kept coming; no event says when they pause */
+            work_schedule(&s->work);
+        return false;
+    }
+    if (!count_agrees(s, &s->in, count))
         return false;
     machine->in->consumed = count;
     return true;
