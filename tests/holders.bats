@@ -55,6 +55,9 @@ load support/suite
 # bats test_tags=full
 @test "shm: Java's connections move again after ProcessBuilder.start" {
 	choose_endpoint
+	# Each spawn leads to a look through the host's processes.
+	start a bystanders sh -c 'seq 600 | while read -r _; do sleep 120 & done; echo started; sleep 120'
+	eventually 60 grep -qs started "$WORK/bystanders.log"
 	start a server "${SDP[@]}" java "$FIXTURES/NioEcho.java" server "$PORT"
 	wait_for_port a "$PORT"
 	start_counting

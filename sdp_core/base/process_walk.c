@@ -8,10 +8,10 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/slice.h"
 #include "sdp_core/base/sys.h"
 #include "sdp_core/base/text_file.h"
 
-#define SLICE_TIME (200 * MICROSECOND)
 #define TICK (10 * MILLISECOND)
 /* The fields of /proc/PID/stat, as proc(5) numbers them. */
 enum { STATE_FIELD = 3, FLAGS_FIELD = 9, THREADS_FIELD = 20, START_FIELD = 22 };

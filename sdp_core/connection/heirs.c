@@ -3,12 +3,15 @@
 #include <sys/stat.h>
 
 #include "sdp_core/base/process_walk.h"
+#include "sdp_core/base/slice.h"
 
 /* `spawned` holds the earliest start of an heir, above a count that makes each spawn change it. It is never 0. */
 enum { SINCE_SHIFT = 24 };
 #define SPAWN_COUNT_MASK ((UINT64_C(1) << SINCE_SHIFT) - 1)
 /* For a new program to close what it does not need. */
 #define HEAD_START (10 * MILLISECOND)
+/* So much of a long rest counts for later surveys, so that a few spawns in a row need not wait for one. */
+#define SAVED_REST (10 * SECOND)
 /* A descriptor can change its number, or go to a new child, behind the back of one walk. */
 enum { WALKS = 2 };
 enum { SEEN_BITS = 16, WORD_BITS = 64 };
@@ -102,13 +105,14 @@ static void survey_due(struct timer *unused)
     if (!process_walk_on(&survey.walk))
         survey.walks_left--;
     uint64_t now = clock_now();
-    survey.spent += now - began;
+    survey.spent += slice_cost(began, now);
     if (survey.walks_left) {
         timer_set(&timer, now);
         return;
     }
     conclude();
-    survey.rests_until = now + 100 * survey.spent; /* a hundredth of the time at most */
+    /* A hundredth of the time at most, in the long run. */
+    survey.rests_until = most(survey.rests_until, now - least(now, SAVED_REST)) + 100 * survey.spent;
 }
 
 static void ask_for_survey(void)

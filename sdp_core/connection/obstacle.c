@@ -7,10 +7,9 @@
 
 #include "sdp_core/base/clock.h"
 #include "sdp_core/base/own_fd.h"
+#include "sdp_core/base/slice.h"
 #include "sdp_core/connection/io_rings.h"
 #include "sdp_core/sleep/alarm.h"
-
-#define SLICE_TIME (200 * MICROSECOND)
 
 /* With the one value under which a connection may move. */
 static const struct {
@@ -104,7 +103,7 @@ static void walk_on(struct work_item *work)
         size = note_some_descriptors();
         now = clock_now();
     } while (size > 0 && now - began < SLICE_TIME);
-    survey.spent += now - began;
+    survey.spent += slice_cost(began, now);
     if (size > 0) {
         work_schedule(work);
         return;
