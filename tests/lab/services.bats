@@ -67,5 +67,5 @@ assert_moves() {
 		systemctl daemon-reload; systemctl restart redis-server'
 	start a near "${SDP[@]}" redis-cli -r -1 -i 0.01 ping
 	eventually 60 inside sh -c 'sdp doctor --pid $(systemctl show --value --property MainPID redis-server) |
-		grep -A1 "^problem.*(forbidden)" | grep -q AF_NETLINK'
+		grep -A1 "^problem.*(forbidden: socket of AF_NETLINK)" | grep -q "remedy: .*AF_NETLINK"'
 }
