@@ -14,7 +14,7 @@ struct flow_sample {
     bool writer_is_blocked; /* the program wants to send, and the window is full */
     bool input_is_full;
     bool reads_while_blocked; /* the program has done so, and thus does not write all before it reads */
-    bool input_was_seen; /* since the last sample, a wait or a peek has told the program of unread bytes */
+    bool input_was_seen;      /* since the last sample, a wait or a peek has told the program of unread bytes */
 };
 
 struct flow_clock {
