@@ -46,6 +46,16 @@ static bool receive(int link, void *bytes, size_t size, uint64_t deadline)
     return true;
 }
 
+/* A suspended job has many such processes, and none of them is worth a wait. */
+static bool is_stopped(pid_t pid)
+{
+    char *line = proc_field(pid, "status", "State:\tT");
+    bool found = line;
+
+    free(line);
+    return found;
+}
+
 static enum process_state converse(int link, struct process *process)
 {
     struct status_request request = {.version = STATUS_VERSION};
@@ -118,7 +128,7 @@ static void ask(struct inquiry *inquiry, const char *name)
     if ((only ? peer.pid == only : allowed) && !inquiry->only_nudges && !was_asked(survey, peer.pid)) {
         struct process process = unanswered(peer.pid, STATE_FORBIDDEN);
         if (allowed)
-            process.state = converse(link, &process);
+            process.state = is_stopped(peer.pid) ? STATE_SILENT : converse(link, &process);
         survey_add(survey, process);
     }
     close(link);
@@ -171,7 +181,7 @@ static struct process inspect(pid_t pid, bool may_listen)
 {
     struct inquiry inquiry = {.only = pid};
     enum process_state state = state_from_outside(pid);
-    uint64_t deadline = clock_now() + ANSWER_TIME;
+    uint64_t deadline = clock_now() + (is_stopped(pid) ? 0 : ANSWER_TIME);
 
     if (may_listen || state != STATE_DORMANT) /* a thread that has just started has no name yet */
         ask_listeners(&inquiry);

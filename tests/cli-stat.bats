@@ -36,6 +36,17 @@ load helpers/pinger
 	kill -CONT "$SERVER"
 }
 
+@test "stat waits for no process of a suspended job" {
+	start_moved_pair
+	kill -STOP "$SERVER"
+	eventually 10 grep -q '^State:.T' "/proc/$SERVER/status"
+	on a strace -e trace=poll,ppoll -o "$WORK/polls" "$BUILD/sdp" stat --json "$SERVER" >"$WORK/answer"
+	kill -CONT "$SERVER"
+	jq --exit-status '.processes[0].state == "silent"' "$WORK/answer"
+	run -1 grep Timeout "$WORK/polls"
+	stat_says "$SERVER" '.state == "on"'
+}
+
 @test "a process without a service thread shows its connections, and its peer shows its reason" {
 	echo 'rules = ( { use = "tcp"; program = "redis-server"; }, { use = "both"; } );' >"$WORK/rules.conf"
 	start_pinged_redis "LIBSDP_CONFIG_FILE=$WORK/rules.conf"
