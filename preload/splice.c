@@ -6,6 +6,7 @@
 #include "preload/table/track.h"
 #include "sdp_core/base/scratch.h"
 #include "sdp_core/connection/claim.h"
+#include "sdp_core/connection/move.h"
 #include "sdp_core/sleep/wait.h"
 
 enum { KNOWN_FLAGS = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT };
@@ -40,6 +41,7 @@ static long await_pipe(const struct pipe *pipe, short event)
         return entry.revents & POLLNVAL ? -EBADF : entry.revents ?: -EAGAIN;
     struct wait wait = {.span = NEVER};
     deferral_enter();
+    move_silent_connections();
     wait_sleep(&wait, &entry, 1, NEVER);
     long result = !entry.revents && wait_verdict(&wait) && !deferral_restarts() ? -EINTR : 0;
     deferral_leave();

@@ -26,6 +26,11 @@ NEEDS=()
 	on_one_side library behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
 }
 
+@test "behaviour: long waits sleep, with the default move_after" {
+	use_default_move_after
+	on_one_side library behaviour '*.rests_in_a_long_*'
+}
+
 # bats test_tags=full
 @test "behaviour: shm passes every case with no spinning" {
 	SETTINGS=(LIBSDP_SPIN_US=0)

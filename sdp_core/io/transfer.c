@@ -2,6 +2,7 @@
 
 #include "sdp_core/base/fd_gate.h"
 #include "sdp_core/connection/lifetime.h"
+#include "sdp_core/connection/move.h"
 #include "sdp_core/connection/return.h"
 #include "sdp_core/io/options.h"
 #include "sdp_core/poll/poll.h"
@@ -84,8 +85,10 @@ static long block(struct connection *c, const struct transfer *t, bool sending, 
 {
     if (!wait->span)
         return -EAGAIN;
-    if (t->flags & MSG_PEEK && t->done) /* no event says that more has come than is unread */
+    if (t->flags & MSG_PEEK && t->done) { /* no event says that more has come than is unread */
+        move_silent_connections();
         return wait_short_sleep(wait);
+    }
     if ((sending ? c->stream.out.fast || c->stream.holders.children_have_channel : !!c->stream.in.fast) &&
         wait_spin(wait, sending ? WRITER_RELAX : 1))
         return 0;

@@ -32,7 +32,8 @@ struct wait {
     enum wait_strategy strategy;
 };
 
-/* No sleep lasts beyond this time, as the callers then have work that needs no service thread; or NEVER. */
+/* No sleep lasts beyond this time; or NEVER. So a caller that sleeps in a loop would spin from then on, if it did not
+ * call move_silent_connections in each round. */
 extern _Atomic uint64_t wait_wakes_by;
 
 uint64_t wait_deadline(struct wait *wait, uint64_t now);

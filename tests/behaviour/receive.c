@@ -178,6 +178,22 @@ CASE(peek_with_waitall, FAST)
     TAKE(fd, 10);
 }
 
+static long peek_at_two(int fd)
+{
+    return recv(fd, inbox, 2, MSG_PEEK | MSG_WAITALL);
+}
+
+CASE(rests_in_a_long_peek_with_waitall, FAST | ONE_ROLE | ONE_HOST)
+{
+    struct task task;
+    ARRIVE(fd, 1);
+    start_blocked_task(&task, peek_at_two, fd);
+    expect_task_to_rest(&task, 1800);
+    FAR(give, 1);
+    EXPECT(finish_task(&task), 2);
+    TAKE(fd, 2);
+}
+
 BODY(wait_for_all)
 {
     ARRIVE(fd, 4);

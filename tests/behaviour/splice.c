@@ -140,6 +140,18 @@ CASE(waits_for_either_end, FAST)
     FAR_FINISH();
 }
 
+/* Half a second after a connection is made, a timer ends every sleep. */
+CASE(rests_in_a_long_wait_for_the_pipe, FAST | ONE_ROLE)
+{
+    struct task task;
+    OK(pipe(ends));
+    start_blocked_task(&task, splice_a_byte_in, fd);
+    expect_task_to_rest(&task, 1800);
+    load_pipe(1);
+    EXPECT(finish_task(&task), 1);
+    FAR(take, 1);
+}
+
 BODY(signal_in_the_wait_for_the_pipe)
 {
     struct task task;

@@ -123,6 +123,19 @@ void start_blocked_task(struct task *task, long (*function)(int fd), int fd)
     AWAIT(task->id != 0 && is_asleep(task->id));
 }
 
+void expect_task_to_rest(struct task *task, long milliseconds)
+{
+    clockid_t clock;
+    struct timespec before, after;
+    EXPECT(pthread_getcpuclockid(task->thread, &clock), 0);
+    OK(clock_gettime(clock, &before));
+    sleep_us(milliseconds * 1000);
+    OK(clock_gettime(clock, &after));
+    long used_ms = (after.tv_sec - before.tv_sec) * 1000 + (after.tv_nsec - before.tv_nsec) / 1000000;
+    if (used_ms > milliseconds / 5)
+        fail("the thread used %ld ms of CPU in a wait of %ld", used_ms, milliseconds);
+}
+
 long finish_task(struct task *task)
 {
     if (pthread_join(task->thread, NULL) != 0)

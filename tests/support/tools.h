@@ -63,6 +63,7 @@ struct task {
 void start_task(struct task *task, long (*function)(int fd), int fd);
 /* Returns once the thread sleeps. */
 void start_blocked_task(struct task *task, long (*function)(int fd), int fd);
+void expect_task_to_rest(struct task *task, long milliseconds);
 /* Returns the function's result, and sets errno as it did. */
 long finish_task(struct task *task);
 void cancel_task(struct task *task);
