@@ -143,15 +143,22 @@ static enum reason limit_reached(void)
     return memory_limit_in_the_way(2 * conf_settings()->ring_size + LARGEST_CHANNEL_HEADER, 1);
 }
 
+/* True if the path has reached a limit of its own, which is then named. */
+static bool name_limit_if_full(struct connection *c, const struct path *path)
+{
+    bool is_full = path->is_full && path->is_full();
+    if (is_full)
+        stream_because(&c->stream, REASON_RESOURCES, path->limit_name());
+    return is_full;
+}
+
 /* Has another connection give way, if the path has failed for want of room and this one is busier. */
 static enum reason meet_shortage(struct connection *c, const struct path *path, enum reason reason, uint64_t now)
 {
     if (reason == REASON_RESOURCES)
         reason = limit_reached() ?: reason;
-    if (reason == REASON_RESOURCES && path->is_full && path->is_full())
-        stream_because(&c->stream, reason, path->limit_name());
     bool binds_all_paths = reason == REASON_MEMORY_LIMIT || reason == REASON_MAPPING_LIMIT;
-    bool is_full = binds_all_paths || (reason == REASON_RESOURCES && path->is_full && path->is_full());
+    bool is_full = binds_all_paths || (reason == REASON_RESOURCES && name_limit_if_full(c, path));
     if (is_full && eviction_make_room(c, reason, binds_all_paths ? NULL : path, now))
         c->policy.attempts = 0; /* the next comes soon */
     return reason;
@@ -448,6 +455,8 @@ void move_failed(struct connection *c, enum reason reason)
     c->peer_reason = c->policy.attempt->peer_reason;
     if (reason == REASON_DECLINED)
         stream_because(&c->stream, reason, reason_code(c->peer_reason));
+    if (reason == REASON_RESOURCES && !c->peer_reason)
+        name_limit_if_full(c, c->policy.attempt->path);
     if (reason == REASON_RESOURCES) /* they may be the peer's, and then an eviction here would not help */
         reason = limit_reached() ?: reason;
     else

@@ -127,11 +127,27 @@ static void try_next_manager(struct handshake *self)
     end_round(self);
 }
 
+/* A peer that has heard from us, and then hears no more, would conclude that RDMA does not get through. */
+static void decline_for_want_of_room(struct handshake *self)
+{
+    if (self->verbs->parking.is_orphan) {
+        handshake_fail(self, REASON_RESOURCES);
+        return;
+    }
+    self->declines = self->verbs->channel.setback = REASON_RESOURCES;
+    self->connecting.viable = self->connecting.tried = 0;
+    self->connecting.peer_listens = false;
+    handshake_reset(self);
+    try_next_manager(self);
+}
+
 static void begin_round(struct handshake *self)
 {
     self->connecting.tried = 0;
     if (self->declines || budget_has_room())
         try_next_manager(self);
+    else if (self->connecting.peer_listens)
+        decline_for_want_of_room(self);
     else
         handshake_fail(self, REASON_RESOURCES);
 }
@@ -255,6 +271,10 @@ void connector_send_request(struct handshake *self)
         handshake_fail(self, self->declines);
         return;
     }
+    if (!budget_has_room()) { /* other handshakes have taken it since the round began */
+        decline_for_want_of_room(self);
+        return;
+    }
     if (!handshake_list_ports(self, &request, ports)) {
         handshake_fail(self, REASON_NO_DEVICE);
         return;
@@ -323,7 +343,7 @@ static void confirm(struct handshake *self, enum step_result result)
 {
     struct cm_connection *cm = self->queue_pair->cm;
     if (result == STEP_LACKS_MEMORY) {
-        handshake_fail(self, REASON_RESOURCES);
+        decline_for_want_of_room(self);
         return;
     }
     struct cm_message message = new_message(self, CM_CONFIRM);
@@ -353,7 +373,7 @@ static void take_reply(struct handshake *self, const struct cm_message *reply)
     terms->peer_flags = reply->flags;
     if ((!cm->port && !queue_pair_create(self->queue_pair, port, &self->terms)) ||
         !queue_pair_add_memory(self->queue_pair, (size_t)1 << reply->ring_bits)) {
-        handshake_fail(self, REASON_RESOURCES);
+        decline_for_want_of_room(self);
         return;
     }
     handshake_name_ends(self, reply->qpn);

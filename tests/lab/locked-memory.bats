@@ -91,5 +91,7 @@ crowd_with_bulk() {
 	await server "stays on TCP (resources)" 2
 	assert_equal "$(count_resources a qp 'type RC')" 3
 	eventually 60 server_blames "queue pairs"
+	await client "stays on TCP" 2
+	assert_equal "$(lines_in client "(unreachable)")" 0
 	finish client
 }
