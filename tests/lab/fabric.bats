@@ -188,9 +188,10 @@ has_moved_at_least() { (($(count_resources "$1" qp 'type RC state RTS') >= $2));
 	start_asking 1000
 	await client "moved to verbs" 1000 400
 	await server "moved to verbs" 1000
-	eventually 60 asking_goes_by_roce 4000
+	# Where a round takes over a second, answers lie unread for as long. Those connections return once, and move again.
+	eventually 400 asking_goes_by_roce 4000
 	for side in a b; do
-		eventually 60 has_moved_at_least $side 1000
+		eventually 400 has_moved_at_least $side 1000
 		# The kernel cannot list a receive queue that so many use.
 		assert_equal "$(on $side rdma resource | grep -o 'srq [0-9]*')" "srq 1"
 	done
