@@ -32,12 +32,35 @@ static bool is_within_limit(nfds_t count)
 /* The kernel refuses a longer array unread, unless RLIMIT_NOFILE is as high. */
 enum { MOST_DESCRIPTORS = 1 << 20 };
 
-static bool concerns_us(const struct pollfd *fds, nfds_t count)
+static unsigned prepare_all(const struct pollfd *fds, nfds_t count)
 {
-    bool concerns = false;
+    unsigned concerns = 0;
     for (nfds_t i = 0; fds && connection_table.size && count <= MOST_DESCRIPTORS && i < count; i++)
         concerns |= prepare_to_poll(fds[i].fd);
-    return concerns && is_within_limit(count);
+    return concerns && is_within_limit(count) ? concerns : 0;
+}
+
+/* Returns how many sets turn out to have nothing for the program. */
+static long clear_idle_sets(struct pollfd *fds, size_t count)
+{
+    long cleared = 0;
+    for (struct pollfd *entry = fds; entry < fds + count; entry++) {
+        struct epoll_set *set = entry->revents & POLLNVAL || !entry->revents ? NULL : epoll_set_at(entry->fd);
+        if (set && !epoll_set_confirm_readable(set, entry->fd)) {
+            entry->revents = 0;
+            cleared++;
+        }
+    }
+    return cleared;
+}
+
+long poll_prepared(struct pollfd *fds, size_t count, unsigned concerns, struct wait *wait)
+{
+    for (;;) {
+        long result = poll_with_cache(fds, count, connection_at, wait);
+        if (LIKELY(!(concerns & POLLS_SET)) || result <= 0 || (result -= clear_idle_sets(fds, count)))
+            return result;
+    }
 }
 
 /* The limit leaves no room for our own entries, as it was lowered below the number of open descriptors. */
@@ -51,26 +74,28 @@ static int leave_to_kernel(struct pollfd *fds, nfds_t count, struct wait *wait)
     return REAL(ppoll)(fds, count, wait->span == NEVER ? NULL : &timeout, wait->mask);
 }
 
-static OUT_OF_LINE int serve(struct pollfd *fds, nfds_t count, uint64_t span, const sigset_t *mask)
+static OUT_OF_LINE int serve(struct pollfd *fds, nfds_t count, unsigned concerns, uint64_t span, const sigset_t *mask)
 {
     struct wait wait = {.span = span, .mask = mask};
     cancellation_point();
-    long result = poll_with_cache(fds, count, connection_at, &wait);
+    long result = poll_prepared(fds, count, concerns, &wait);
     return UNLIKELY(result == -EINVAL) ? leave_to_kernel(fds, count, &wait) : (int)libc_result(result);
 }
 
 WRAPPER int poll(struct pollfd *fds, nfds_t count, int timeout)
 {
-    if (!concerns_us(fds, count))
+    unsigned concerns = prepare_all(fds, count);
+    if (!concerns)
         return REAL(poll)(fds, count, timeout);
-    return serve(fds, count, span_of_milliseconds(timeout), NULL);
+    return serve(fds, count, concerns, span_of_milliseconds(timeout), NULL);
 }
 
 WRAPPER int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *mask)
 {
-    if (!concerns_us(fds, count) || !timeout_is_valid(timeout))
+    unsigned concerns = prepare_all(fds, count);
+    if (!concerns || !timeout_is_valid(timeout))
         return REAL(ppoll)(fds, count, timeout, mask);
-    return serve(fds, count, span_of(timeout), mask);
+    return serve(fds, count, concerns, span_of(timeout), mask);
 }
 
 WRAPPER int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t size)

@@ -6,7 +6,6 @@
 #include "preload/waiting.h"
 #include "sdp_core/base/own_fd.h"
 #include "sdp_core/base/scratch.h"
-#include "sdp_core/poll/poll_cache.h"
 
 enum { KINDS = 3, ON_STACK = 64, BITS = 8 * sizeof(unsigned long) };
 
@@ -18,6 +17,7 @@ static const short answered[KINDS] = {POLLIN | POLLHUP | POLLERR, POLLOUT | POLL
 struct selection {
     int count;
     unsigned long *sets[KINDS];
+    unsigned concerns; /* see prepare_to_poll */
 };
 
 static unsigned long word_of(const struct selection *s, size_t kind, int fd)
@@ -46,13 +46,12 @@ static int usable_count(int count)
 }
 
 /* How many descriptors are selected; 0 if none of them concerns us. */
-static size_t count_if_ours(const struct selection *s)
+static size_t count_if_ours(struct selection *s)
 {
     size_t count = 0;
-    bool concerns = false;
     for (int fd = 0; connection_table.size && (fd = next_selected(s, fd)) < s->count; fd++, count++)
-        concerns |= prepare_to_poll(fd);
-    return concerns ? count : 0;
+        s->concerns |= prepare_to_poll(fd);
+    return s->concerns ? count : 0;
 }
 
 static void to_poll(const struct selection *s, struct pollfd *entry)
@@ -112,7 +111,7 @@ static long select_by_poll(const struct selection *s, struct pollfd *fds, size_t
     long result;
     memset(fds, 0, count * sizeof *fds);
     to_poll(s, fds);
-    while ((result = poll_with_cache(fds, count, connection_at, wait)) > 0 && !(result = count_ready(fds, count)))
+    while ((result = poll_prepared(fds, count, s->concerns, wait)) > 0 && !(result = count_ready(fds, count)))
         continue;
     if (result >= 0)
         from_poll(s, fds, count);
@@ -149,7 +148,7 @@ static int serve(const struct selection *s, size_t count, struct wait *wait)
 
 WRAPPER int select(int count, fd_set *reading, fd_set *writing, fd_set *failing, struct timeval *timeout)
 {
-    struct selection s = {usable_count(count), {(void *)reading, (void *)writing, (void *)failing}};
+    struct selection s = {usable_count(count), {(void *)reading, (void *)writing, (void *)failing}, 0};
     size_t selected = count_if_ours(&s);
     if (!selected || (timeout && (timeout->tv_sec < 0 || timeout->tv_usec < 0)))
         return REAL(select)(s.count, reading, writing, failing, timeout);
@@ -168,7 +167,7 @@ WRAPPER int select(int count, fd_set *reading, fd_set *writing, fd_set *failing,
 WRAPPER int pselect(int count, fd_set *reading, fd_set *writing, fd_set *failing, const struct timespec *timeout,
                     const sigset_t *mask)
 {
-    struct selection s = {usable_count(count), {(void *)reading, (void *)writing, (void *)failing}};
+    struct selection s = {usable_count(count), {(void *)reading, (void *)writing, (void *)failing}, 0};
     size_t selected = count_if_ours(&s);
     if (!selected || !timeout_is_valid(timeout))
         return REAL(pselect)(s.count, reading, writing, failing, timeout, mask);

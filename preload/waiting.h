@@ -24,18 +24,24 @@ static inline uint64_t span_of(const struct timespec *timeout)
 /* RLIMIT_NOFILE may have changed. */
 void poll_forget_limit(void);
 
-/* Whether a poll or select on the descriptor concerns us. If it is an epoll set, it is made fit for the kernel's. */
-static inline bool prepare_to_poll(int fd)
+/* What in a poll or select concerns us: connections, and epoll sets that hold moved ones. */
+enum { POLLS_CONNECTION = 1, POLLS_SET = 2 };
+
+/* Returns which of those the descriptor is, or 0. An epoll set is made fit for the kernel's poll. */
+static inline unsigned prepare_to_poll(int fd)
 {
     if (poll_cache_state(fd))
-        return true;
+        return POLLS_CONNECTION;
     struct connection *c = connection_at(fd);
     if (c)
-        return connection_concerns_poll(c);
+        return connection_concerns_poll(c) ? POLLS_CONNECTION : 0;
     struct epoll_set *set = epoll_set_at(fd);
     if (set)
         epoll_set_observe(set);
-    return false;
+    return set && set->adopted ? POLLS_SET : 0;
 }
+
+/* As poll_descriptors. `concerns` is what prepare_to_poll said of them all. */
+long poll_prepared(struct pollfd *fds, size_t count, unsigned concerns, struct wait *wait);
 
 #endif

@@ -95,6 +95,9 @@ long epoll_set_wait(struct epoll_set *set, struct epoll_event *events, int capac
 void epoll_set_observe(struct epoll_set *set);
 void epoll_sets_refresh_observed(void);
 
+/* After such a wait has found `fd` readable: false if that was only news for us, and nothing for the program. */
+bool epoll_set_confirm_readable(struct epoll_set *set, int fd);
+
 /* Before a forked child's first wait on the set: connection_claim for all that is in it. */
 void epoll_set_claim(struct epoll_set *set);
 

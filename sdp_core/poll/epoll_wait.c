@@ -5,7 +5,7 @@
 #include "sdp_core/poll/epoll_set.h"
 #include "sdp_core/poll/readiness.h"
 
-enum { INNER_BATCH = 64 };
+enum { INNER_BATCH = 64, CONFIRMING_LOOKS = 2 };
 /* Where something happens more seldom than this, a system call for the sake of order costs nothing that shows. */
 #define SELDOM MILLISECOND
 
@@ -180,6 +180,17 @@ void epoll_set_observe(struct epoll_set *set)
         epoll_set_claim(set);
     set->is_observed = true;
     absorb_and_show(set, NULL, 0);
+}
+
+/* One of our entries may become readable at any moment, but each look at them puts that right. */
+bool epoll_set_confirm_readable(struct epoll_set *set, int fd)
+{
+    for (int look = 0; look < CONFIRMING_LOOKS; look++) {
+        epoll_set_observe(set);
+        if (!sys_poll_now(fd, POLLIN))
+            return false;
+    }
+    return true;
 }
 
 void epoll_set_end_sleep(void *set)

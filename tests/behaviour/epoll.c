@@ -219,6 +219,36 @@ CASE(set_watched_by_poll, FAST)
     }
 }
 
+static long poll_set_for_input(int set)
+{
+    return events_soon(set, POLLIN);
+}
+
+static long select_set_for_input(int set)
+{
+    fd_set readable;
+    FD_ZERO(&readable);
+    FD_SET(set, &readable);
+    return select(set + 1, &readable, NULL, NULL, NULL);
+}
+
+/* A change of a registration has the library look at it anew. */
+BODY(watch_a_changing_set)
+{
+    struct task watcher;
+    int set = epoll_with(fd, EPOLLIN);
+    start_blocked_task(&watcher, variant ? select_set_for_input : poll_set_for_input, set);
+    OK(epoll_change(set, EPOLL_CTL_MOD, fd, EPOLLIN | EPOLLRDHUP));
+    sleep_us(50000);
+    EXPECT(pthread_tryjoin_np(watcher.thread, NULL), EBUSY);
+    FAR(give, 1);
+    EXPECT(finish_task(&watcher), variant ? 1 : POLLIN);
+    EXPECT(READY_NOW(set, fd), EPOLLIN);
+    TAKE(fd, 1);
+}
+ROW(set_without_events_does_not_end_a_poll, FAST, watch_a_changing_set, false)
+ROW(set_without_events_does_not_end_a_select, FAST, watch_a_changing_set, true)
+
 CASE(duplicated_set, FAST)
 {
     int set = OK(epoll_create(1));
