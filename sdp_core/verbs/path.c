@@ -222,6 +222,7 @@ static void prepare(struct verbs_channel *self, const struct rendezvous *rendezv
     self->timer.due = time_is_up;
     self->work.run = process;
     LIST_INSERT_HEAD(&channels, self, link);
+    timer_set(&linger, NEVER);
 }
 
 static bool is_full(void)

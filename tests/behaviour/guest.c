@@ -13,16 +13,26 @@ static long wait_on_set(int set)
     return epoll_wait(set, &event, 1, -1);
 }
 
-/* Whether the process's threads slept through `rounds` milliseconds. One switch is this sleep's own. */
-static bool sleeps_soundly(void)
+static long cpu_us_of(clockid_t clock)
+{
+    struct timespec used;
+    OK(clock_gettime(clock, &used));
+    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
+}
+
+/* The other threads sleep through `rounds` milliseconds. One switch is this sleep's own. So is this thread's CPU time,
+ * which in a guest includes any time that the host takes from it. */
+static void expect_sound_sleep(void)
 {
     struct rusage before, after;
     OK(getrusage(RUSAGE_SELF, &before));
-    long start = clock();
+    long own_before = cpu_us_of(CLOCK_THREAD_CPUTIME_ID), all_before = cpu_us_of(CLOCK_PROCESS_CPUTIME_ID);
     sleep_us(job.rounds * 1000);
-    long used_us = clock() - start;
+    long all_us = cpu_us_of(CLOCK_PROCESS_CPUTIME_ID) - all_before;
+    long own_us = cpu_us_of(CLOCK_THREAD_CPUTIME_ID) - own_before;
     OK(getrusage(RUSAGE_SELF, &after));
-    return after.ru_nvcsw - before.ru_nvcsw <= 1 && used_us < job.rounds * 1000 / 20;
+    EXPECT_RANGE(after.ru_nvcsw - before.ru_nvcsw, 0, 1);
+    EXPECT_RANGE(all_us - own_us, -own_us, job.rounds * 1000 / 20);
 }
 
 CASE(idle_connections_cost_no_cpu, UNCONNECTED | FAST)
@@ -34,7 +44,7 @@ CASE(idle_connections_cost_no_cpu, UNCONNECTED | FAST)
     start_blocked_task(&waiter, wait_on_set, set);
     start_blocked_task(&reader, receive_byte, open_connection((struct opening){0}));
     sleep_us(SETTLING_US);
-    EXPECT_TRUE(sleeps_soundly());
+    expect_sound_sleep();
     FAR(give, 1);
     RECEIVES(finish_task(&reader), 1);
     cancel_task(&waiter);
