@@ -24,6 +24,7 @@
 #define RETRY_INTERVAL SECOND
 
 enum { CONNECT_DATA = 56, ACCEPT_DATA = 196, REJECT_DATA = 148, BACKLOG = 128, RETRY_FOR_EVER = 7, BATCH = 64 };
+enum { PORTS_TO_TRY = 4 };
 
 struct cma_connection {
     struct cm_connection cm;
@@ -145,9 +146,9 @@ static struct port *port_of(const struct rdma_cm_id *id)
 }
 
 /* On iWARP these ports are TCP's, so the client's own is taken. Linux hands out its neighbour last. */
-static union address listening_address(const union address *client)
+static uint16_t usual_port(const union address *client)
 {
-    return with_port(client, address_port(client) ^ 1);
+    return address_port(client) ^ 1;
 }
 
 static bool is_iwarp(const struct cm_connection *cm)
@@ -166,15 +167,28 @@ static void unlisten(void *id)
     rdmacm.rdma_destroy_id(id);
 }
 
+/* If the usual port is taken, as by a TCP socket in TIME_WAIT, the kernel chooses one, which a REDIRECT then names. */
 static void *listen_at(const union address *local, int socket)
 {
     (void)socket;
-    union address address = listening_address(local);
-    struct rdma_cm_id *id = create_id(&address, NULL);
-    if (!id || (!rdmacm.rdma_bind_addr(id, &address.any) && port_of(id) && !rdmacm.rdma_listen(id, BACKLOG)))
-        return id;
-    unlisten(id);
+    for (unsigned tries = 0; tries < PORTS_TO_TRY; tries++) {
+        union address address = with_port(local, tries ? 0 : usual_port(local));
+        struct rdma_cm_id *id = create_id(&address, NULL);
+        errno = 0;
+        if (!id || (!rdmacm.rdma_bind_addr(id, &address.any) && port_of(id) && !rdmacm.rdma_listen(id, BACKLOG)))
+            return id;
+        bool is_taken = errno == EADDRINUSE || errno == EADDRNOTAVAIL;
+        unlisten(id);
+        if (!is_taken)
+            break;
+    }
     return NULL;
+}
+
+static void describe(void *handle, const union address *connector, struct cm_message *redirect)
+{
+    (void)connector;
+    redirect->cma_port = ntohs(((const struct rdma_cm_id *)handle)->route.addr.src_sin.sin_port);
 }
 
 static void disconnect(struct cm_connection *cm)
@@ -188,13 +202,13 @@ static void disconnect(struct cm_connection *cm)
 static struct cm_connection *connect_to_client(const union address *local, const union address *peer,
                                                const struct cm_message *redirect)
 {
-    (void)redirect;
     struct cma_connection *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
     self->cm = (struct cm_connection){.manager = &cma_manager, .local = *local, .peer = *peer};
     self->id = create_id(local, self);
-    union address source = with_port(local, 0), target = listening_address(peer);
+    union address source = with_port(local, 0);
+    union address target = with_port(peer, redirect && redirect->cma_port ? redirect->cma_port : usual_port(peer));
     uint8_t service_type = (uint8_t)conf_settings()->traffic_class;
     if (self->id && conf_settings()->traffic_class != SETTING_AUTO)
         rdmacm.rdma_set_option(self->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &service_type, sizeof service_type);
@@ -375,6 +389,7 @@ const struct connection_manager cma_manager = {
     .send = send_message,
     .disconnect = disconnect,
     .route = route,
+    .describe = describe,
     .retire = retire,
     .forked = forked,
 };

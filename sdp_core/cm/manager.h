@@ -38,7 +38,7 @@ struct connection_manager {
      * Such a CM connection lasts as long as the queue pair, and its CONFIRM does not reach the listener. */
     bool (*route)(struct cm_connection *, struct ibv_qp_attr *attributes, int *mask);
     /* Optional: a listener writes in a REDIRECT how to reach it. */
-    void (*describe)(const union address *connector, struct cm_message *redirect);
+    void (*describe)(void *handle, const union address *connector, struct cm_message *redirect);
 
     void (*retire)(void); /* no CM connection or listener is left */
     void (*forked)(void);

@@ -83,7 +83,8 @@ struct cm_message {
     uint64_t cookie;   /* ucm: shows that the connector has been seen at the TCP peer's address */
     uint32_t datagram; /* ucm: the sender's datagram queue pair, on the port `ud` */
     uint8_t fallback;  /* REQUEST: managers that route, which the connector will try if the ports differ */
-    uint8_t unused[3];
+    uint8_t unused;
+    uint16_t cma_port; /* REDIRECT: where cma listens; 0 stands for the usual port */
     struct port_info ud;
     /* A REDIRECT through cma ends here. */
 

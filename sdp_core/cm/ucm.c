@@ -213,8 +213,9 @@ static uint64_t cookie_for(const union address *host)
     return memory->cookies[place].number;
 }
 
-static void describe(const union address *connector, struct cm_message *redirect)
+static void describe(void *handle, const union address *connector, struct cm_message *redirect)
 {
+    (void)handle;
     const struct ud_address *ud = datagram_own_address();
     if (!ud)
         return;

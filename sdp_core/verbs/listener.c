@@ -117,7 +117,7 @@ static void redirect(const struct handshake *self, struct cm_connection *cm, con
     reply.managers = (uint8_t)open_managers(self);
     for (unsigned id = 0; id < MANAGER_COUNT; id++)
         if (reply.managers & 1U << id && managers[id]->describe)
-            managers[id]->describe(&cm->peer, &reply);
+            managers[id]->describe(self->listening.handles[id], &cm->peer, &reply);
     send_last(cm, &reply);
 }
 

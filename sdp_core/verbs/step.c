@@ -20,8 +20,8 @@ static void send_request(struct blocking_call *call)
     struct cm_connection *cm = self->queue_pair->cm;
     if (cm->manager->send(cm, &self->step.said))
         self->step.result = STEP_DONE;
-    else
-        self->step.result = errno == ECONNREFUSED ? STEP_REFUSED : STEP_FAILED;
+    else /* the kernel chooses our port without asking TCP, so that too is worth another try */
+        self->step.result = errno == ECONNREFUSED || errno == EADDRINUSE ? STEP_REFUSED : STEP_FAILED;
 }
 
 static void end_step(struct blocking_call *call)

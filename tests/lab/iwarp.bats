@@ -96,6 +96,19 @@ copy_by_iwarp() {
 	finish server
 }
 
+@test "iwarp: a connection moves although the port beside the client's is taken" {
+	start_server echo
+	start b client "${SDP[@]}" python3 -c 'import socket, sys
+neighbour, port = socket.socket(), int(sys.argv[3])
+neighbour.bind(("", port ^ 1))
+link = socket.create_connection((sys.argv[1], sys.argv[2]), source_address=("", port))
+while link.send(b"12345678") == len(link.recv(8, socket.MSG_WAITALL)):
+    pass' "$(address a)" "$PORT" "$(free_port b)"
+	await client "moved to verbs" 1 60
+	assert_logged client "by cma: siw0"
+	assert_equal "$(lines_in client ports-differ)" 0
+}
+
 @test "iwarp: the link outlasts a reader that is stopped" {
 	send_to_stopped_reader
 	assert_socket_received_nothing
