@@ -81,7 +81,7 @@ struct sender {
     _Atomic uint64_t credit_sent;    /* how much of inbox.taken the peer knows */
     uint32_t verdict, answer, offer, offers;
     uint64_t frozen_at;
-    bool said_idle;
+    bool said_idle, idle_is_in_flight;
     uint32_t idle_request; /* completes when the last IDLE has arrived */
     uint64_t idle_at;      /* `sent` when that was posted */
 

@@ -81,7 +81,8 @@ static enum progress progress_of(struct verbs_channel *self, bool parks)
     enum progress progress = DRAINING;
     if (self->receiver.failed || !sender->live || (reuse->peer_left && !(parks && reuse->peer_parks)))
         progress = FINISHED;
-    else if (!sender->due && sender->completed == sender->posted && (!parks || reuse_may_park(reuse)))
+    else if (!sender->due && sender->completed == sender->posted && !sender->idle_is_in_flight &&
+             (!parks || reuse_may_park(reuse)))
         progress = parks ? REUSABLE : FINISHED;
     lock_drop(&sender->lock);
     lock_drop(&self->receiver.completions->lock);

@@ -167,7 +167,7 @@ static void post_idle(struct sender *sender)
     if (self->queue_pair.port->info.fabric == FABRIC_IWARP)
         post_without_notice(sender, IBV_WR_RDMA_READ,
                             local_piece(sender, &control->discarded, sizeof control->discarded), IBV_SEND_SIGNALED);
-    sender->said_idle = true;
+    sender->said_idle = sender->idle_is_in_flight = true;
     sender->idle_request = sender->posted;
     sender->idle_at = sender->sent;
 }
@@ -342,7 +342,10 @@ void sender_complete(struct sender *sender, uint64_t id)
 {
     struct verbs_channel *self = verbs_of_sender(sender);
     lock_take(&sender->lock);
-    sender->completed = (uint32_t)id;
+    /* Soft-iWARP completes a read when it is answered, which can be after later requests have completed. */
+    if (sender_is_in_flight(sender, (uint32_t)id))
+        sender->completed = (uint32_t)id;
+    sender->idle_is_in_flight &= (uint32_t)id != sender->idle_request;
     bool confirms =
         id & ID_READ_BACK && !self->receiver.broken && self->queue_pair.control->read_back.at == sender->frozen_at &&
         self->queue_pair.control->read_back.check == ~sender->frozen_at && !self->queue_pair.control->read_back.sealed;
@@ -436,7 +439,7 @@ bool verbs_confirm_delivery(struct channel *channel)
     struct sender *sender = &self->sender;
     completions_poll(&self->receiver);
     lock_take(&sender->lock);
-    bool pending = sender->due & DUE_IDLE || (sender->said_idle && sender_is_in_flight(sender, sender->idle_request));
+    bool pending = sender->due & DUE_IDLE || sender->idle_is_in_flight;
     bool confirmed = !pending && sender->said_idle && sender->idle_at == channel->out.end;
     /* Bytes that the stream still holds back have not been published. */
     bool asks = !pending && !confirmed && sender->published == channel->out.end;
