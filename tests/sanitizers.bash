@@ -26,7 +26,8 @@ NOT_FOR_ANY=(--except 'loader.*' --except 'halts.deep_*' --except 'fibers.*' --e
 NOT_FOR_ANY+=(--except 'filter_*')
 
 # A leak check makes a thread that traces the others. These forbid it by a filter, a limit or a change of user.
-NO_LEAK_CHECK=('seccomp_by_*' privileges.for_a_while_and_then_for_good privileges.when_no_new_thread_is_allowed 'lock_in.*')
+NO_LEAK_CHECK=('seccomp_by_*' privileges.for_a_while_and_then_for_good privileges.when_no_new_thread_is_allowed 'lock_in.*'
+	'process_limit.*')
 NOT_FOR_LEAKS=("${NO_LEAK_CHECK[@]/#/--except=}")
 
 # sanitized address|thread SETTING...   The runtime comes second, so that the library meets the program's calls first.
