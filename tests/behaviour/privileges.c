@@ -147,7 +147,7 @@ static long keep_changing(int unused)
     return 0;
 }
 
-CASE(changes_on_several_threads_amid_traffic, FAST)
+CASE(changes_on_several_threads_amid_traffic, OPEN)
 {
     struct task tasks[3];
     for (size_t i = 0; i < COUNT_OF(tasks); i++)
@@ -157,6 +157,7 @@ CASE(changes_on_several_threads_amid_traffic, FAST)
     for (size_t i = 0; i < COUNT_OF(tasks); i++)
         finish_task(&tasks[i]);
     AWAIT(count_entries("/proc/self/task") <= 2);
+    prove_path_if_kept(fd);
 }
 
 /* A thread's Landlock domain does not show, but a new thread has its maker's. */
