@@ -221,7 +221,7 @@ CASE(set_watched_by_poll, FAST)
 
 static long poll_set_for_input(int set)
 {
-    return events_soon(set, POLLIN);
+    return events_soon(set, POLLIN) == POLLIN;
 }
 
 static long select_set_for_input(int set)
@@ -242,7 +242,7 @@ BODY(watch_a_changing_set)
     sleep_us(50000);
     EXPECT(pthread_tryjoin_np(watcher.thread, NULL), EBUSY);
     FAR(give, 1);
-    EXPECT(finish_task(&watcher), variant ? 1 : POLLIN);
+    EXPECT(finish_task(&watcher), 1);
     EXPECT(READY_NOW(set, fd), EPOLLIN);
     TAKE(fd, 1);
 }
