@@ -6,7 +6,7 @@ load helpers/one-host
 load support/suite
 load sanitizers
 
-# Forty million rounds take a quarter of an hour on two idle cores.
+# Forty million rounds take about half an hour of CPU time.
 [[ -z ${SDP_TEST_FULL:-} ]] || export BATS_TEST_TIMEOUT=$((3600 + ${WAKE_UP_ROUNDS:-0} / 1000))
 
 # stress_wake_ups ROUNDS CASE...   They run at once, which adds preemption, and spares each wake-up the time that an idle

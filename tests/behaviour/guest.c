@@ -13,13 +13,6 @@ static long wait_on_set(int set)
     return epoll_wait(set, &event, 1, -1);
 }
 
-static long cpu_us_of(clockid_t clock)
-{
-    struct timespec used;
-    OK(clock_gettime(clock, &used));
-    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
-}
-
 /* The other threads sleep through `rounds` milliseconds. One switch is this sleep's own. So is this thread's CPU time,
  * which in a guest includes any time that the host takes from it. */
 static void expect_sound_sleep(void)

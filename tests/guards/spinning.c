@@ -10,10 +10,8 @@ enum { WAIT_MS = 300, SLEEPERS_CPU_US = 5000 };
 
 static long cpu_us_of_a_wait(int fd)
 {
-    struct timespec used;
     EXPECT_ERROR(receive_byte(fd), EAGAIN);
-    OK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used));
-    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
+    return cpu_us_of(CLOCK_THREAD_CPUTIME_ID);
 }
 
 /* In a new thread, which has no history of spins in vain. */

@@ -123,15 +123,20 @@ void start_blocked_task(struct task *task, long (*function)(int fd), int fd)
     AWAIT(task->id != 0 && is_asleep(task->id));
 }
 
+long cpu_us_of(clockid_t clock)
+{
+    struct timespec used;
+    OK(clock_gettime(clock, &used));
+    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
+}
+
 void expect_task_to_rest(struct task *task, long milliseconds)
 {
     clockid_t clock;
-    struct timespec before, after;
     EXPECT(pthread_getcpuclockid(task->thread, &clock), 0);
-    OK(clock_gettime(clock, &before));
+    long before = cpu_us_of(clock);
     sleep_us(milliseconds * 1000);
-    OK(clock_gettime(clock, &after));
-    long used_ms = (after.tv_sec - before.tv_sec) * 1000 + (after.tv_nsec - before.tv_nsec) / 1000000;
+    long used_ms = (cpu_us_of(clock) - before) / 1000;
     if (used_ms > milliseconds / 5)
         fail("the thread used %ld ms of CPU in a wait of %ld", used_ms, milliseconds);
 }

@@ -13,6 +13,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tests/support/case.h"
@@ -63,6 +64,7 @@ struct task {
 void start_task(struct task *task, long (*function)(int fd), int fd);
 /* Returns once the thread sleeps. */
 void start_blocked_task(struct task *task, long (*function)(int fd), int fd);
+long cpu_us_of(clockid_t clock);
 void expect_task_to_rest(struct task *task, long milliseconds);
 /* Returns the function's result, and sets errno as it did. */
 long finish_task(struct task *task);
