@@ -26,6 +26,12 @@ NEEDS=()
 	on_one_side library behaviour "${NEEDS[@]}" --slice "$(by_size 3 1)"
 }
 
+# bats test_tags=full
+@test "behaviour: an end of file keeps its place in epoll's order while its socket returns to the kernel's set" {
+	use_default_move_after
+	on_one_side library behaviour --role client --repeat 300 'arrival_order.end_of_file_*'
+}
+
 @test "behaviour: long waits sleep, with the default move_after" {
 	use_default_move_after
 	on_one_side library behaviour '*.rests_in_a_long_*'

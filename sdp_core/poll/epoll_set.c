@@ -190,17 +190,18 @@ static void discard_locking(struct registration *r)
     lock_drop(&set->lock);
 }
 
-static bool others_were_ready_first(const struct registration *r)
+/* An end of file that we have not seen came no sooner than `left_at`, when the connection left the ring. */
+static bool others_were_ready_first(const struct registration *r, uint64_t left_at)
 {
     struct epoll_set *set = r->set;
     if (!TAILQ_EMPTY(&set->ready))
         return TAILQ_FIRST(&set->ready) != r;
-    uint64_t ended_at = r->connection->stream.ended_at;
+    uint64_t ended_at = r->connection->stream.ended_at ?: left_at;
     epoll_set_harvest(set);
     epoll_set_collect_woken(set);
     list_for_each (other, TAILQ_FIRST(&set->polled), of_list.tqe_next) {
         begin_ordering(other);
-        if (other != r && other->ready_since && (!ended_at || other->ready_since < ended_at))
+        if (other != r && other->ready_since && other->ready_since < ended_at)
             return true;
     }
     return false;
@@ -209,18 +210,20 @@ static bool others_were_ready_first(const struct registration *r)
 /* Our entry keeps its place in the kernel's list until it is found idle, and a doorbell may ring at any moment. */
 static void go_to_the_back(struct epoll_set *set)
 {
-    int tries = 0;
-    do {
+    for (int tries = 0; tries < VACATE_TRIES; tries++) {
         epoll_set_harvest(set);
         alarm_silence(&set->alarm);
         epoll_set_vacate_place(set);
-    } while (++tries < VACATE_TRIES && sys_poll_now(set->inner, POLLIN));
+        epoll_doorbells_sweep(set);
+        if (!set->woken && !sys_poll_now(set->inner, POLLIN))
+            return;
+    }
 }
 
-static void give_back(struct registration *r)
+static void give_back(struct registration *r, uint64_t left_at)
 {
     struct epoll_set *set = r->set;
-    bool goes_first = set->adopted == 1 || !others_were_ready_first(r);
+    bool goes_first = set->adopted == 1 || !others_were_ready_first(r, left_at);
     unadopt(r);
     if (!goes_first)
         alarm_ring(&set->alarm);
@@ -235,24 +238,25 @@ static void give_back(struct registration *r)
 
 /* The kernel does not tell whether a one-shot has fired, nor can it be given one that has. So a one-shot changes sides
  * only while its state is known: when the program arms it, or while we hold it armed. */
-static bool follow(struct registration *r)
+static bool follow(struct registration *r, uint64_t changed_at)
 {
     if (r->connection->mode == MODE_MANAGED)
         return r->adopted || r->event.events & EPOLLONESHOT || adopt(r);
     if (r->connection->stream.fd < 0 || (r->adopted && !r->present)) {
         discard(r);
     } else if (r->adopted && !r->spent) {
-        give_back(r);
+        give_back(r, changed_at);
     }
     return true;
 }
 
 void epoll_sets_follow(struct connection *c)
 {
+    uint64_t now = clock_now();
     list_for_each (r, LIST_FIRST(&c->stream.watchers.registrations), of_connection.le_next) {
         struct epoll_set *set = r->set;
         lock_take(&set->lock);
-        bool followed = follow(r);
+        bool followed = follow(r, now);
         lock_drop(&set->lock);
         if (!followed && !c->stream.returning) {
             c->stream.returning = own_fd_shortage();
@@ -453,7 +457,7 @@ static long change(struct epoll_set *set, int operation, int fd, struct connecti
     }
     if (r->adopted) {
         result = change_adopted(r, operation, event);
-        follow(r);
+        follow(r, NEVER);
         return result;
     }
     result = SYS(epoll_ctl, set->fd, operation, fd, event);
