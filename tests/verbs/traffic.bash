@@ -59,12 +59,15 @@ send_to_stopped_reader() {
 	assert_equal "$(lines_in client "returned to TCP")" 0
 }
 
-# The server gets a moved connection whose client watches for delays.
+# The server gets a moved connection whose client watches for delays. It begins after its own move, in which both ends
+# wait for the RDMA libraries to load.
 start_bystander() {
 	SDP+=(LIBSDP_MOVE_AFTER=4)
 	start_server echo
 	start b bystander "${SDP[@]}" "$TRAFFIC" steady "${HOST:-$(address a)}" "$PORT"
 	await bystander "moved to verbs"
+	on b kill -USR2 "$(pid_of bystander)"
+	await bystander ": timing"
 }
 
 assert_bystander_was_served() {

@@ -3,7 +3,8 @@
  *   echo PORT                              serves any number of connections
  *   ask ADDRESS PORT CONNECTIONS ROUNDS    a word on each and back, a round; 0 rounds go on until SIGTERM;
  *                                          SIGUSR1 turns bulk on the first connection on and off
- *   steady ADDRESS PORT                    asks until SIGTERM, with pauses; says if an answer or a new socket is slow
+ *   steady ADDRESS PORT                    asks until SIGTERM, with pauses; after SIGUSR2 it says if an answer or a new
+ *                                          socket is slow
  *   redial ADDRESS PORT CONNECTIONS ROUNDS one connection after another, each for so many words; with 0 connections
  *                                          until SIGTERM. After SIGUSR1 each has a block of bulk too
  *   bequeath ADDRESS PORT ROUNDS           asks on one connection, and says "idle"; at SIGTERM a child asks once more
@@ -22,6 +23,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +34,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static volatile sig_atomic_t stopping, has_bulk;
+static volatile sig_atomic_t stopping, has_bulk, is_timed;
 
 static long must(long result, const char *what)
 {
@@ -296,11 +298,16 @@ static void hasty_source(char **words)
 static void steady(char **words)
 {
     int fd = connect_to(words[0], words[1]);
+    bool says_if_slow = false;
     for (size_t round = 0; !stopping; round++) {
+        if (is_timed && !says_if_slow) {
+            says_if_slow = true;
+            warnx("timing");
+        }
         double began = seconds();
         ask_once(fd, round);
         close(connect_to(words[0], words[1]));
-        if (seconds() - began > 0.8)
+        if (says_if_slow && seconds() - began > 0.8)
             warnx("slow: %.2f s", seconds() - began);
         usleep(30000);
     }
@@ -368,6 +375,12 @@ static void toggle_bulk(int signal)
     has_bulk = !has_bulk;
 }
 
+static void begin_timing(int signal)
+{
+    (void)signal;
+    is_timed = 1;
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -397,6 +410,7 @@ int main(int argc, char **argv)
     setlinebuf(stderr); /* or a line of the library's could land within one of ours */
     signal(SIGTERM, stop);
     signal(SIGUSR1, toggle_bulk);
+    signal(SIGUSR2, begin_timing);
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
         if (argc != commands[i].words + 2 || strcmp(argv[1], commands[i].name) != 0)
             continue;
