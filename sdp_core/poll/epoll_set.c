@@ -9,8 +9,6 @@
 #include "sdp_core/connection/lifetime.h"
 #include "sdp_core/connection/return.h"
 
-enum { VACATE_TRIES = 4 };
-
 static LIST_HEAD(, epoll_set) sets;
 static struct pool set_pool = {.size = sizeof(struct epoll_set)};
 static struct pool registration_pool = {.size = sizeof(struct registration)};
@@ -207,16 +205,17 @@ static bool others_were_ready_first(const struct registration *r, uint64_t left_
     return false;
 }
 
-/* Our entry keeps its place in the kernel's list until it is found idle, and a doorbell may ring at any moment. */
-static void go_to_the_back(struct epoll_set *set)
+/* Our entries keep their places in the kernel's list until they are found idle. A doorbell may ring at any moment and
+ * so keep its place all the same; the next wait makes up for that. */
+static void go_behind(const struct registration *r)
 {
-    for (int tries = 0; tries < VACATE_TRIES; tries++) {
-        epoll_set_harvest(set);
-        alarm_silence(&set->alarm);
-        epoll_set_vacate_place(set);
-        epoll_doorbells_sweep(set);
-        if (!set->woken && !sys_poll_now(set->inner, POLLIN))
-            return;
+    struct epoll_set *set = r->set;
+    epoll_set_harvest(set);
+    alarm_silence(&set->alarm);
+    epoll_set_vacate_place(set);
+    if (sys_poll_now(r->fd, r->event.events)) {
+        set->is_behind = true;
+        set->behind_data = r->event.data.u64;
     }
 }
 
@@ -231,7 +230,7 @@ static void give_back(struct registration *r, uint64_t left_at)
     r->connection->stream.watchers.kernel_registrations++;
     count_one_less(set);
     if (goes_first)
-        go_to_the_back(set);
+        go_behind(r);
     if (epoll_set_has_active(set) || set->woken)
         alarm_ring(&set->alarm);
 }

@@ -54,6 +54,8 @@ struct epoll_set {
     bool is_sleepy; /* the last try at sleeping found nothing ready */
     bool needs_cq;  /* it has waited for a path that has no doorbells */
     bool is_shared; /* with another process, since a fork */
+    bool is_behind; /* a socket that was ready before the rings has been given back to the kernel, with this data: */
+    uint64_t behind_data;
     struct doorbell **doorbells;
     size_t doorbell_slots;
     uint64_t adoptions, sleeps, last_idle_call, last_harvest;

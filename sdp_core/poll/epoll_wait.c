@@ -100,11 +100,15 @@ static void reverse(struct epoll_event *from, struct epoll_event *to)
     }
 }
 
-/* The rings' events take the place of our first entry among the kernel's. */
+/* The rings' events take the place of our first entry among the kernel's, or follow a socket that was given back. */
 static long merge_with_kernel(struct epoll_set *set, struct epoll_event *events, int count, int capacity, bool is_first)
 {
     int place = count_before_ours(events, count);
     int kept = place + absorb(set, events + place, count - place);
+    for (int i = place; set->is_behind && i < kept; i++)
+        if (events[i].data.u64 == set->behind_data)
+            place = i + 1;
+    set->is_behind = false;
     if (count == capacity && kept < count && capacity > 1) /* there may have been no room for other doorbells */
         sweep_doorbells(set);
     int total = kept == capacity ? kept : kept + epoll_set_scan(set, events + kept, capacity - kept, is_first);
