@@ -52,3 +52,7 @@ stress_wake_ups() {
 @test "wake-ups: a call that is counted during a return does not undo the countdown to the next move" {
 	"$BUILD/tests/countdown" 10000000
 }
+
+@test "wake-ups: a fork amid a request to the service thread does not keep the child from making it" {
+	"$BUILD/tests/forked_work"
+}

@@ -198,10 +198,13 @@ static void run_timers(uint64_t now)
     }
 }
 
+/* A fork may catch another thread with an item marked, but not yet in the queue. So no mark counts in the child. */
+static unsigned generation = 1;
+
 /* True if the service thread may not know of any request. */
 static bool queue_work(struct work_item *work)
 {
-    if (atomic_exchange(&work->queued, true))
+    if (atomic_exchange(&work->queued_in, generation) == generation)
         return bell_was_spared;
     struct work_item *first = work_queue;
     do
@@ -244,7 +247,7 @@ static struct work_item *next_work(void)
     struct work_item *work = backlog;
     if (work) {
         backlog = work->next;
-        work->queued = false;
+        work->queued_in = 0;
     }
     return work;
 }
@@ -460,6 +463,6 @@ void service_forked(void)
     LIST_INIT(&postponed_watches);
     fd_gate_forked();
     next_due = near.next_due = distant.next_due = NEVER;
-    while (next_work())
-        continue;
+    work_queue = backlog = NULL;
+    generation++;
 }

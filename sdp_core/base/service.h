@@ -26,7 +26,7 @@ struct timer {
 /* Work that any thread can ask for, under any lock. It must outlive its last request: keep it static or in a pool. */
 struct work_item {
     void (*run)(struct work_item *work);
-    atomic_bool queued;
+    atomic_uint queued_in; /* a generation of the process, or 0 */
     struct work_item *next;
 };
 
