@@ -15,6 +15,7 @@ enum { MAX_ACTIVE = 16 };
 /* Peers without the library refuse for ever, so the more are refusing, the slower each is retried. */
 #define PAUSE_PER_REFUSER (10 * MILLISECOND)
 #define MAX_PAUSE (1500 * MILLISECOND)
+#define INQUIRY_TIME SECOND
 
 static void start_queued(struct work_item *work);
 
@@ -97,11 +98,18 @@ static void end_round(struct handshake *self)
     timer_set(&self->timer, clock_now() + least(connecting->pause + (refusers - 1) * PAUSE_PER_REFUSER, MAX_PAUSE));
 }
 
+/* On iWARP cma's usual port is a TCP port, where another service may listen. So scm has time to learn the true one. */
+static bool awaits_inquiry(const struct handshake *self)
+{
+    return self->connecting.has_iwarp && !self->connecting.peer_listens &&
+           clock_now() - self->verbs->attempt_began < INQUIRY_TIME;
+}
+
 /* The client may lack the library. Asking by scm costs a SYN; by the others, packets on the fabric and maybe a query to
  * the subnet administrator. They cannot wait for scm altogether, as a firewall may block that. */
 static bool may_connect(const struct handshake *self, enum manager id)
 {
-    if (id != MANAGER_SCM && host_blocks(&self->rendezvous.peer))
+    if (id != MANAGER_SCM && (host_blocks(&self->rendezvous.peer) || awaits_inquiry(self)))
         return false;
     return id == MANAGER_SCM || self->connecting.peer_listens || self->rendezvous.is_required ||
            host_may_probe(&self->rendezvous.peer, clock_now());
@@ -182,9 +190,11 @@ void connector_resume(struct handshake *self)
 void connector_begin(struct handshake *self)
 {
     struct port *ports[MAX_PORTS];
-    for (unsigned count = self->declines ? 0 : ports_by_preference(ports, 0); count--;)
+    for (unsigned count = self->declines ? 0 : ports_by_preference(ports, 0); count--;) {
+        self->connecting.has_iwarp |= !is_not_iwarp(&ports[count]->info);
         for (unsigned id = 0; id < MANAGER_COUNT; id++)
             self->connecting.viable |= (uint8_t)(managers[id]->serves(&ports[count]->info) << id);
+    }
     self->connecting.viable &= (uint8_t)allowed_managers();
     connector_resume(self);
 }
@@ -284,7 +294,9 @@ void connector_send_request(struct handshake *self)
     memcpy(self->connecting.offered, request.ports, sizeof request.ports);
     unsigned own_bit = 1U << self->terms.manager;
     request.managers = (uint8_t)allowed_managers();
-    request.better = (uint8_t)(usable_managers(self) & self->connecting.tried & ~own_bit);
+    bool only_inquires = !(self->connecting.viable & own_bit);
+    request.better =
+        only_inquires ? self->connecting.viable : (uint8_t)(usable_managers(self) & self->connecting.tried & ~own_bit);
     request.fallback = self->connecting.fallback = (uint8_t)untried_routing_managers(self);
     request.ring_bits = own_ring_bits();
     if (cm->port) {

@@ -18,7 +18,7 @@ enum phase {
 struct connecting {
     uint8_t viable, tried, put_last, refused_once;
     uint8_t fallback; /* as in the last REQUEST */
-    bool peer_listens, is_active, queued, was_refused;
+    bool peer_listens, is_active, queued, was_refused, has_iwarp;
     struct port_info offered[MAX_PORTS];
     struct cm_message redirect; /* the last one; its kind is 0 until then */
     uint64_t pause;

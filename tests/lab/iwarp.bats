@@ -109,6 +109,25 @@ while link.send(b"12345678") == len(link.recv(8, socket.MSG_WAITALL)):
 	assert_equal "$(lines_in client ports-differ)" 0
 }
 
+@test "iwarp: a service that listens beside the client's port is left alone" {
+	start_server echo
+	start b client "${SDP[@]}" python3 -c 'import select, socket, sys
+port = int(sys.argv[3])
+neighbour = socket.create_server(("", port ^ 1))
+# The first connection has both ends load their libraries.
+for link in (socket.create_connection(sys.argv[1:3], source_address=("", source)) for source in (0, port)):
+    received = lambda: link.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)[128:]
+    before = None
+    while before != received():
+        before = received()
+        link.send(b"12345678")
+        link.recv(8, socket.MSG_WAITALL)
+print("visitors:", len(select.select([neighbour], [], [], 0)[0]), flush=True)' "$(address a)" "$PORT" "$(free_port b)"
+	await client "visitors:" 1 60
+	assert_logged client "visitors: 0"
+	assert_equal "$(lines_in client "moved to verbs")" 2
+}
+
 @test "iwarp: the link outlasts a reader that is stopped" {
 	send_to_stopped_reader
 	assert_socket_received_nothing
