@@ -325,7 +325,7 @@ static void *serve(void *argument)
 static void pause_for_fork(void)
 {
     deferral_enter_and_lock(&working);
-    /* A load that takes longer waits for the loader's lock, and so has changed nothing yet. */
+    /* Not for ever: the load may be waiting for the loader's lock, which a constructor that forks has. */
     for (uint64_t deadline = clock_now() + LOADING_TIME; fd_gate_is_loading() && clock_now() < deadline;)
         sys_sleep(100 * MICROSECOND);
     /* A thread that is still starting may hold a lock of a sanitizer's, which the child would never get. */

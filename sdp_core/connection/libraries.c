@@ -56,5 +56,8 @@ bool libraries_are_loaded(const struct connection *c)
 
 void libraries_forked(void)
 {
+    /* The fork could not wait for the load to end, so libibverbs may be locked for ever here. */
+    if (fd_gate_is_loading())
+        tried |= missing & RDMA;
     loading.is_pending = false;
 }

@@ -88,9 +88,9 @@ void process_in_child(void)
     vfork_forget();
     memory_is_all_locked = false;
     control_forked();
+    libraries_forked(); /* while the gate still tells of a load */
     service_forked();
     blocking_forked();
-    libraries_forked();
     own_fd_forked();
     obstacle_forked();
     heirs_forked();

@@ -53,4 +53,22 @@ arp_is_unanswered_under() {
 	finish server
 }
 
+# bats test_tags=full
+@test "blocking: a child that is forked amid a slow load of the RDMA libraries stays on TCP, and says so" {
+	start_server echo
+	start b client "${SDP[@]}" STRICT_SLOW_LOAD=1 python3 -c 'import os, socket, sys, time
+def ask(seconds):
+    link, end = socket.create_connection(sys.argv[1:3]), time.time() + seconds
+    while time.time() < end:
+        link.send(b"12345678")
+        link.recv(8, socket.MSG_WAITALL)
+ask(1)
+if os.fork() == 0:
+    ask(2)
+else:
+    print("the child ended with", os.wait()[1], flush=True)' "$(address a)" "$PORT"
+	await client "the child ended with 0"
+	assert_logged client "stays on TCP (no-device)"
+}
+
 has_pinned_more_than() { (($(pinned_kib server) > $1)); }

@@ -7,7 +7,8 @@
  *   STRICT_STOP_AT_QUEUE_PAIR  the same, as it creates its first
  *   STRICT_REGISTRATION_PRICE  see price.h
  *   STRICT_REFUSE_EVERY=N      each Nth registration for zero-copy fails
- *   STRICT_SLOW_FILE=PATH      once that exists, registering blocks for 1.5 s */
+ *   STRICT_SLOW_FILE=PATH      once that exists, registering blocks for 1.5 s
+ *   STRICT_SLOW_LOAD           the first list of devices takes 10 s, under a lock as in libibverbs */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
@@ -199,6 +200,19 @@ int ibv_dereg_mr(struct ibv_mr *region)
 {
     regions -= regions && is_for_zcopy();
     return REAL(ibv_dereg_mr)(region);
+}
+
+struct ibv_device **ibv_get_device_list(int *count)
+{
+    static pthread_mutex_t listing = PTHREAD_MUTEX_INITIALIZER;
+    static bool has_listed;
+    if (getenv("STRICT_SLOW_LOAD")) {
+        pthread_mutex_lock(&listing);
+        sleep(has_listed ? 0 : 10);
+        has_listed = true;
+        pthread_mutex_unlock(&listing);
+    }
+    return REAL(ibv_get_device_list)(count);
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *bytes, size_t size, uint64_t address, unsigned access)
