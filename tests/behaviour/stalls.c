@@ -47,21 +47,10 @@ FAR_STEP(take_haltingly_beside_a_writer)
     return finish_task(&writer);
 }
 
-FAR_STEP(take_while_full)
-{
-    long count = fill(fd);
-    TAKE(fd, 1);
-    return count;
-}
-
-/* For a while both directions are full, and nobody reads. Each side has read before while it could not write; the
- * threads alone would leave that to the scheduler. */
+/* For a while both directions are full, and nobody reads. */
 CASE(readers_that_pause_beside_writers_are_no_deadlock, FAST | ONE_ROLE)
 {
-    GIVE(fd, 1);
-    TAKE(fd, FAR(take_while_full, 0));
-    FAR(give, 1);
-    FAR(take, far_take_while_full(fd, 0));
+    read_while_full(fd);
     FAR_START(take_haltingly_beside_a_writer, 0);
     far_take_haltingly_beside_a_writer(fd, 0);
     FAR_FINISH();

@@ -169,12 +169,15 @@ FAR_STEP(exchange)
 BODY(both_ways)
 {
     fd = open_connection((struct opening){.cold = variant & COLD});
+    bool must_stay_moved = job.path != PATH_TCP && !(variant & (COLD | HAND_OVER));
+    if (must_stay_moved)
+        read_while_full(fd);
     FAR_START(exchange, variant);
     long by_tcp = exchange(fd, variant);
     by_tcp += FAR_FINISH();
     if (variant & COLD)
         warm_up(fd);
-    else if (job.path != PATH_TCP && !(variant & HAND_OVER))
+    if (must_stay_moved)
         EXPECT_RANGE(by_tcp, 0, 2 * volume() / 10);
 }
 ROW(blocking_threads, UNCONNECTED | ONE_ROLE | STALLS, both_ways, BLOCKING_THREADS)

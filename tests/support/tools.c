@@ -54,6 +54,21 @@ static int poll_one(int fd, int events, int timeout_ms)
     return entry.revents;
 }
 
+FAR_STEP(take_while_full)
+{
+    long count = fill(fd);
+    TAKE(fd, 1);
+    return count;
+}
+
+void read_while_full(int fd)
+{
+    GIVE(fd, 1);
+    TAKE(fd, FAR(take_while_full, 0));
+    FAR(give, 1);
+    FAR(take, far_take_while_full(fd, 0));
+}
+
 int events_now(int fd, int events)
 {
     return poll_one(fd, events, 0);

@@ -42,6 +42,10 @@ enum { LOAD = 2000 };
 #define LOAD_BOTH_WAYS(fd) (GIVE(fd, LOAD), ARRIVE(fd, LOAD))
 #define UNLOAD_BOTH_WAYS(fd) (TAKE(fd, LOAD), (void)FAR(take, LOAD))
 
+/* Each side reads once while it cannot write, after which two full rings do not count as a deadlock. Threads that
+ * write and read would leave it to the scheduler whether a read comes in time. */
+void read_while_full(int fd);
+
 /* What poll reports: at once, or as soon as there is anything. */
 int events_now(int fd, int events);
 int events_soon(int fd, int events);
