@@ -171,8 +171,11 @@ static long receive_locked(struct connection *c, struct transfer *t, bool *busy)
 
 static void note_shown(struct stream *s, size_t count)
 {
-    if (s->channel)
-        s->channel->in.shown = most(s->channel->in.shown, s->channel->in.consumed + count);
+    struct channel *channel = s->channel;
+    if (channel && count && channel->in.consumed + count > channel->in.shown) {
+        channel->in.shown = channel->in.consumed + count;
+        watchers_wake_unaware(&s->watchers, channel->in.shown);
+    }
     s->input_was_seen = true;
 }
 

@@ -57,6 +57,8 @@ static inline __attribute__((always_inline)) unsigned evaluate(struct registrati
     unsigned allowed = needs_order(r->set) ? ~0U : READINESS_ARM;
     readiness_of(&r->connection->stream, r->event.events, (flags | stamp_request(r->event.events)) & allowed,
                  &r->set->alarm, readiness);
+    atomic_store_explicit(&r->watcher.arrivals_seen, r->event.events & READABLE ? readiness->arrivals : UINT64_MAX,
+                          memory_order_relaxed);
     unsigned ready = readiness->ready;
     if (readiness->kernel)
         ready |= sys_poll_now(readiness->fd, readiness->kernel) & readiness->kernel;

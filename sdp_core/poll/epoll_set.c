@@ -80,6 +80,7 @@ void epoll_set_deactivate(struct registration *r)
 {
     epoll_set_move_to(r, NULL);
     r->ready_since = 0;
+    atomic_store_explicit(&r->watcher.arrivals_seen, UINT64_MAX, memory_order_relaxed);
 }
 
 void epoll_set_collect_woken(struct epoll_set *set)

@@ -65,6 +65,7 @@ static void watch(struct poll_call *call, struct item *item)
     call->alarm->owner = call;
     item->alarm = call->alarm;
     item->watcher.wake = wake;
+    atomic_init(&item->watcher.arrivals_seen, UINT64_MAX); /* it ends with the call */
     watchers_add(&item->connection->stream.watchers, &item->watcher);
 }
 

@@ -38,6 +38,15 @@ void watchers_wake(struct watchers *w)
     lock_drop(&w->lock);
 }
 
+void watchers_wake_unaware(struct watchers *w, uint64_t end)
+{
+    lock_take(&w->lock);
+    list_for_each (watcher, LIST_FIRST(&w->list), link.le_next)
+        if (atomic_load_explicit(&watcher->arrivals_seen, memory_order_relaxed) < end)
+            watcher->wake(watcher);
+    lock_drop(&w->lock);
+}
+
 void watchers_forked(struct watchers *w)
 {
     lock_drop(&w->lock);

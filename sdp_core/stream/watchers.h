@@ -2,12 +2,15 @@
 #ifndef SDP_STREAM_WATCHERS_H
 #define SDP_STREAM_WATCHERS_H
 
+#include <stdint.h>
+
 #include "sdp_core/base/list.h"
 #include "sdp_core/base/lock.h"
 
 /* Woken when the connection's readiness may have changed. */
 struct watcher {
     void (*wake)(struct watcher *watcher);
+    _Atomic uint64_t arrivals_seen; /* the end of the input at its last look; UINT64_MAX if it needs no telling */
     LIST_ENTRY(watcher) link;
 };
 
@@ -27,6 +30,9 @@ void watchers_add(struct watchers *watchers, struct watcher *watcher);
 void watchers_remove(struct watchers *watchers, struct watcher *watcher);
 bool watchers_exist(struct watchers *watchers);
 void watchers_wake(struct watchers *watchers);
+/* The program has been shown the input up to `end`. The path's wake-up comes after the bytes, and may be too late for
+ * the program's next wait. */
+void watchers_wake_unaware(struct watchers *watchers, uint64_t end);
 void watchers_forked(struct watchers *watchers);
 
 #endif
