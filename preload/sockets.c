@@ -157,5 +157,10 @@ WRAPPER int getsockopt(int fd, int level, int name, void *value, socklen_t *size
     struct connection *c = connection_at(fd);
     if (sdp_family_owns_option(c, level, name))
         return (int)libc_result(sdp_family_get_threshold(c, value, size));
-    return c && options_get(c, level, name, value, size) ? 0 : REAL(getsockopt)(fd, level, name, value, size);
+    if (c && options_get(c, level, name, value, size))
+        return 0;
+    int result = REAL(getsockopt)(fd, level, name, value, size);
+    if (c && !result && level == SOL_SOCKET && name == SO_ERROR)
+        options_note_error(c, value, *size);
+    return result;
 }

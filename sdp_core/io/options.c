@@ -107,3 +107,12 @@ bool options_get(struct connection *c, int level, int name, void *value, socklen
     deferral_leave();
     return answered;
 }
+
+void options_note_error(struct connection *c, const void *value, socklen_t size)
+{
+    if (c->mode != MODE_MANAGED || size != sizeof(int) || !memcmp(value, &(int){0}, size))
+        return;
+    deferral_enter();
+    drive_suspect_reset(&c->stream);
+    deferral_leave();
+}

@@ -15,4 +15,7 @@ bool options_has_inq(struct connection *connection);
 bool options_set(struct connection *connection, int level, int name, const void *value, socklen_t size, long *result);
 bool options_get(struct connection *connection, int level, int name, void *value, socklen_t *size);
 
+/* The kernel has given the program this answer for SO_ERROR. */
+void options_note_error(struct connection *connection, const void *value, socklen_t size);
+
 #endif

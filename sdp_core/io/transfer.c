@@ -6,6 +6,7 @@
 #include "sdp_core/connection/return.h"
 #include "sdp_core/io/options.h"
 #include "sdp_core/poll/poll.h"
+#include "sdp_core/stream/drive.h"
 
 enum { BULK = 256 << 10 };
 /* A blocked writer reads the reader's cursor rarely: each look takes the cache line from under the reader. */
@@ -72,6 +73,8 @@ long transfer_fail(struct stream *s, const struct transfer *t, long error)
 {
     if (t->done && error != -EAGAIN && error != -EPIPE && error != -EFAULT && error != -EBADF)
         s->error = (int)-error;
+    if (error != -EAGAIN)
+        drive_suspect_reset_locked(s);
     return error;
 }
 

@@ -3,6 +3,7 @@
  * We learn of arrivals only when we look, so those that one look finds are sorted by the paths' time stamps. */
 #include "sdp_core/poll/epoll_set.h"
 #include "sdp_core/poll/readiness.h"
+#include "sdp_core/stream/drive.h"
 
 /* Looking at an idle registration this often costs about as much as the doorbell that takes its place. */
 enum { IDLE_CALLS = 256 };
@@ -62,6 +63,8 @@ static inline __attribute__((always_inline)) unsigned evaluate(struct registrati
     unsigned ready = readiness->ready;
     if (readiness->kernel)
         ready |= sys_poll_now(readiness->fd, readiness->kernel) & readiness->kernel;
+    if (UNLIKELY(ready & (POLLERR | POLLHUP)))
+        drive_suspect_reset(&r->connection->stream);
     if (flags & READINESS_READ_STAMP && has_new_bytes(r, readiness) && !r->ready_since)
         r->ready_since = readiness->stamp;
     else if (flags & READINESS_READ_STAMP && ready & readiness->kernel & READABLE && !r->ready_since)

@@ -9,6 +9,7 @@
 #include "sdp_core/poll/poll_merge.h"
 #include "sdp_core/poll/readiness.h"
 #include "sdp_core/sleep/doorbell.h"
+#include "sdp_core/stream/drive.h"
 
 /* Without an alarm nothing can end a sleep early. */
 #define BLIND_SLEEP (2 * MILLISECOND)
@@ -139,6 +140,8 @@ static void merge_kernel_answers(struct poll_call *call)
         call->ready += events && !call->fds[i].revents;
         call->fds[i].revents = (short)((unsigned short)call->fds[i].revents | events);
         had_events |= !!events;
+        if (UNLIKELY(events & (POLLERR | POLLHUP)) && call->items[i].connection)
+            drive_suspect_reset(&call->items[i].connection->stream);
     }
     throttle_record(&throttle, had_events);
 }

@@ -179,6 +179,19 @@ void drive_step(struct stream *s)
     stream_unlock(s);
 }
 
+void drive_suspect_reset_locked(struct stream *s)
+{
+    if (s->channel && !s->tcp_broken && !s->writing_is_shut)
+        channel_peer_changed(s->channel);
+}
+
+void drive_suspect_reset(struct stream *s)
+{
+    lock_take(&s->out.lock);
+    drive_suspect_reset_locked(s);
+    lock_drop(&s->out.lock);
+}
+
 size_t drive_resend_capacity(void)
 {
     static size_t capacity;

@@ -29,8 +29,12 @@ size_t drive_resend_capacity(void);
 
 /* Under neither. */
 void drive_step(struct stream *stream);
+/* The kernel may be telling the program of a reset that the service thread has yet to see. Has the next send look. */
+void drive_suspect_reset(struct stream *stream);
 
 /* Under either. */
+void drive_suspect_reset_locked(struct stream *stream);
+
 static inline bool drive_peer_changed(const struct stream *stream)
 {
     return stream->channel &&
