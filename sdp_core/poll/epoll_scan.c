@@ -63,7 +63,7 @@ static inline __attribute__((always_inline)) unsigned evaluate(struct registrati
     unsigned ready = readiness->ready;
     if (readiness->kernel)
         ready |= sys_poll_now(readiness->fd, readiness->kernel) & readiness->kernel;
-    if (UNLIKELY(ready & (POLLERR | POLLHUP)))
+    if (UNLIKELY(ready & ALWAYS_REPORTED))
         drive_suspect_reset(&r->connection->stream);
     if (flags & READINESS_READ_STAMP && has_new_bytes(r, readiness) && !r->ready_since)
         r->ready_since = readiness->stamp;

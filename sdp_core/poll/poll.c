@@ -140,7 +140,7 @@ static void merge_kernel_answers(struct poll_call *call)
         call->ready += events && !call->fds[i].revents;
         call->fds[i].revents = (short)((unsigned short)call->fds[i].revents | events);
         had_events |= !!events;
-        if (UNLIKELY(events & (POLLERR | POLLHUP)) && call->items[i].connection)
+        if (UNLIKELY(events & ALWAYS_REPORTED) && call->items[i].connection)
             drive_suspect_reset(&call->items[i].connection->stream);
     }
     throttle_record(&throttle, had_events);
