@@ -352,9 +352,11 @@ static void fence(struct channel *channel)
     shm_hang_up(shm, END_FENCED);
 }
 
+/* A peer that stepped at our hang-up may be waiting for this, or for a freeze, and TCP may have nothing to bring it. */
 static void resent(struct channel *channel)
 {
     shm_of(channel)->out->complete = false;
+    shm_of(channel)->in->signals |= SIGNAL_PEER_CHANGED;
 }
 
 const struct path shm_path = {
