@@ -108,6 +108,8 @@ static void give_up_attempt(struct connection *c, enum reason reason, uint64_t n
     if (!c->stream.move_required)
         share_give_up(c);
     pause_attempts(&c->policy, now);
+    if (reason == REASON_SHARED) /* the other holder is likely about to close it, or to let go of its channel */
+        c->policy.not_before = least(c->policy.not_before, now + SHORTEST_PAUSE);
     if (reason != REASON_OFF)
         history_note_failure(c, reason, now);
     note_failure(c, reason);
@@ -502,8 +504,6 @@ static void want_attempt(struct connection *c, enum haste haste, uint64_t now)
         give_up_attempt(c, failure, now);
         if (c->stream.move_required)
             stop_requiring_move(&c->stream, failure);
-        if (failure == REASON_SHARED) /* the other holder is likely about to close it */
-            c->policy.not_before = least(c->policy.not_before, now + SHORTEST_PAUSE);
     } else {
         connection_events.service_started();
         c->policy.wants_attempt = true;
