@@ -222,7 +222,8 @@ CASE(closed_connections_leave_no_descriptors, UNCONNECTED | ENDS)
     /* The first sleep that no futex can serve makes an eventfd, which is kept for the next. */
     struct pollfd entries[] = {{open_connection((struct opening){0}), POLLIN, 0}, {.fd = -1}};
     EXPECT(poll(entries, 2, 2), 0);
-    int before = count_entries("/proc/self/fd");
+    /* So is the first attempt's sock_diag socket, and only a move shows that an attempt has begun by now. */
+    int before = count_entries("/proc/self/fd") + (job.path == PATH_TCP);
     for (int i = 0; i < COUNT; i++) {
         OK(close(open_connection((struct opening){0})));
         FAR(close, 0);
