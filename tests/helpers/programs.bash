@@ -140,12 +140,13 @@ nginx_serves_wrk() {
 nginx_has_started_workers() { (($(grep -c "start worker process [0-9]" "$WORK/nginx.log") >= $1)); }
 
 # nginx_reloads_and_upgrades BYTES SECONDS   Under wrk, while one download lasts that long in a worker of the first set.
+# nginx sets its pace, as in nginx_serves_curl.
 nginx_reloads_and_upgrades() {
 	local old_master
 	start_nginx "$1"
 	old_master=$(pid_of nginx)
 	start_counting
-	start b download "${SDP[@]}" curl -fsS --noproxy '*' --limit-rate $(($1 / $2)) "http://$HOST:$PORT/large" -o "$WORK/copy"
+	start b download "${SDP[@]}" curl -fsS --noproxy '*' "http://$HOST:$PORT/large?rate=$(($1 / $2))" -o "$WORK/copy"
 	start_wrk 600
 	wait_for_moves download 1
 	wait_for_moves wrk 4
