@@ -17,7 +17,10 @@ lab_setup() {
 	SDP+=(LIBSDP_TRUST=hosts "LD_PRELOAD=$LIBSDP $BUILD/tests/verbs_strict_hook.so")
 }
 
-lab_teardown() { end_test; }
+lab_teardown() {
+	[[ -z ${COUNTS_ONE_PORT:-} ]] || on_both nft delete table inet sdp_count
+	end_test
+}
 
 on() { "$LAB" run "$@" 3>&-; }
 
@@ -46,6 +49,14 @@ stop_groups() { "$LAB" stop "$@"; }
 
 # The TCP payload that the sides (both, by default) have received from the wires.
 tcp_bytes() { count tcp "$@" | tcp_payload_of_packets; }
+
+# start_counting_port PORT   For small payloads. A server that is too early for cma asks by scm, which takes over a
+# kilobyte of TCP.
+start_counting_port() {
+	start_counting
+	COUNTS_ONE_PORT=1
+	on_both nft "insert rule inet sdp_count input tcp sport != $1 tcp dport != $1 accept"
+}
 
 # The RoCE packets that the sides (both, by default) have received.
 roce_packets() { count roce "$@" | awk '{ sum += $1 } END { printf "%.0f\n", sum }'; }

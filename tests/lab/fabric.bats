@@ -171,7 +171,6 @@ behaviour_by() {
 	local counter=/sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err before
 	before=$(on a cat $counter)
 	SERVER=(LIBSDP_WRITE_WITH_IMMEDIATE=false)
-	start_counting
 	send_to_stopped_reader
 	assert_left_tcp $((2400 * 8))
 	assert_equal "$(on a cat $counter)" "$before"

@@ -55,16 +55,6 @@ reuses_under() {
 
 two_listen() { (($(on a ss -Hltn "sport = $PORT" | wc -l) == 2)); }
 
-# A server that is too early for cma asks by scm, whose messages are TCP's too, and larger than these requests.
-count_only_the_streams() {
-	on_both nft "insert rule inet sdp_count input tcp sport != $PORT tcp dport != $PORT accept"
-}
-
-teardown() {
-	lab_teardown
-	on_both nft 'add table inet sdp_count; delete table inet sdp_count'
-}
-
 # two_servers_share_a_port [CLIENT'S SETTING...]
 two_servers_share_a_port() {
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
@@ -72,8 +62,7 @@ two_servers_share_a_port() {
 	start_server echo
 	start a other "${SDP[@]}" "$TRAFFIC" echo "$PORT"
 	eventually 60 two_listen
-	start_counting
-	count_only_the_streams
+	start_counting_port "$PORT"
 	start_client redial 40 20
 	await client ": done"
 	assert_left_tcp $((40 * 20 * 16))

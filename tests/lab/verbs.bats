@@ -152,7 +152,7 @@ hand_over_under_cut() {
 	CUT=$1
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
 	start_server echo
-	start_counting
+	start_counting_port "$PORT"
 	start_client bequeath 500
 	await client ": idle"
 	assert_left_tcp $((500 * 16))
@@ -241,7 +241,7 @@ hand_over_under_cut() {
 @test "verbs: a stopped writer holds back no more than the merged sends of its burst, until it goes on" {
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
 	start_server count
-	start_counting
+	start_counting_port "$PORT"
 	start_client burst 28
 	await server ": 7 words"
 	eventually 30 on b grep -q '^State:.T' "/proc/$(pid_of client)/status"

@@ -49,6 +49,7 @@ copy() {
 send_to_stopped_reader() {
 	SDP+=(SIMPLE_LIBSDP=1 LIBSDP_MOVE_DEADLINE_MS=60000)
 	start_server count
+	start_counting_port "$PORT"
 	start_client paced 400
 	await client ": idle"
 	on a kill -STOP "$(pid_of server)"
