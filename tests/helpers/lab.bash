@@ -55,7 +55,9 @@ tcp_bytes() { count tcp "$@" | tcp_payload_of_packets; }
 start_counting_port() {
 	start_counting
 	COUNTS_ONE_PORT=1
-	on_both nft "insert rule inet sdp_count input tcp sport != $1 tcp dport != $1 accept"
+	on_both nft "flush chain inet sdp_count input
+		add rule inet sdp_count input iif != lo tcp sport $1 counter name segments accept
+		add rule inet sdp_count input iif != lo tcp dport $1 counter name segments"
 }
 
 # The RoCE packets that the sides (both, by default) have received.

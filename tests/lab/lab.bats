@@ -28,6 +28,23 @@ load ../helpers/lab
 	run ! assert_left_tcp 4000000 3>/dev/null
 }
 
+# send_by_tcp PORT BYTES   From b to a, and back.
+send_by_tcp() {
+	start a "echo$1" socat "TCP-LISTEN:$1" PIPE
+	wait_for_port a "$1"
+	on b sh -c 'head -c "$1" /dev/zero | socat -t 30 - "TCP:$0" >/dev/null' "$(address a):$1" "$2"
+}
+
+@test "lab: the counter for one port sees both its directions, and no other port" {
+	local port counted
+	port=$(free_port)
+	start_counting_port "$port"
+	send_by_tcp "$port" 10000
+	send_by_tcp "$(free_port)" 30000
+	counted=$(tcp_bytes_counted)
+	((counted >= 20000 && counted < 50000)) || fail "$counted bytes were counted"
+}
+
 # bats test_tags=full
 @test "lab: a program rebuilt on the host is seen at once with no reboot" {
 	local program=$BUILD/tests/rebuilt-$$
@@ -92,7 +109,7 @@ sender.recv(1)"
 	run -0 env -i PATH="${PATH//"$BATS_LIBEXEC:"/}" HOME="$HOME" LAB_STATE="$WORK/state" LAB_FOLDER="$WORK" \
 		LAB_SSH_CONFIG="$WORK/ssh_config" LAB_HOST_A="root@$(address a)" LAB_HOST_B="root@$(address b)" \
 		LAB_ADDRESS_A="$(address a)" LAB_ADDRESS_B="$(address b)" "$ROOT/tests/run" "$BATS_TEST_FILENAME" 3>&-
-	assert_equal "${lines[-1]}" "2 passed, 0 failed"
+	assert_equal "${lines[-1]}" "3 passed, 0 failed"
 	assert_logged sshd-a "Accepted publickey"
 	assert_logged sshd-b "Accepted publickey"
 }
